@@ -1,0 +1,1 @@
+"""Measures tinyray beside Ray and the standard library's pools. Run `python -m benchmarks --help`."""

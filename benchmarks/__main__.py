@@ -1,0 +1,77 @@
+"""Runs the same workloads on tinyray and on its peers, checks each result, and prints medians and ratios."""
+
+import argparse
+import signal
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+from benchmarks import isolation
+from benchmarks.rows import ENGINES, ROWS
+
+FULL = (3, 0.9)  # rounds, and the seconds that a row is measured for in each
+QUICK = (2, 0.3)
+
+
+def _parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks",
+        description=__doc__,
+        epilog="rows:\n" + "\n".join(f"  {row.name:20}{row.title}" for row in ROWS),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    names = [row.name for row in ROWS]
+    parser.add_argument("--quick", action="store_true", help="fewer and shorter rounds")
+    parser.add_argument("--only", nargs="+", choices=names, default=names, metavar="ROW", help="see below")
+    parser.add_argument("--engines", nargs="+", choices=list(ENGINES), default=list(ENGINES))
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write every sample to FILE")
+    options = parser.parse_args()
+    if options.json:
+        try:
+            options.json.open("a").close()
+        except OSError as error:
+            parser.error(f"cannot write {options.json}: {error.strerror}")
+    return options
+
+
+def _why_not_ray(network_error: str | None) -> str | None:
+    if find_spec("ray") is None:
+        return "it is not installed (pip install -e '.[ray]')"
+    if network_error:
+        return f"it probes outside addresses, and no loopback-only namespace can be made ({network_error})"
+    return None
+
+
+def main() -> int:
+    options = _parse()
+    for package in ["psutil", "numpy"] if "put_array" in options.only else ["psutil"]:
+        if find_spec(package) is None:
+            sys.exit(f"The benchmarks need {package}: pip install -e '.[test]'")
+    from benchmarks import report, runner
+
+    rows = [row for row in ROWS if row.name in options.only]
+    engines = [name for name in ENGINES if name in options.engines and any(r.applies_to(name) for r in rows)]
+    network_error = isolation.leave_network()
+    if "ray" in engines and (reason := _why_not_ray(network_error)):
+        print(f"Skipping Ray: {reason}.\n")
+        engines.remove("ray")
+    if not engines:
+        sys.exit("Nothing to measure: none of these engines can run these rows.")
+
+    isolation.adopt_orphans()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
+    rounds, seconds = QUICK if options.quick else FULL
+    results = runner.run(rows, engines, rounds, seconds)
+    print(f"Medians of {rounds} interleaved rounds (the slowest rows skip every other one).")
+    print(f"{report.machine()}.\n")
+    print(report.as_markdown(results, rows, engines))
+    if options.json:
+        options.json.write_text(report.as_json(results, rows, engines))
+    return 1 if results.failures else 0
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,45 @@
+"""Workloads of `put` and `get`."""
+
+import time
+
+import tinyray
+from benchmarks.measure import STORE_BYTES, check, rate
+
+SMALL = {"id": 7, "name": "small"}
+ARRAY_BYTES = 100_000_000
+MIN_ARRAY_PUTS = 15
+
+
+def put_small(seconds: float, count: int = 500) -> list[float]:
+    def step() -> None:
+        refs = [tinyray.put(SMALL) for _ in range(count)]
+        check(tinyray.get(refs[-1]), SMALL)
+
+    return rate(step, seconds, count)
+
+
+def get_small(seconds: float, count: int = 500) -> list[float]:
+    refs = [tinyray.put(SMALL) for _ in range(count)]
+    expected = [SMALL] * count
+    return rate(lambda: check([tinyray.get(ref) for ref in refs], expected), seconds, count)
+
+
+def put_array(seconds: float) -> list[float]:
+    import numpy
+
+    array = numpy.arange(ARRAY_BYTES // 8, dtype=numpy.int64)
+    # The first use of each page is a page fault, and frees lag behind, so touch most of the store first.
+    held = [tinyray.put(array) for _ in range(STORE_BYTES // ARRAY_BYTES - 2)]
+    check(numpy.array_equal(tinyray.get(held[-1]), array), True)
+    del held
+
+    samples: list[float] = []
+    end = time.perf_counter() + seconds
+    while time.perf_counter() < end or len(samples) < MIN_ARRAY_PUTS:
+        array[-1] += 1
+        start = time.perf_counter()
+        ref = tinyray.put(array)
+        samples.append(ARRAY_BYTES / 1e9 / (time.perf_counter() - start))
+        check(tinyray.get(ref)[-1], array[-1])
+        del ref
+    return samples

@@ -1,0 +1,98 @@
+"""Checks that the benchmark works, never how fast anything is. No test here starts Ray."""
+
+import json
+import math
+import subprocess
+import sys
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+
+from benchmarks import measure, peers, report
+from benchmarks.rows import ROWS
+from benchmarks.runner import Results
+
+ROOT = Path(__file__).resolve().parent.parent
+ROW = {row.name: row for row in ROWS}
+
+
+def python(*arguments):
+    return subprocess.run([sys.executable, *arguments], cwd=ROOT, capture_output=True, text=True, timeout=100)
+
+
+def benchmark_after(patch, *arguments):
+    return python(
+        "-c", f"{patch}\nfrom benchmarks.__main__ import main\nraise SystemExit(main())", *arguments
+    )
+
+
+@pytest.mark.parametrize(
+    ("engine", "rows"),
+    [("tinyray", ["actor_dataclass", "kill_stopped", "memory"]), ("executor", ["task_batch", "cold"])],
+)
+def test_rows_are_measured_and_reported(tmp_path, engine, rows):
+    file = tmp_path / "results.json"
+    result = python("-m", "benchmarks", "--quick", "--engines", engine, "--only", *rows, "--json", file)
+    assert result.returncode == 0, result.stderr
+    measured = json.loads(file.read_text())["rows"]
+    assert list(measured) == rows
+    for row in measured.values():
+        assert row["engines"][engine]["median"] > 0
+        assert f"| {row['title']}" in result.stdout
+
+
+def test_every_row_has_its_workloads():
+    for row in ROWS:
+        assert callable(getattr(import_module(f"benchmarks.{row.module}"), row.name))
+        if row.peers and row.module != "programs":
+            assert callable(getattr(peers, row.name))
+
+
+def test_a_wrong_result_is_an_error():
+    with pytest.raises(measure.BenchmarkError, match="expected 2, got 1"):
+        peers.task(peers.Peer(call=int, call_many=list), 0.01)
+
+
+def test_a_failed_row_fails_the_run_but_not_the_next_row():
+    patch = (
+        "from benchmarks import rows\n"
+        "rows.ROWS = (rows.Row('broken', 'broken', 'calls', '/s', peers=rows.PEERS), *rows.ROWS)"
+    )
+    result = benchmark_after(patch, "--quick", "--engines", "socket", "--only", "broken", "task")
+    assert result.returncode == 1
+    assert "AttributeError" in result.stderr
+    broken, task = result.stdout.splitlines()[-2:]
+    assert "FAILED" in broken
+    assert "/s" in task
+
+
+def test_ray_is_skipped_without_a_namespace():
+    patch = (
+        "import sys\n"
+        "from benchmarks import isolation, runner\n"
+        "sys.modules['ray'] = sys\n"  # counts as installed
+        "isolation.leave_network = lambda: 'not permitted'\n"
+        "runner.run = None"  # even if the skip is broken, nothing starts
+    )
+    result = benchmark_after(patch, "--engines", "ray")
+    assert "Skipping Ray" in result.stdout
+    assert "not permitted" in result.stdout
+    assert "Nothing to measure" in result.stderr
+
+
+def test_ratios_above_one_favour_tinyray():
+    results = Results()
+    for name, ours, theirs in [
+        ("task", [1, 3000, 9000], [200]),
+        ("cold", [500], [2000]),
+        ("kill_stopped", [5], [math.inf]),
+    ]:
+        results.samples[ROW[name], "tinyray"], results.samples[ROW[name], "ray"] = ours, theirs
+    rows = [ROW["task"], ROW["cold"], ROW["kill_stopped"]]
+    lines = report.as_markdown(results, rows, ["tinyray", "ray"]).splitlines()[2:]
+    assert [[cell.strip() for cell in line.split("|")[2:-1]] for line in lines] == [
+        ["3,000/s", "200/s", "15.0", "10 (met)"],
+        ["500 ms", "2,000 ms", "4.00", "8 (short)"],
+        ["5.00 ms", "alive after 10 s", "", ""],
+    ]
