@@ -1,0 +1,111 @@
+import importlib
+
+import pytest
+from tinyray.exceptions import ActorDiedError, TaskCancelledError
+
+import tinyray
+from tests.support import UserError, echo, error_of, fail, fetch, is_pending
+
+pytestmark = pytest.mark.parametrize("backend", [pytest.param("asyncio", marks=pytest.mark.portable), "trio"])
+
+
+@pytest.fixture
+def start(board, backend):
+    class Waiter:
+        def __init__(self):
+            self.library = importlib.import_module(backend)
+            self.event = self.library.Event()
+
+        def __ray_shutdown__(self):
+            board.post("exit")
+
+        async def wait(self):
+            board.post("waiting")
+            try:
+                await self.event.wait()
+            finally:
+                board.post("stopped waiting")
+            return "woken"
+
+        def wake(self):
+            self.event.set()
+
+        async def identity(self, value):
+            await self.library.sleep(0)
+            return value
+
+        async def await_result_of(self, function):
+            return await function()
+
+    def start(**options):
+        if backend == "trio":
+            options["async_backend"] = "trio"
+        return tinyray.remote(**options)(Waiter).remote() if options else tinyray.remote(Waiter).remote()
+
+    return start
+
+
+def test_calls_overlap_and_share_the_loop_with_plain_methods(session, board, start):
+    actor = start()
+    refs = [actor.wait.remote() for _ in range(200)]
+    board.wait("waiting", 200)
+    assert fetch(actor.identity.remote(echo.remote(1))) == 1
+    actor.wake.remote()
+    assert fetch(refs) == ["woken"] * 200
+
+
+def test_max_concurrency_bounds_the_calls_under_way(session, board, start):
+    actor = start(max_concurrency=2)
+    refs = [actor.wait.remote() for _ in range(3)]
+    board.wait("waiting", 2)
+    assert is_pending(refs[2])
+    assert board.count("waiting") == 2
+    tinyray.kill(actor)
+
+
+def test_a_method_can_await_refs(session, start):
+    actor = start()
+    assert fetch(actor.await_result_of.remote(lambda: echo.remote(1))) == 1
+    assert isinstance(error_of(actor.await_result_of.remote(lambda: fail.remote())), UserError)
+
+
+def test_an_error_in_one_call_leaves_the_others(session, board, start):
+    actor = start()
+    waiting = actor.wait.remote()
+    board.wait("waiting")
+    assert isinstance(error_of(actor.await_result_of.remote(lambda: 1 / 0)), ZeroDivisionError)
+    actor.wake.remote()
+    assert fetch(waiting) == "woken"
+
+
+def test_cancel_unwinds_one_call_and_leaves_the_others(session, board, start):
+    actor = start()
+    cancelled, other = actor.wait.remote(), actor.wait.remote()
+    board.wait("waiting", 2)
+    tinyray.cancel(cancelled)
+    assert isinstance(error_of(cancelled), TaskCancelledError)
+    board.wait("stopped waiting")
+    actor.wake.remote()
+    assert fetch(other) == "woken"
+
+
+def test_a_call_cancelled_while_it_waits_for_a_slot_never_runs(session, board, start):
+    actor = start(max_concurrency=1)
+    running, queued = actor.wait.remote(), actor.wait.remote()
+    board.wait("waiting")
+    tinyray.cancel(queued)
+    assert isinstance(error_of(queued), TaskCancelledError)
+    tinyray.cancel(running)
+    assert fetch(actor.identity.remote(1)) == 1
+    assert board.count("waiting") == 1
+
+
+def test_exit_actor_ends_the_actor(session, start):
+    actor = start()
+    leaving = actor.await_result_of.remote(lambda: tinyray.actor.exit_actor())
+    assert isinstance(error_of(leaving), ActorDiedError)
+
+
+def test_the_exit_hook_runs_when_the_last_handle_goes(session, board, start):
+    assert fetch(start().identity.remote(1)) == 1
+    board.wait("exit")

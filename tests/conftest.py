@@ -1,0 +1,120 @@
+import contextlib
+import ctypes
+import os
+import signal
+import sys
+from pathlib import Path
+
+import cloudpickle
+import pytest
+
+import tinyray
+from tests.support import NEVER, RESULT_PREFIX, Board, Program, descendants, is_running, wait_until
+
+PR_SET_CHILD_SUBREAPER = 36
+
+DRIVER_MAIN = f"""
+import json, pathlib, pickle, signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background pytest hands it down ignored.
+function = pickle.loads(pathlib.Path(sys.argv[1]).read_bytes())
+print("\\n" + {RESULT_PREFIX!r} + json.dumps(function()), flush=True)
+"""
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "processes: needs workers to be real processes")
+    # Orphans now come to this process, so whatever a test starts stays among its descendants.
+    if ctypes.CDLL(None, use_errno=True).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
+        raise OSError(ctypes.get_errno(), "cannot become a subreaper")
+
+
+def _descendants():
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return set()  # The usual case, with no scan of /proc.
+    return descendants()
+
+
+def _survivors(earlier):
+    for pid in _descendants() - earlier:
+        with contextlib.suppress(ChildProcessError):
+            os.waitpid(pid, os.WNOHANG)
+    return {pid for pid in _descendants() - earlier if is_running(pid)}
+
+
+@pytest.fixture(autouse=True)
+def no_leaked_process():
+    earlier = _descendants()
+    yield
+    try:
+        wait_until(lambda: not _survivors(earlier), timeout=3)
+    except AssertionError:
+        leaked = []
+        for pid in _survivors(earlier):
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                command = Path(f"/proc/{pid}/cmdline").read_text().replace("\0", " ")
+                leaked.append(f"{pid}: {command}")
+                os.kill(pid, signal.SIGKILL)
+        raise AssertionError("the test leaked processes:\n" + "\n".join(leaked)) from None
+
+
+@pytest.fixture
+def session():
+    """The session that the API tests run in: one node with two CPUs."""
+    tinyray.init(num_cpus=2)
+    yield
+    tinyray.shutdown()
+
+
+@pytest.fixture
+def shutdown_after():
+    """For tests that call `init` themselves."""
+    yield
+    tinyray.shutdown()
+
+
+@pytest.fixture
+def cluster():
+    """A head with two CPUs, joined by this process. Nothing passes by waiting out its kill timeout."""
+    from tinyray.cluster_utils import Cluster
+
+    with Cluster() as cluster:
+        cluster.add_node(num_cpus=2, kill_timeout=NEVER)
+        tinyray.init(address=cluster.address, namespace="shared")
+        yield cluster
+        tinyray.shutdown()
+
+
+@pytest.fixture
+def board(tmp_path_factory):
+    board = Board(tmp_path_factory.mktemp("board"))
+    yield board
+    board.close()
+
+
+@pytest.fixture
+def python(tmp_path_factory):
+    """Start `python *arguments`, and return a `Program`."""
+    programs = []
+
+    def start(*arguments, **options):
+        programs.append(Program(tmp_path_factory.mktemp("program"), arguments, **options))
+        return programs[-1]
+
+    yield start
+    for program in programs:
+        program.kill()
+        sys.stderr.write(program.stderr)  # Shown if the test failed.
+
+
+@pytest.fixture
+def driver(python, tmp_path_factory):
+    """Run a local function as the main program of a new process, and return a `Program`."""
+
+    def start(function, **options):
+        path = tmp_path_factory.mktemp("driver") / "function"
+        path.write_bytes(cloudpickle.dumps(function))
+        return python("-c", DRIVER_MAIN, path, **options)
+
+    return start
