@@ -6,7 +6,9 @@ from tinyray.exceptions import ActorDiedError, TaskCancelledError
 import tinyray
 from tests.support import UserError, echo, error_of, fail, fetch, is_pending
 
-pytestmark = pytest.mark.parametrize("backend", [pytest.param("asyncio", marks=pytest.mark.portable), "trio"])
+each_backend = pytest.mark.parametrize(
+    "backend", [pytest.param("asyncio", marks=pytest.mark.portable), "trio"]
+)
 
 
 @pytest.fixture
@@ -45,6 +47,7 @@ def start(board, backend):
     return start
 
 
+@each_backend
 def test_calls_overlap_and_share_the_loop_with_plain_methods(session, board, start):
     actor = start()
     refs = [actor.wait.remote() for _ in range(200)]
@@ -54,6 +57,7 @@ def test_calls_overlap_and_share_the_loop_with_plain_methods(session, board, sta
     assert fetch(refs) == ["woken"] * 200
 
 
+@each_backend
 def test_max_concurrency_bounds_the_calls_under_way(session, board, start):
     actor = start(max_concurrency=2)
     refs = [actor.wait.remote() for _ in range(3)]
@@ -63,12 +67,14 @@ def test_max_concurrency_bounds_the_calls_under_way(session, board, start):
     tinyray.kill(actor)
 
 
+@each_backend
 def test_a_method_can_await_refs(session, start):
     actor = start()
     assert fetch(actor.await_result_of.remote(lambda: echo.remote(1))) == 1
     assert isinstance(error_of(actor.await_result_of.remote(lambda: fail.remote())), UserError)
 
 
+@each_backend
 def test_an_error_in_one_call_leaves_the_others(session, board, start):
     actor = start()
     waiting = actor.wait.remote()
@@ -78,6 +84,7 @@ def test_an_error_in_one_call_leaves_the_others(session, board, start):
     assert fetch(waiting) == "woken"
 
 
+@each_backend
 def test_cancel_unwinds_one_call_and_leaves_the_others(session, board, start):
     actor = start()
     cancelled, other = actor.wait.remote(), actor.wait.remote()
@@ -89,6 +96,7 @@ def test_cancel_unwinds_one_call_and_leaves_the_others(session, board, start):
     assert fetch(other) == "woken"
 
 
+@pytest.mark.parametrize("backend", ["asyncio", "trio"])
 def test_a_call_cancelled_while_it_waits_for_a_slot_never_runs(session, board, start):
     actor = start(max_concurrency=1)
     running, queued = actor.wait.remote(), actor.wait.remote()
@@ -100,12 +108,14 @@ def test_a_call_cancelled_while_it_waits_for_a_slot_never_runs(session, board, s
     assert board.count("waiting") == 1
 
 
+@each_backend
 def test_exit_actor_ends_the_actor(session, start):
     actor = start()
     leaving = actor.await_result_of.remote(lambda: tinyray.actor.exit_actor())
     assert isinstance(error_of(leaving), ActorDiedError)
 
 
+@each_backend
 def test_the_exit_hook_runs_when_the_last_handle_goes(session, board, start):
     assert fetch(start().identity.remote(1)) == 1
     board.wait("exit")

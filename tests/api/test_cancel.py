@@ -25,8 +25,7 @@ def is_cancelled(ref):
     return isinstance(error_of(ref), TaskCancelledError)
 
 
-@pytest.mark.portable
-@pytest.mark.parametrize("force", [False, True])
+@pytest.mark.parametrize("force", [pytest.param(False, marks=pytest.mark.portable), True])
 @pytest.mark.parametrize("waits_for", ["a CPU", "an argument"])
 def test_a_task_cancelled_while_it_waits_never_runs(session, board, waits_for, force):
     gate = run.options(num_cpus=2).remote(board.pause, "gate")

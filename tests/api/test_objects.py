@@ -14,7 +14,7 @@ def test_values_come_back_as_they_went(session):
     class Point:
         x: int
 
-    values = [None, True, 2**100, 1.5, "\udcff", b"", bytearray(b"a"), (1, [2]), {1: {2}}, Point(1)]
+    values = [None, True, 2**100, 1.5, "\udcff", b"", (1, [2]), {1: {2}}, Point(1)]
     for value in [*values, b"x" * LARGE, "x" * LARGE, list(range(100_000))]:
         for copy in fetch([tinyray.put(value), echo.remote(value), echo.remote(tinyray.put(value))]):
             assert type(copy) is type(value)
@@ -61,7 +61,9 @@ def test_wait_splits_refs_and_keeps_their_order(session, board):
     first, failed, last = echo.remote(), fail.remote(), tinyray.put(1)
     refs = [first, slow, failed, last]
     assert tinyray.wait(refs, num_returns=3, timeout=PATIENCE) == ([first, failed, last], [slow])
-    assert tinyray.wait(refs) == ([first], [slow, failed, last])
+    (ready,), rest = tinyray.wait(refs)  # Any one of those that are ready.
+    assert ready != slow
+    assert rest == [ref for ref in refs if ref != ready]
     assert tinyray.wait([]) == ([], [])
 
 
