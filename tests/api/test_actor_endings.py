@@ -2,10 +2,10 @@ import atexit
 import sys
 
 import pytest
-from tinyray.exceptions import ActorDiedError
 
 import tinyray
 from tests.support import Puppet, error_of, fetch, run, wait_ended
+from tinyray.exceptions import ActorDiedError
 
 pytestmark = pytest.mark.portable
 

@@ -2,10 +2,10 @@ import os
 import signal
 
 import pytest
-from tinyray.exceptions import ActorDiedError, ActorUnavailableError
 
 import tinyray
 from tests.support import Puppet, error_of, fetch, wait_until
+from tinyray.exceptions import ActorDiedError, ActorUnavailableError
 
 pytestmark = pytest.mark.processes
 

@@ -2,10 +2,10 @@ import os
 import threading
 
 import pytest
-from tinyray.exceptions import ActorDiedError
 
 import tinyray
 from tests.support import PATIENCE, Puppet, UserError, echo, error_of, fail, fetch, is_pending, run
+from tinyray.exceptions import ActorDiedError
 
 pytestmark = pytest.mark.portable
 

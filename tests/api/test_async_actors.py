@@ -1,10 +1,10 @@
 import importlib
 
 import pytest
-from tinyray.exceptions import ActorDiedError, TaskCancelledError
 
 import tinyray
 from tests.support import UserError, echo, error_of, fail, fetch, is_pending
+from tinyray.exceptions import ActorDiedError, TaskCancelledError
 
 each_backend = pytest.mark.parametrize(
     "backend", [pytest.param("asyncio", marks=pytest.mark.portable), "trio"]

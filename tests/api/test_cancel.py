@@ -3,7 +3,6 @@ import os
 import time
 
 import pytest
-from tinyray.exceptions import RayTaskError, TaskCancelledError
 
 import tinyray
 from tests.support import (
@@ -19,6 +18,7 @@ from tests.support import (
     wait_ended,
     wait_until,
 )
+from tinyray.exceptions import RayTaskError, TaskCancelledError
 
 
 def is_cancelled(ref):

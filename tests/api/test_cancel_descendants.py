@@ -1,8 +1,8 @@
 import pytest
-from tinyray.exceptions import TaskCancelledError
 
 import tinyray
 from tests.support import error_of, fetch, free, is_pending, run, wait_until
+from tinyray.exceptions import TaskCancelledError
 
 
 @pytest.mark.parametrize(

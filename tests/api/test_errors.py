@@ -6,11 +6,11 @@ import traceback
 from pathlib import Path
 
 import pytest
-from tinyray.exceptions import RayError, RaySystemError, RayTaskError, UnserializableException
 
 import tinyray
 from tests.support import Puppet, UserError, echo, error_of, fail, fetch, run
 from tinyray import exceptions
+from tinyray.exceptions import RayError, RaySystemError, RayTaskError, UnserializableException
 
 
 def poison():

@@ -1,10 +1,10 @@
 import uuid
 
 import pytest
-from tinyray.exceptions import ActorAlreadyExistsError
 
 import tinyray
 from tests.support import Puppet, fetch, run, wait_until
+from tinyray.exceptions import ActorAlreadyExistsError
 
 
 @pytest.fixture

@@ -7,10 +7,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import trio
-from tinyray.exceptions import ActorDiedError, TaskCancelledError
 
 import tinyray
 from tests.support import Puppet, UserError, echo, error_of, fail, fetch, is_running, run
+from tinyray.exceptions import ActorDiedError, TaskCancelledError
 
 
 def finish_slowly(board):

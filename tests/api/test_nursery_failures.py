@@ -3,10 +3,10 @@ import contextlib
 
 import pytest
 import trio
-from tinyray.exceptions import ActorDiedError, GetTimeoutError, TaskCancelledError
 
 import tinyray
 from tests.support import PATIENCE, Puppet, UserError, echo, error_of, fail, fetch, hold_gil, is_running, run
+from tinyray.exceptions import ActorDiedError, GetTimeoutError, TaskCancelledError
 
 
 def endless():

@@ -1,10 +1,10 @@
 import dataclasses
 
 import pytest
-from tinyray.exceptions import GetTimeoutError
 
 import tinyray
 from tests.support import LARGE, PATIENCE, Puppet, UserError, echo, fail, fetch, run
+from tinyray.exceptions import GetTimeoutError
 
 pytestmark = pytest.mark.portable
 

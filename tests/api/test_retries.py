@@ -2,10 +2,10 @@ import os
 import sys
 
 import pytest
-from tinyray.exceptions import WorkerCrashedError
 
 import tinyray
 from tests.support import UserError, echo, error_of, fail, fetch, run
+from tinyray.exceptions import WorkerCrashedError
 
 
 @pytest.mark.portable

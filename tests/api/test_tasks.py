@@ -1,10 +1,10 @@
 import os
 
 import pytest
-from tinyray.exceptions import RayTaskError
 
 import tinyray
 from tests.support import echo, error_of, fetch, run
+from tinyray.exceptions import RayTaskError
 
 pytestmark = pytest.mark.portable
 

@@ -2,7 +2,6 @@ import os
 import signal
 
 import pytest
-from tinyray.exceptions import ActorDiedError
 
 import tinyray
 from tests.support import (
@@ -18,6 +17,7 @@ from tests.support import (
     run,
     wait_until,
 )
+from tinyray.exceptions import ActorDiedError
 
 pytestmark = pytest.mark.usefixtures("cluster")
 

@@ -6,7 +6,6 @@ import signal
 import sys
 
 import pytest
-from tinyray.exceptions import ActorDiedError, WorkerCrashedError
 
 import tinyray
 from tests.support import (
@@ -20,6 +19,7 @@ from tests.support import (
     run,
     wait_ended,
 )
+from tinyray.exceptions import ActorDiedError, WorkerCrashedError
 
 
 @pytest.mark.parametrize("child_does", ["exit", "shutdown"])

@@ -1,6 +1,5 @@
 import pytest
 from tinyray.cluster_utils import Cluster
-from tinyray.exceptions import ObjectLostError, WorkerCrashedError
 
 import tinyray
 from tests.support import (
@@ -14,6 +13,7 @@ from tests.support import (
     pinned_to,
     run,
 )
+from tinyray.exceptions import ObjectLostError, WorkerCrashedError
 
 
 @pytest.mark.parametrize("graceful", [True, False])

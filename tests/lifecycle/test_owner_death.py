@@ -2,7 +2,6 @@ import os
 import signal
 
 import pytest
-from tinyray.exceptions import ActorDiedError, OwnerDiedError
 from tinyray.util.state import resource_demand
 
 import tinyray
@@ -18,6 +17,7 @@ from tests.support import (
     run,
     wait_until,
 )
+from tinyray.exceptions import ActorDiedError, OwnerDiedError
 
 pytestmark = pytest.mark.usefixtures("cluster")
 

@@ -6,10 +6,10 @@ import signal
 
 import numpy as np
 import pytest
-from tinyray.exceptions import ObjectStoreFullError
 
 import tinyray
 from tests.support import LARGE, Puppet, echo, error_of, fetch, run, wait_ended
+from tinyray.exceptions import ObjectStoreFullError
 
 
 @pytest.fixture(autouse=True)
