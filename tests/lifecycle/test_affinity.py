@@ -1,9 +1,9 @@
 import pytest
-from tinyray.util.state import resource_demand
 
 import tinyray
 from tests.support import Puppet, echo, error_of, fetch, is_pending, pinned_to, run, wait_until
 from tinyray.exceptions import ActorUnschedulableError, TaskUnschedulableError
+from tinyray.util.state import resource_demand
 
 
 @pytest.fixture

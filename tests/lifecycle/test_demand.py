@@ -1,8 +1,8 @@
 import pytest
-from tinyray.util.state import resource_demand
 
 import tinyray
 from tests.support import Puppet, echo, fetch, run, wait_until
+from tinyray.util.state import resource_demand
 
 
 def test_demand_is_listed_by_shape_and_goes_once_it_is_met(cluster):

@@ -3,7 +3,6 @@ import signal
 import time
 
 import pytest
-from tinyray.util.state import resource_demand
 
 import tinyray
 from tests.support import (
@@ -23,6 +22,7 @@ from tests.support import (
     wait_ended,
     wait_until,
 )
+from tinyray.util.state import resource_demand
 
 EXIT_CODES = {
     "return": {0},

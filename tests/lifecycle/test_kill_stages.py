@@ -2,10 +2,10 @@ import os
 import time
 
 import pytest
-from tinyray.util.state import resource_demand
 
 import tinyray
 from tests.support import Puppet, error_of, fetch, free, is_reaped, run, wait_until
+from tinyray.util.state import resource_demand
 
 pytestmark = pytest.mark.parametrize("force", [True, False])
 

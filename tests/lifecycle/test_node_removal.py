@@ -1,5 +1,4 @@
 import pytest
-from tinyray.cluster_utils import Cluster
 
 import tinyray
 from tests.support import (
@@ -13,6 +12,7 @@ from tests.support import (
     pinned_to,
     run,
 )
+from tinyray.cluster_utils import Cluster
 from tinyray.exceptions import ObjectLostError, WorkerCrashedError
 
 

@@ -2,7 +2,6 @@ import os
 import signal
 
 import pytest
-from tinyray.util.state import resource_demand
 
 import tinyray
 from tests.support import (
@@ -18,6 +17,7 @@ from tests.support import (
     wait_until,
 )
 from tinyray.exceptions import ActorDiedError, OwnerDiedError
+from tinyray.util.state import resource_demand
 
 pytestmark = pytest.mark.usefixtures("cluster")
 

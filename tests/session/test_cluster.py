@@ -2,7 +2,6 @@ import os
 
 import numpy as np
 import pytest
-from tinyray.cluster_utils import Cluster
 
 import tinyray
 from tests.support import (
@@ -17,6 +16,7 @@ from tests.support import (
     run,
     wait_until,
 )
+from tinyray.cluster_utils import Cluster
 
 
 def test_nodes_and_resources_follow_add_node_and_remove_node(cluster):

@@ -3,10 +3,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import trio
-from tinyray.cluster_utils import Cluster
 
 import tinyray
 from tests.support import Puppet, echo, fetch, hold_gil, run
+from tinyray.cluster_utils import Cluster
 
 pytestmark = pytest.mark.usefixtures("shutdown_after")
 

@@ -3,10 +3,9 @@ import re
 import subprocess
 import sys
 
-from tinyray.util.state import resource_demand
-
 import tinyray
 from tests.support import Puppet, error_of, fetch, run, wait_until
+from tinyray.util.state import resource_demand
 
 
 def test_output_is_marked_with_its_source_and_arrives_before_the_exit(driver):

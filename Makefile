@@ -1,0 +1,34 @@
+PYTHON ?= python3
+VENV := .venv
+RUN := $(VENV)/bin/python
+
+# Without bytecode, each of the many processes that these targets start takes twice as long.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test lint bench
+
+demo: $(VENV)/has-core
+	$(RUN) examples/inverted_index.py $(FOLDER)
+
+test: $(VENV)/has-test
+	$(RUN) -m pytest -n 4 $(ARGS)
+
+lint: $(VENV)/has-lint
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+
+bench: $(VENV)/has-test $(VENV)/has-ray
+	$(RUN) -m benchmarks $(ARGS)
+
+$(RUN):
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/has-core: pyproject.toml | $(RUN)
+	$(RUN) -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/has-%: pyproject.toml | $(RUN)
+	$(RUN) -m pip install --quiet --editable '.[$*]'
+	touch $@

@@ -1,0 +1,235 @@
+"""What `@remote` makes of a class, and the functions that find and end actors."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
+
+from tinyray._api import checks, session
+from tinyray._api import options as opts
+from tinyray._api.calls import pickle_code
+from tinyray._api.handles import ActorHandle, Interface
+from tinyray._api.signatures import Parameters, Signature, parameters_of
+from tinyray._client import current
+from tinyray._model.ids import new_id
+from tinyray._model.specs import ActorSpec
+from tinyray._wire import messages as m
+from tinyray.exceptions import ActorAlreadyExistsError
+
+if TYPE_CHECKING:
+    from tinyray._client.blocking import BlockingClient
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+
+_METHOD_OPTIONS = "__tinyray_options__"
+_ASYNC_CONCURRENCY = 1000
+_BUILTIN_METHODS = {
+    "__ray_terminate__": parameters_of(lambda: None),
+    "__ray_ready__": parameters_of(lambda: None),
+    "__ray_call__": parameters_of(lambda function, /, *args, **kwargs: None),
+}
+
+
+class _Class:
+    """What an actor class shares with its `.options()` variants. It is pickled once a session."""
+
+    def __init__(self, cls: type) -> None:
+        self.cls = cls
+        self.name = cls.__name__
+        constructor = cls.__init__  # type: ignore[misc]
+        takes_nothing = constructor is object.__init__ and not any(
+            "__new__" in vars(c) for c in cls.__mro__[:-1]
+        )
+        self.signature = Signature(
+            self.name, () if takes_nothing else parameters_of(constructor, skip_first=True)
+        )
+        self.methods: dict[str, tuple[Parameters, opts.Options]] = {
+            n: (p, {}) for n, p in _BUILTIN_METHODS.items()
+        }
+        self.is_async = False
+        for name, member in inspect.getmembers(cls, _is_method):
+            is_unbound = not inspect.ismethod(member) and not isinstance(
+                inspect.getattr_static(cls, name), staticmethod
+            )
+            self.methods[name] = (
+                parameters_of(member, skip_first=is_unbound),
+                getattr(member, _METHOD_OPTIONS, {}),
+            )
+            self.is_async |= inspect.iscoroutinefunction(member) or inspect.isasyncgenfunction(member)
+        self._exported: tuple[str, bytes] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_exported": None}
+
+    def code(self, client: BlockingClient) -> bytes:
+        if self._exported is None or self._exported[0] != client.peer.id:
+            self._exported = client.peer.id, pickle_code(self.cls, f"the class {self.name}")
+        return self._exported[1]
+
+
+def _is_method(member: object) -> bool:
+    is_wrapped = callable(member) and hasattr(member, "__wrapped__") and hasattr(member, "__get__")
+    return inspect.isfunction(member) or inspect.ismethod(member) or is_wrapped
+
+
+class ActorClass(Generic[T]):
+    """Start an instance with `.remote(...)`."""
+
+    def __init__(self, described: _Class, options: opts.Options) -> None:
+        self._class = described
+        self._options = options
+        self.__name__, self.__doc__ = described.name, described.cls.__doc__
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        name = self.__name__
+        raise TypeError(
+            f"an actor class cannot be instantiated directly: write {name}.remote(...), not {name}(...)"
+        )
+
+    def __mro_entries__(self, bases: object) -> NoReturn:
+        raise TypeError(
+            f"cannot inherit from the actor class {self.__name__}: put @remote on the subclass only"
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or "_class" not in vars(self):
+            raise AttributeError(name)
+        return getattr(self._class.cls, name)
+
+    def options(self, **options: Any) -> ActorClass[T]:
+        """The same class with other options, such as `Counter.options(name="hits").remote()`."""
+        return ActorClass(self._class, opts.merged(self._options, options, opts.FOR_ACTORS, "actors"))
+
+    def remote(self, *args: Any, **kwargs: Any) -> ActorHandle[T]:
+        """Register an actor and return its handle. Its constructor runs in the background."""
+        options = self._options
+        self._class.signature.check(args, kwargs)
+        if not options.get("get_if_exists"):
+            return self._create(args, kwargs)
+        if "name" not in options:
+            raise ValueError("get_if_exists=True needs a name")
+        while True:
+            if handle := _find(options["name"], options.get("namespace")):
+                return handle
+            try:
+                return self._create(args, kwargs)
+            except ActorAlreadyExistsError:
+                continue
+
+    def _create(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ActorHandle[T]:
+        client = session.client()
+        client.check_running()
+        spec = self._spec(client)
+        # A detached actor may restart when its creator's objects are long gone.
+        values, dependencies, pins = client.values.arguments(
+            spec.class_name, args, kwargs, inline=spec.detached
+        )
+        with client.guard:
+            family = client.families.current()
+        return ActorHandle(
+            client.loop.run(client.actors.create, spec, values, dependencies, pins, family), spec.interface
+        )
+
+    def _spec(self, client: BlockingClient) -> ActorSpec:
+        options, described = self._options, self._class
+        backend = options.get("async_backend", "asyncio" if described.is_async else None)
+        concurrency = options.get("max_concurrency", _ASYNC_CONCURRENCY if backend else 1)
+        inherited = {"max_task_retries": options.get("max_task_retries", 0)}
+        methods = {
+            name: (parameters, inherited | own) for name, (parameters, own) in described.methods.items()
+        }
+        interface = Interface(described.name, concurrency == 1 and not backend, methods)
+        names_a_resource = any(name in options for name in ("num_gpus", "memory", "resources"))
+        return ActorSpec(
+            id=new_id(client.random),
+            class_name=described.name,
+            code=described.code(client),
+            interface=pickle_code(interface, f"the options of {described.name}"),
+            owner=client.peer,
+            demand=opts.demand(options, default_cpus=int(names_a_resource)),
+            namespace=options.get("namespace", client.job.namespace),
+            name=options.get("name"),
+            detached=options.get("lifetime") == "detached",
+            max_restarts=options.get("max_restarts", 0),
+            max_concurrency=concurrency,
+            async_backend=backend,
+        )
+
+
+def make_actor_class(cls: type[T], options: opts.Options) -> ActorClass[T]:
+    return ActorClass(_Class(cls), opts.merged({}, options, opts.FOR_ACTORS, "actors"))
+
+
+def method(**options: Any) -> Callable[[F], F]:
+    """Set one method's default options, such as `@method(num_returns=2)`."""
+    checked = opts.merged({}, options, opts.FOR_METHODS, "actor methods")
+
+    def mark(function: F) -> F:
+        setattr(getattr(function, "__func__", function), _METHOD_OPTIONS, checked)
+        return function
+
+    return mark
+
+
+def get_actor(name: str, namespace: str | None = None) -> ActorHandle[Any]:
+    """A handle on the live actor of that name, by default in this job's namespace."""
+    checks.text("name", name)
+    if handle := _find(name, None if namespace is None else checks.text("namespace", namespace)):
+        return handle
+    place = "this job's namespace" if namespace is None else f"namespace {namespace!r}"
+    raise ValueError(f"no live actor is named {name!r} in {place}: it was never created, or it has died")
+
+
+def _find(name: str, namespace: str | None) -> ActorHandle[Any] | None:
+    client = session.client()
+    spec = client.request(m.FindActor(namespace or client.job.namespace, name))
+    return ActorHandle(client.loop.run(client.actors.adopt, spec), spec.interface) if spec else None
+
+
+def kill(
+    actor: ActorHandle[Any],
+    *,
+    no_restart: bool = True,
+    force: bool = True,
+    timeout: float | None = None,
+    wait: bool = False,
+) -> None:
+    """End an actor's process.
+
+    With `force=False` its exit hooks run, and it gets SIGKILL after `timeout` seconds (by default the
+    cluster's `kill_timeout`). With `wait=True`, return only once the process is gone.
+    """
+    if not isinstance(actor, ActorHandle):
+        raise ValueError(
+            f"kill() takes an actor handle, not a {type(actor).__name__}; for a task, use cancel()"
+        )
+    for name, value in (("no_restart", no_restart), ("force", force), ("wait", wait)):
+        checks.flag(name, value)
+    timeout = checks.seconds("timeout", timeout)
+    ref = actor._actor_ref
+    client = ref._blocking_client
+    client.check_usable(ref)
+    client.check_running()
+    grace = 0 if force else client.settings.kill_timeout if timeout is None else timeout
+
+    async def order() -> None:
+        spared = await client.within_head_timeout(
+            lambda: client.actors.kill(ref.hex(), "killed", grace, no_restart)
+        )
+        if wait:
+            await client.directory.call_gcs(m.AwaitActorExit(ref.hex(), spared))
+
+    if client.loop.on_thread:  # in a finalizer, which cannot wait
+        client.loop.submit(order)
+    else:
+        client.loop.run(order)
+
+
+def exit_actor() -> NoReturn:
+    """End the calling actor gracefully. It is not restarted."""
+    if current.client is None or current.client.actor is None:
+        raise TypeError("exit_actor() can only be called inside an actor")
+    sys.exit(0)

@@ -1,0 +1,48 @@
+"""What remote functions and actor methods share: the step from `.remote()` to a submitted task."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import cloudpickle
+
+from tinyray._api.signatures import Signature
+
+if TYPE_CHECKING:
+    from tinyray._client.blocking import BlockingClient
+    from tinyray._client.tasks import Lane, Plan
+
+
+class Route:
+    """Everything about a call but its arguments, worked out once for one session."""
+
+    def __init__(
+        self, client: BlockingClient, signature: Signature, plan: Plan, lane: Lane, pinned: object = None
+    ) -> None:
+        self.client = client
+        self._signature = signature
+        self._plan = plan
+        self._lane = lane
+        self._pinned = pinned  # by every pending call
+
+    def submit(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        client, spec = self.client, self._plan.spec
+        self._signature.check(args, kwargs)
+        payload, dependencies, pins = client.values.arguments(spec.name, args, kwargs)
+        with client.guard:
+            if client.ended:
+                client.check_running()
+            refs = client.tasks.submit(self._plan, self._lane, payload, dependencies, (pins, self._pinned))
+        if spec.num_returns == 1:
+            return refs[0]
+        return refs[:] if spec.num_returns else None
+
+
+def pickle_code(code: object, name: str) -> bytes:
+    try:
+        return bytes(cloudpickle.dumps(code))
+    except Exception as error:
+        raise TypeError(
+            f"could not serialize {name}: {type(error).__name__}: {error}. "
+            "Look at the globals and the enclosing variables that it uses."
+        ) from error

@@ -1,0 +1,80 @@
+"""Tells code where it is running."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tinyray._api import session
+from tinyray._api.handles import ActorHandle
+from tinyray._model.members import NOBODY
+from tinyray._model.resources import to_quantities
+
+
+class RuntimeContext:
+    """Ids are hex strings. What does not apply, such as a driver's task id, is None."""
+
+    def get_job_id(self) -> str:
+        return session.client().job.origin
+
+    def get_node_id(self) -> str:
+        return session.client().node.ref.id
+
+    def get_worker_id(self) -> str:
+        return session.client().peer.id
+
+    def get_task_id(self) -> str | None:
+        call = session.client().families.running_call()
+        return call.task_id.hex() if call else None
+
+    def get_task_name(self) -> str | None:
+        call = session.client().families.running_call()
+        return call.spec.name if call else None
+
+    def get_actor_id(self) -> str | None:
+        actor = session.client().actor
+        return actor[0].id if actor else None
+
+    def get_actor_name(self) -> str | None:
+        actor = session.client().actor
+        return (actor[0].name or "") if actor else None
+
+    def get_assigned_resources(self) -> dict[str, float]:
+        terms = session.client().terms
+        return to_quantities(terms.shape) if terms else {}
+
+    def get_accelerator_ids(self) -> dict[str, list[str]]:
+        return {"GPU": [str(gpu) for gpu in get_gpu_ids()]}
+
+    @property
+    def namespace(self) -> str:
+        return session.client().job.namespace
+
+    @property
+    def gcs_address(self) -> str:
+        return session.client().directory.gcs_address
+
+    @property
+    def was_current_actor_reconstructed(self) -> bool:
+        actor = session.client().actor
+        return actor is not None and actor[1] > 0
+
+    @property
+    def current_actor(self) -> ActorHandle[Any]:
+        """A handle that does not keep the actor alive, or an actor that stored it would never end."""
+        client = session.client()
+        if client.actor is None:
+            raise RuntimeError("current_actor is only available inside an actor")
+        spec = client.actor[0]
+        with client.guard:
+            return ActorHandle(client.ownership.adopt((bytes.fromhex(spec.id), NOBODY)), spec.interface)
+
+
+def get_runtime_context() -> RuntimeContext:
+    session.client()
+    return RuntimeContext()
+
+
+def get_gpu_ids() -> list[int]:
+    """The GPUs that this task or actor was given, numbered within its node."""
+    terms = session.client().terms
+    return list(terms.gpu_ids) if terms else []

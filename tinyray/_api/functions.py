@@ -1,0 +1,130 @@
+"""What `@remote` makes of a function."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, NoReturn, ParamSpec, TypeVar, overload
+
+from tinyray._api import options as opts
+from tinyray._api import session
+from tinyray._api.calls import Route, pickle_code
+from tinyray._api.signatures import Signature, parameters_of
+from tinyray._client import current
+from tinyray._client.ref import ObjectRef
+from tinyray._client.tasks import Code, Plan
+from tinyray._model.specs import CallSpec
+
+if TYPE_CHECKING:
+    from tinyray._client.blocking import BlockingClient
+
+P = ParamSpec("P")
+Q = ParamSpec("Q")
+R = TypeVar("R")
+A = TypeVar("A")
+B = TypeVar("B")
+C = TypeVar("C")
+
+_DEFAULT_RETRIES = 3
+
+
+class _Function:
+    """What a remote function shares with its `.options()` variants. It is pickled once a session."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+        inner = function.func if isinstance(function, functools.partial) else function
+        self.name: str = getattr(inner, "__name__", type(inner).__name__)
+        self.signature = Signature(self.name, parameters_of(function))
+        self._exported: tuple[str, Code] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_exported": None}
+
+    def code(self, client: BlockingClient) -> Code:
+        if self._exported is None or self._exported[0] != client.peer.id:
+            self._exported = client.peer.id, Code(pickle_code(self.function, f"the function {self.name}"))
+        return self._exported[1]
+
+
+class RemoteFunction(Generic[P, R]):
+    """Call it with `.remote(...)`. A ref that is passed as an argument arrives as its value."""
+
+    def __init__(self, function: _Function, options: opts.Options) -> None:
+        functools.update_wrapper(self, function.function, updated=())
+        self._function = function
+        self._options = options
+        self._route: Route | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_route": None, "__annotations__": {}}
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        name = self._function.name
+        raise TypeError(
+            f"a remote function cannot be called directly: write {name}.remote(...), not {name}(...)"
+        )
+
+    def options(self, **options: Any) -> RemoteFunction[P, Any]:
+        """The same function with other options, such as `f.options(num_cpus=2).remote()`."""
+        return RemoteFunction(self._function, opts.merged(self._options, options, opts.FOR_TASKS, "tasks"))
+
+    @overload
+    def remote(self, *args: P.args, **kwargs: P.kwargs) -> ObjectRef[R]: ...
+
+    @overload
+    def remote(
+        self: RemoteFunction[Concatenate[A, Q], R], a: ObjectRef[A], /, *args: Q.args, **kwargs: Q.kwargs
+    ) -> ObjectRef[R]: ...
+
+    @overload
+    def remote(
+        self: RemoteFunction[Concatenate[A, B, Q], R],
+        a: A | ObjectRef[A],
+        b: ObjectRef[B],
+        /,
+        *args: Q.args,
+        **kwargs: Q.kwargs,
+    ) -> ObjectRef[R]: ...
+
+    @overload
+    def remote(
+        self: RemoteFunction[Concatenate[A, B, C, Q], R],
+        a: A | ObjectRef[A],
+        b: B | ObjectRef[B],
+        c: ObjectRef[C],
+        /,
+        *args: Q.args,
+        **kwargs: Q.kwargs,
+    ) -> ObjectRef[R]: ...
+
+    def remote(self: Any, *args: Any, **kwargs: Any) -> Any:
+        """Start a task, and return a ref to its result at once."""
+        route = self._route
+        if route is None or route.client is not current.client:
+            route = self._route = self._find_route(session.client())
+        return route.submit(args, kwargs)
+
+    def _find_route(self, client: BlockingClient) -> Route:
+        options, code = self._options, self._function.code(client)
+        spec = CallSpec(
+            name=options.get("name", self._function.name),
+            target=code.digest,
+            num_returns=options.get("num_returns", 1),
+            retry_exceptions=opts.retried_exceptions(options),
+            # GPU libraries keep their memory, and read CUDA_VISIBLE_DEVICES only once.
+            max_calls=options.get("max_calls", 1 if options.get("num_gpus") else 0),
+        )
+        plan = Plan(spec, options.get("max_retries", _DEFAULT_RETRIES), code)
+        return Route(
+            client, self._function.signature, plan, client.queue(opts.demand(options, default_cpus=1))
+        )
+
+
+def make_remote(function: Callable[..., Any], options: opts.Options) -> RemoteFunction[..., Any]:
+    if inspect.iscoroutinefunction(function):
+        raise ValueError(
+            "a task cannot be an `async def`: call asyncio.run() in a plain one, or use an async actor"
+        )
+    return RemoteFunction(_Function(function), opts.merged({}, options, opts.FOR_TASKS, "tasks"))

@@ -1,0 +1,107 @@
+"""Actor handles and their methods."""
+
+from __future__ import annotations
+
+import functools
+import pickle
+from typing import Any, Generic, NamedTuple, NoReturn, TypeVar, cast
+
+from tinyray._api import options as opts
+from tinyray._api.calls import Route
+from tinyray._api.signatures import Parameters, Signature
+from tinyray._client.ref import Ref
+from tinyray._client.tasks import Plan
+from tinyray._model.specs import CallSpec
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class Interface(NamedTuple):
+    """What a caller has to know of an actor. It travels as bytes, inside each handle."""
+
+    class_name: str
+    in_order: bool
+    methods: dict[str, tuple[Parameters, opts.Options]]
+
+
+@functools.lru_cache(maxsize=256)
+def _read_interface(pickled: bytes) -> Interface:
+    return cast(Interface, pickle.loads(pickled))
+
+
+class ActorMethod:
+    """Call it with `.remote(...)`. It holds the actor's hidden ref, so it keeps the actor alive."""
+
+    def __init__(self, ref: Ref, interface: bytes, name: str, options: opts.Options) -> None:
+        self._ref = ref
+        self._interface = interface
+        self._name = name
+        self._options = options
+        self._route: Route | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_route": None}
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError(f"an actor's method cannot be called directly: write actor.{self._name}.remote(...)")
+
+    def options(self, **options: Any) -> ActorMethod:
+        merged = opts.merged(self._options, options, opts.FOR_METHODS, "actor methods")
+        return ActorMethod(self._ref, self._interface, self._name, merged)
+
+    def remote(self, *args: Any, **kwargs: Any) -> Any:
+        """Queue a call, and return a ref to its result at once."""
+        route = self._route or self._find_route()
+        if route.client.ended:
+            route.client.check_usable(self._ref)
+        return route.submit(args, kwargs)
+
+    def _find_route(self) -> Route:
+        client = self._ref._blocking_client
+        interface, options = _read_interface(self._interface), self._options
+        label = f"{interface.class_name}.{self._name}"
+        spec = CallSpec(
+            options.get("name", label),
+            self._name,
+            options.get("num_returns", 1),
+            opts.retried_exceptions(options),
+        )
+        with client.guard:
+            line = client.actors.line(self._ref, interface.class_name, interface.in_order)
+        signature = Signature(label, interface.methods[self._name][0])
+        self._route = Route(
+            client, signature, Plan(spec, options.get("max_task_retries", 0)), line, self._ref
+        )
+        return self._route
+
+
+class ActorHandle(Generic[T_co]):
+    """Its attributes are the actor's methods. It can be passed to tasks and to other actors."""
+
+    def __init__(self, ref: Ref, interface: bytes) -> None:
+        self._actor_ref = ref
+        self._actor_interface = interface
+
+    def __getattr__(self, name: str) -> ActorMethod:
+        interface = _read_interface(self._actor_interface)
+        if name not in interface.methods:
+            raise AttributeError(f"actor {interface.class_name} has no method {name!r}", name=name, obj=self)
+        method = vars(self)[name] = ActorMethod(
+            self._actor_ref, self._actor_interface, name, interface.methods[name][1]
+        )
+        return method
+
+    def __dir__(self) -> list[str]:
+        return list(_read_interface(self._actor_interface).methods)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ActorHandle, (self._actor_ref, self._actor_interface)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ActorHandle) and other._actor_ref._id == self._actor_ref._id
+
+    def __hash__(self) -> int:
+        return hash(self._actor_ref._id)
+
+    def __repr__(self) -> str:
+        return f"Actor({_read_interface(self._actor_interface).class_name}, {self._actor_ref.hex()})"

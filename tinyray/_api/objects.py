@@ -1,0 +1,109 @@
+"""`put`, `get`, `wait` and `cancel`."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Sequence
+from typing import Any, TypeVar, overload
+
+from tinyray._api import checks, session
+from tinyray._client import current
+from tinyray._client.ref import ObjectRef, Ref
+
+T = TypeVar("T")
+
+_ONLY_REFS = {ObjectRef}
+
+
+def put(value: T) -> ObjectRef[T]:
+    """Store a copy of `value`. It lives for as long as any process holds the ref."""
+    if type(value) is ObjectRef:
+        raise TypeError("put() was given an ObjectRef: pass the ref on as it is, or wrap it in a list")
+    client = current.client or session.client()
+    if client.ended:
+        client.check_running()
+    return client.values.put(value)
+
+
+@overload
+def get(object_refs: ObjectRef[T], *, timeout: float | None = None) -> T: ...
+
+
+@overload
+def get(object_refs: Sequence[ObjectRef[T]], *, timeout: float | None = None) -> list[T]: ...
+
+
+def get(object_refs: Any, *, timeout: float | None = None) -> Any:
+    """Wait for the value of a ref, or for those of a list of refs. A task's error is raised here."""
+    if timeout is not None:
+        timeout = checks.number("timeout", timeout)
+    if type(object_refs) is ObjectRef:
+        client = current.client
+        if client is None or object_refs._client is not client:
+            client = session.client_of([object_refs])
+        if type(payload := object_refs._payload) is bytes:
+            try:
+                return pickle.loads(payload)
+            except Exception:
+                pass  # the long way round explains it
+        return client.get((object_refs,), timeout)[0]
+    if not isinstance(object_refs, list):
+        raise ValueError(f"get() takes an ObjectRef or a list of them, not {_described(object_refs)}")
+    _check_items("get", object_refs)
+    return session.client_of(object_refs).get(object_refs, timeout)
+
+
+def wait(
+    ray_waitables: list[ObjectRef[T]],
+    *,
+    num_returns: int = 1,
+    timeout: float | None = None,
+    fetch_local: bool = True,
+) -> tuple[list[ObjectRef[T]], list[ObjectRef[T]]]:
+    """Wait until `num_returns` refs are ready. Return those and the rest, each in the order given.
+
+    A value is copied to this node only by `get`, whatever `fetch_local` says.
+    """
+    refs = ray_waitables
+    if not isinstance(refs, list):
+        raise TypeError(f"wait() takes a list of ObjectRefs, not {_described(refs)}")
+    _check_items("wait", refs)
+    timeout = checks.seconds("timeout", timeout)
+    if not refs:
+        return [], []
+    if len(set(refs)) < len(refs):
+        raise ValueError("wait() takes a list of unique refs, and this one has a ref twice")
+    if (num_returns if type(num_returns) is int else checks.whole("num_returns", num_returns)) not in range(
+        1, len(refs) + 1
+    ):
+        raise ValueError(f"num_returns must be from 1 to the number of refs, {len(refs)}, not {num_returns}")
+    return session.client_of(refs[:1]).wait(refs, num_returns, timeout)
+
+
+def cancel(ray_waitable: Ref, *, force: bool = False, recursive: bool = True) -> None:
+    """Cancel the task behind a ref, and unless `recursive` is False its descendants.
+
+    A task that has not started never will. One that is running gets a KeyboardInterrupt, or with
+    `force=True` loses its worker. Nothing happens to one that has finished.
+    """
+    ref = ray_waitable
+    if type(ref) is not ObjectRef:
+        raise TypeError(f"cancel() takes an ObjectRef, not {_described(ref)}; for an actor, use kill()")
+    checks.flag("force", force)
+    checks.flag("recursive", recursive)
+    if force and (task := ref._task) and task.plan.code is None:
+        raise ValueError("force=True cannot be used on an actor's call: use kill() to end the actor")
+    session.client_of([ref]).cancel(ref, force, recursive)
+
+
+def _check_items(function: str, refs: list[Any]) -> None:
+    if not set(map(type, refs)) <= _ONLY_REFS:
+        index, item = next((i, item) for i, item in enumerate(refs) if type(item) is not ObjectRef)
+        raise TypeError(f"{function}() takes a list of ObjectRefs, but item {index} is {_described(item)}")
+
+
+def _described(value: object) -> str:
+    if type(value) is ObjectRef:
+        return "a single ObjectRef: write [ref]"
+    hint = ": did you forget .remote()?" if hasattr(type(value), "remote") else ""
+    return f"a {type(value).__name__}{hint}"

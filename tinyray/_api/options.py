@@ -1,0 +1,95 @@
+"""The options of tasks, actors and methods: which exist, and what they mean for scheduling."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import cloudpickle
+
+from tinyray._api import checks
+from tinyray._api.strategies import NodeAffinitySchedulingStrategy
+from tinyray._model.resources import Affinity, Demand, to_shape
+
+Options = dict[str, Any]
+Checks = Mapping[str, Callable[[str, Any], Any]]
+
+
+def _strategy(name: str, value: Any) -> Any:
+    if value != "DEFAULT" and not isinstance(value, NodeAffinitySchedulingStrategy):
+        raise ValueError(f'{name} must be "DEFAULT" or a NodeAffinitySchedulingStrategy, not {value!r}')
+    return value
+
+
+def _exceptions(name: str, value: Any) -> bool | tuple[type[BaseException], ...]:
+    if isinstance(value, bool):
+        return value
+    if isinstance(value, list | tuple) and all(
+        isinstance(c, type) and issubclass(c, BaseException) for c in value
+    ):
+        return tuple(value)
+    raise TypeError(f"{name} must be True, False or a list of exception classes, not {value!r}")
+
+
+def _one_of(*choices: str) -> Callable[[str, Any], str]:
+    def check(name: str, value: Any) -> str:
+        if value not in choices:
+            raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}")
+        return str(value)
+
+    return check
+
+
+_PLACEMENT: Checks = {
+    "num_cpus": checks.quantity,
+    "num_gpus": checks.gpus,
+    "memory": checks.quantity,
+    "resources": checks.resources,
+    "scheduling_strategy": _strategy,
+}
+_CALLS: Checks = {"name": checks.text, "num_returns": checks.whole, "retry_exceptions": _exceptions}
+
+FOR_TASKS: Checks = {**_PLACEMENT, **_CALLS, "max_retries": checks.limit, "max_calls": checks.whole}
+FOR_METHODS: Checks = {**_CALLS, "max_task_retries": checks.limit}
+FOR_ACTORS: Checks = {
+    **_PLACEMENT,
+    "name": checks.text,
+    "namespace": checks.text,
+    "lifetime": _one_of("detached", "non_detached"),
+    "get_if_exists": checks.flag,
+    "max_restarts": checks.limit,
+    "max_task_retries": checks.limit,
+    "max_concurrency": functools.partial(checks.whole, least=1),
+    "async_backend": _one_of("asyncio", "trio"),
+}
+
+
+def merged(base: Options, given: Options, table: Checks, kind: str) -> Options:
+    """`given` is checked. None stands for an option's default."""
+    options = dict(base)
+    for name, value in given.items():
+        if name not in table:
+            raise ValueError(checks.unknown(f"an option for {kind}", name, table))
+        if value is None:
+            options.pop(name, None)
+        else:
+            options[name] = table[name](name, value)
+    return options
+
+
+def demand(options: Options, default_cpus: float) -> Demand:
+    quantities = {
+        "CPU": options.get("num_cpus", default_cpus),
+        "GPU": options.get("num_gpus", 0),
+        "memory": options.get("memory", 0),
+        **options.get("resources", {}),
+    }
+    strategy = options.get("scheduling_strategy")
+    is_pinned = isinstance(strategy, NodeAffinitySchedulingStrategy)
+    return Demand(to_shape(quantities), Affinity(strategy.node_id, strategy.soft) if is_pinned else None)  # type: ignore[union-attr]
+
+
+def retried_exceptions(options: Options) -> bool | bytes:
+    retried = options.get("retry_exceptions", False)
+    return retried if isinstance(retried, bool) else bytes(cloudpickle.dumps(retried))

@@ -1,0 +1,176 @@
+"""`init` and `shutdown`."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import logging
+import os
+import threading
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Self
+
+from tinyray._api import checks, node_options
+from tinyray._client import current
+from tinyray._client.ref import Ref
+from tinyray._model.resources import Amounts
+from tinyray._model.settings import Settings
+from tinyray._process import machine
+
+if TYPE_CHECKING:
+    from tinyray._client.blocking import BlockingClient
+    from tinyray._node.driver import Driver
+
+logger = logging.getLogger("tinyray")
+
+_lock = threading.RLock()
+_session: Session | None = None
+
+
+class Session:
+    """What `init` returns. As a context manager, it calls `shutdown` at the end."""
+
+    dashboard_url: str | None = None
+
+    def __init__(self, client: BlockingClient, teardown: contextlib.ExitStack) -> None:
+        self._teardown = teardown
+        address = client.directory.gcs_address
+        self.address_info = {"address": address, "gcs_address": address, "node_id": client.node.ref.id}
+
+    def __getitem__(self, key: str) -> str:
+        return self.address_info[key]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.disconnect()
+
+    def disconnect(self) -> None:
+        if _session is self:
+            shutdown()
+
+
+def init(
+    address: str | None = None,
+    *,
+    num_cpus: float | None = None,
+    num_gpus: float | None = None,
+    resources: dict[str, float] | None = None,
+    object_store_memory: float | None = None,
+    namespace: str | None = None,
+    ignore_reinit_error: bool | None = False,
+    log_to_driver: bool | None = True,
+    logging_level: int | str | None = None,
+    include_dashboard: bool | None = None,
+    kill_timeout: float | None = None,
+    node_timeout: float | None = None,
+    head_timeout: float | None = None,
+) -> Session:
+    """Start a cluster inside this process, or with `address` join one as a new job."""
+    global _session
+    node = {
+        "num_cpus": num_cpus,
+        "num_gpus": num_gpus,
+        "resources": resources,
+        "object_store_memory": object_store_memory,
+    }
+    limits = {"kill_timeout": kill_timeout, "node_timeout": node_timeout, "head_timeout": head_timeout}
+    with _lock:
+        if current.client is not None:
+            if not ignore_reinit_error:
+                raise RuntimeError(
+                    "init() was called twice: call shutdown() first, or pass ignore_reinit_error=True"
+                )
+            return _session or Session(current.client, contextlib.ExitStack())
+        if namespace is not None:
+            checks.text("namespace", namespace)
+        if logging_level is not None:
+            logger.setLevel(logging_level.upper() if isinstance(logging_level, str) else logging_level)
+        if include_dashboard:
+            logger.warning("include_dashboard=True does nothing: tinyray has no dashboard")
+        job = (namespace, log_to_driver is None or bool(log_to_driver))
+        machine.raise_descriptor_limit()
+        with contextlib.ExitStack() as teardown:
+            if address in (None, "local"):
+                driver = _start(
+                    teardown, job, node_options.node_resources(**node), node_options.settings(**limits)
+                )
+            else:
+                if given := [name for name, value in (node | limits).items() if value is not None]:
+                    raise ValueError(f"{', '.join(given)} cannot be set when joining a cluster that exists")
+                driver = _join(teardown, job, checks.text("address", address))
+            _session = Session(driver.client, teardown.pop_all())
+            current.client = driver.client
+        return _session
+
+
+def _start(
+    teardown: contextlib.ExitStack,
+    job: tuple[str | None, bool],
+    node: tuple[Amounts, int],
+    settings: Settings,
+) -> Driver:
+    from tinyray._process.tree import ProcessTree
+
+    tree = teardown.enter_context(contextlib.closing(ProcessTree()))
+    # Only now, so that the spawner loads trio while this process does.
+    from tinyray._node.driver import Driver, JobOptions
+    from tinyray._node.embedded import EmbeddedCluster
+
+    cluster = teardown.enter_context(contextlib.closing(EmbeddedCluster(tree, settings)))
+    cluster.add_node(*node)
+    driver = teardown.enter_context(
+        contextlib.closing(Driver(cluster.loop, cluster.address, JobOptions(*job)))
+    )
+    teardown.callback(cluster.end_workers)  # while the driver is there to show their last output
+    teardown.callback(driver.stop_work)
+    return driver
+
+
+def _join(teardown: contextlib.ExitStack, job: tuple[str | None, bool], address: str) -> Driver:
+    from tinyray._node.driver import Driver, JobOptions
+    from tinyray._wire.background import Background
+
+    background = teardown.enter_context(contextlib.closing(Background()))
+    driver = teardown.enter_context(contextlib.closing(Driver(background.loop, address, JobOptions(*job))))
+    teardown.callback(driver.finish_job)
+    teardown.callback(driver.stop_work)
+    return driver
+
+
+def shutdown() -> None:
+    """End this job: its tasks, its actors and their workers, and the cluster too if `init` started it."""
+    global _session
+    with _lock:
+        if session := _session:
+            _session = current.client = None
+            session._teardown.close()
+
+
+def is_initialized() -> bool:
+    return current.client is not None
+
+
+def client() -> BlockingClient:
+    """This process's client. The first use starts a cluster."""
+    while (found := current.client) is None:
+        init(ignore_reinit_error=True)
+    return found
+
+
+def client_of(refs: Sequence[Ref]) -> BlockingClient:
+    if refs and refs[0]._client is not current.client:
+        refs[0]._blocking_client.check_usable(refs[0])
+    found = current.client or client()
+    found.check_refs(refs)
+    return found
+
+
+def _after_fork() -> None:
+    global _lock, _session
+    _lock, _session = threading.RLock(), None
+
+
+os.register_at_fork(after_in_child=_after_fork)
+atexit.register(shutdown)

@@ -1,0 +1,144 @@
+"""This client's calls on one actor, in order through restarts. Call the plain methods under the guard."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import trio
+
+from tinyray._client.links import Link
+from tinyray._client.tasks import CANCELLED, Task
+from tinyray._model.payloads import Failure
+from tinyray._model.specs import ActorState, ActorView
+from tinyray._objects.serialization import dump_error
+from tinyray._wire import messages as m
+from tinyray._wire.loop import race
+from tinyray.exceptions import ActorDiedError, ActorUnavailableError, ActorUnschedulableError
+
+if TYPE_CHECKING:
+    from tinyray._client.client import Client
+
+_LINGER_SECONDS = 2  # after its last handle went, since tasks often bring the same handle again
+_FIRST_REDIAL_SECONDS = 0.02
+_LONGEST_REDIAL_SECONDS = 1
+
+
+class ActorLine:
+    def __init__(self, client: Client, actor_id: bytes, class_name: str, *, in_order: bool) -> None:
+        self.waiting: deque[Task] = deque()
+        self._client = client
+        self._id = actor_id
+        self._class_name = class_name
+        self._in_order = in_order
+        self._link: Link | None = None
+        self._incarnation = 0  # that the link leads to
+        self._first_usable = 0
+        self._is_sending = False
+        self._failure: Failure | None = None
+        client.loop.spawn(race, self._follow, self._linger)
+
+    def add(self, task: Task) -> None:
+        if self._is_sending and not self.waiting and not task.missing:
+            self._link.send((task,))  # type: ignore[union-attr]
+        elif self._failure:
+            self._client.tasks.settle(task, self._failure.replace())
+        elif self._in_order or not task.missing:
+            self.waiting.append(task)
+
+    def unblock(self, task: Task) -> None:
+        if self._in_order and not self._failure:
+            self.pump()
+        else:
+            self.add(task)
+
+    def put_back(self, tasks: Sequence[Task]) -> None:
+        self.waiting.extendleft(reversed(tasks))
+
+    def pump(self) -> None:
+        waiting = self.waiting
+        if waiting and self._is_sending and self._link:
+            batch = []
+            while waiting and not (waiting[0].missing and waiting[0].returns):
+                if (task := waiting.popleft()).returns:
+                    batch.append(task)
+            if batch:
+                self._link.send(batch)
+
+    def avoid_incarnations_before(self, incarnation: int) -> None:
+        """A call that is made after a kill must not slip through to the process that is being killed."""
+        self._first_usable = max(self._first_usable, incarnation)
+        self._is_sending = self._is_sending and self._incarnation >= self._first_usable
+
+    async def _follow(self) -> None:
+        view = await self._next_view(0)
+        while view.state != ActorState.DEAD:
+            view = await self._use_until_change(view)
+            with self._client.guard:
+                self._is_sending = False
+            if self._link and (view.incarnation > self._incarnation or view.state == ActorState.DEAD):
+                await self._link.hang_up()
+                if view.state != ActorState.DEAD:
+                    self._lose_calls(f"it is restarting, because {view.death}")
+        self._fail_for_good(view)
+        await trio.sleep_forever()
+
+    async def _next_view(self, version: int) -> ActorView:
+        return await self._client.directory.call_gcs(m.AwaitActorChange(self._id.hex(), version))
+
+    async def _use_until_change(self, view: ActorView) -> ActorView:
+        if view.state != ActorState.ALIVE:
+            return await self._next_view(view.version)
+        return await race(lambda: self._next_view(view.version), lambda: self._stay_connected(view))
+
+    async def _stay_connected(self, view: ActorView) -> ActorView:
+        assert view.worker is not None
+        pause = _FIRST_REDIAL_SECONDS
+        while True:
+            if link := await self._client.links.open(view.worker):
+                self._lose_calls("the connection to it broke")  # and yet it lives, or it would not answer
+                with self._client.guard:
+                    self._link, self._incarnation = link, view.incarnation
+                    self._is_sending = view.incarnation >= self._first_usable
+                    self.pump()
+                await link.changes.until(lambda link=link: link.is_closed)  # type: ignore[misc]
+                with self._client.guard:
+                    self._is_sending = False
+                pause = _FIRST_REDIAL_SECONDS
+            await trio.sleep(pause)
+            pause = min(2 * pause, _LONGEST_REDIAL_SECONDS)
+
+    def _lose_calls(self, reason: str) -> None:
+        if link := self._link:
+            message = f"a call on actor {self._class_name} was lost, and may have run: {reason}"
+            failure = dump_error(ActorUnavailableError(message, self._id.hex()))
+            with self._client.guard:
+                self._link = None
+                self._client.tasks.retry_or_fail(link.withdraw(link.in_flight.values()), failure)
+
+    def _fail_for_good(self, view: ActorView) -> None:
+        client, death = self._client, view.death
+        assert death is not None
+        failure = dump_error(
+            ActorUnschedulableError(f"actor {self._class_name} cannot be scheduled: {death.detail}")
+            if death.cause == "unschedulable"
+            else ActorDiedError(f"actor {self._class_name} is dead: {death}", self._id.hex(), death)
+        )
+        with client.guard:
+            self._failure = failure
+            lost = self._link.withdraw(self._link.in_flight.values()) if self._link else []
+            lost += self.waiting
+            self.waiting.clear()
+            for task in lost:
+                client.tasks.settle(task, CANCELLED if task.cancelled else failure.replace())
+
+    async def _linger(self) -> None:
+        while True:
+            await trio.sleep(_LINGER_SECONDS)
+            with self._client.guard:
+                if not self._client.ownership.find(self._id):
+                    del self._client.actors.lines[self._id]
+                    break
+        if self._link:
+            self._link.scope.cancel()

@@ -1,0 +1,149 @@
+"""Assembles a client. Nothing here blocks a thread or touches a socket, so a simulator can run it."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Awaitable, Callable, Sequence
+from random import Random
+from typing import NamedTuple, TypeVar
+from weakref import WeakValueDictionary
+
+from tinyray._client.actors import Actors
+from tinyray._client.borrowing import Borrowing
+from tinyray._client.cancelling import Canceller
+from tinyray._client.families import Families
+from tinyray._client.guard import Guard
+from tinyray._client.links import Links
+from tinyray._client.ownership import Ownership
+from tinyray._client.ref import ObjectRef, Ref
+from tinyray._client.results import Results
+from tinyray._client.shared_memory import SharedMemory
+from tinyray._client.task_queue import TaskQueue
+from tinyray._client.tasks import Tasks
+from tinyray._model.ids import object_id
+from tinyray._model.members import JobInfo, NodeInfo, Peer
+from tinyray._model.payloads import Inline, RefName, Stored
+from tinyray._model.resources import Demand
+from tinyray._model.settings import Settings
+from tinyray._objects.serialization import Pickled, dump_error
+from tinyray._wire import messages as m
+from tinyray._wire.directory import Directory
+from tinyray._wire.loop import Loop, race, sleep_awake
+from tinyray._wire.rpc import Handlers
+from tinyray._wire.transport import CallNetwork
+from tinyray.exceptions import HeadUnreachableError, RaySystemError
+
+R = TypeVar("R")
+
+
+class Membership(NamedTuple):
+    """Who a client is, and where."""
+
+    peer: Peer
+    node: NodeInfo
+    job: JobInfo
+    settings: Settings
+
+
+class Client:
+    def __init__(
+        self,
+        loop: Loop,
+        directory: Directory,
+        network: CallNetwork,
+        guard: Guard,
+        random: Random,
+        me: Membership,
+    ) -> None:
+        self.loop = loop
+        self.directory = directory
+        self.network = network
+        self.guard = guard
+        self.random = random
+        self.peer, self.node, self.job, self.settings = me
+        self.ended: str | None = None  # why no more work is taken
+        self.depth = 0  # of the tasks that it submits, in the tree of tasks
+        self.open_searches = 0
+        self.results = Results(self)
+        self.ownership = Ownership(self)
+        self.borrowing = Borrowing(self)
+        self.shared_memory = SharedMemory(self)
+        self.families = Families(self)
+        self.tasks = Tasks(self)
+        self.links = Links(self)
+        self.actors = Actors(self)
+        self.canceller = Canceller(self)
+        self._queues: WeakValueDictionary[Demand, TaskQueue] = WeakValueDictionary()
+        loop.defer(lambda: self.abandon(RaySystemError("tinyray was shut down")))
+
+    def handlers(self) -> Handlers:
+        return {
+            m.UpdateHolds: self.ownership.update,
+            m.AwaitObjects: self.results.serve,
+            m.CancelObject: self.canceller.on_cancel_object,
+            m.EndDescendants: self.canceller.on_end_descendants,
+            m.CollectGarbage: _collect_garbage,
+        }
+
+    def queue(self, demand: Demand) -> TaskQueue:
+        with self.guard:
+            queue = self._queues.get(demand)
+            if queue is None:
+                queue = self._queues[demand] = TaskQueue(self, demand)
+            return queue
+
+    def new_ref(self) -> Ref:
+        return ObjectRef(self, object_id(self.tasks.new_id(), 0), self.peer)
+
+    def names(self, refs: Sequence[Ref]) -> tuple[RefName, ...]:
+        if not refs:
+            return ()
+        self.check_refs(refs)
+        with self.guard:
+            return tuple(map(self.ownership.name, refs))
+
+    def check_refs(self, refs: Sequence[Ref]) -> None:
+        for ref in refs:
+            if ref._client is not self:
+                raise ValueError(f"{ref!r} belongs to an earlier session: it ended with tinyray.shutdown()")
+
+    def describe_inline(self, value: Pickled) -> Inline:
+        return Inline(b"".join(value.chunks), tuple(map(bytes, value.buffers)), self.names(value.refs))
+
+    def describe_stored(self, value: Pickled, key: bytes, owner: Peer) -> Stored:
+        return Stored(key, self.node.ref, owner, value.sizes, self.names(value.refs))
+
+    @property
+    def is_needed(self) -> bool:
+        """Whether anything would be lost if this process ended."""
+        with self.guard:
+            ownership = self.ownership
+            owns_actor = any(tracker.on_drop for tracker in ownership.live.values())
+            is_relied_on = ownership.holders or ownership.pinned_for_good or self.actors.constructors_served
+            return bool(self.tasks.pending or owns_actor or is_relied_on)
+
+    async def ask(self, request: m.Request[R]) -> R:
+        """A request to the GCS that a user waits for."""
+        return await self.within_head_timeout(lambda: self.directory.call_gcs(request))
+
+    async def within_head_timeout(self, wait: Callable[[], Awaitable[R]]) -> R:
+        if not self.peer.is_driver:  # a worker's raylet keeps that time, and knows a stall from a death
+            return await wait()
+
+        async def give_up() -> R:
+            await sleep_awake(self.settings.head_timeout)
+            raise HeadUnreachableError(f"the head did not answer within {self.settings.head_timeout:g} s")
+
+        return await race(wait, give_up)
+
+    def abandon(self, error: Exception) -> None:
+        """Fail all that is pending, and take no more."""
+        failure = dump_error(error)
+        with self.guard:
+            self.ended = self.ended or str(error)
+            self.tasks.abandon(failure)
+            self.results.abandon(failure)
+
+
+def _collect_garbage(_: m.CollectGarbage) -> None:
+    gc.collect()

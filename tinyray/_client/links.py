@@ -1,0 +1,153 @@
+"""A client's connections to workers, and what it does with each reply."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+import trio
+
+from tinyray._client.tasks import CANCELLED, Task
+from tinyray._model.members import Peer
+from tinyray._model.payloads import Failure, Stored, refs_in
+from tinyray._model.specs import CallSpec
+from tinyray._wire.calls import CALL, CALLER, CODE, HAS_DESCENDANTS, LEASE_OVER, RETRYABLE, SKIPPED, SPEC
+from tinyray._wire.codec import Frame
+from tinyray._wire.loop import SharedChanges
+from tinyray._wire.transport import CallLink, ChannelClosed
+
+if TYPE_CHECKING:
+    from tinyray._client.client import Client
+    from tinyray._client.lease import Lease
+
+
+class Link:
+    """Call the plain methods under the guard."""
+
+    channel: CallLink
+
+    def __init__(self, client: Client, worker: Peer) -> None:
+        self.worker = worker
+        self.in_flight: dict[int, Task] = {}
+        self.next_ticket = 0
+        self.lease: Lease | None = None  # the latest
+        self.is_open = False
+        self.is_closed = False
+        self.changes = SharedChanges(client.loop)
+        self.scope = trio.CancelScope()
+        self._client = client
+        self._specs: dict[int, CallSpec] = {}
+        self._codes: set[bytes] = set()
+
+    def on_open(self, link: CallLink) -> None:
+        self.channel = link
+        link.send((CALLER, self._client.peer))
+        self.is_open = True
+        self.changes.notify()
+
+    def send(self, tasks: Iterable[Task]) -> None:
+        frames: list[Frame] = []
+        for task in tasks:
+            plan = task.plan
+            if self._specs.get(plan.slot) is not plan.spec:
+                self._specs[plan.slot] = plan.spec
+                if plan.code and plan.code.digest not in self._codes:
+                    self._codes.add(plan.code.digest)
+                    frames.append((CODE, plan.code.digest, plan.code.pickled))
+                frames.append((SPEC, plan.slot, plan.spec))
+            task.link = self
+            ticket = task.ticket = self.next_ticket
+            self.next_ticket += 1
+            self.in_flight[ticket] = task
+            values = [(key, ref._payload) for key, ref in task.dependencies] if task.dependencies else ()
+            frames.append((CALL, ticket, plan.slot, task.id, task.attempt, task.arguments, values))
+        if len(frames) == 1:
+            self.channel.send(frames[0])
+        else:
+            self.channel.send_all(frames)
+
+    def withdraw(self, tasks: Iterable[Task]) -> list[Task]:
+        """Stop expecting replies for these."""
+        withdrawn = list(tasks)
+        for task in withdrawn:
+            del self.in_flight[task.ticket]
+            if task.lease:
+                del task.lease.tasks[task.ticket]
+            task.link = task.lease = None
+        return withdrawn
+
+    def on_frames(self, frames: list[Frame]) -> None:
+        settle = self._client.tasks.settle
+        lane = None
+        for ticket, flags, results, seconds, loan in frames:
+            task = self.in_flight.pop(ticket, None)
+            if task is None:
+                self._discard(results)
+            else:
+                if lane is not task.lane:
+                    if lane:
+                        lane.pump()
+                    lane = task.lane
+                task.link = None
+                if task.lease:
+                    task.lease.answered(task, seconds, flags & (SKIPPED | LEASE_OVER))
+                if flags or task.cancelled:
+                    self._conclude(task, flags, results)
+                else:
+                    settle(task, results)
+            if loan:
+                names = [name for payload in results for name in refs_in(payload)]
+                self._client.loop.spawn(self._client.borrowing.repay, self.worker, loan, names)
+        if lane:
+            lane.pump()
+
+    def _conclude(self, task: Task, flags: int, results: Any) -> None:
+        tasks = self._client.tasks
+        if flags & HAS_DESCENDANTS:
+            task.branch = self.worker
+        if flags & SKIPPED:
+            tasks.requeue([task])
+        elif flags & RETRYABLE and task.may_retry:
+            task.attempt += 1
+            tasks.requeue([task])
+        elif task.forced or task.returns is None:
+            self._discard(results)
+            tasks.settle(task, CANCELLED)
+        else:
+            tasks.settle(task, results)
+
+    def _discard(self, results: Any) -> None:
+        for payload in () if isinstance(results, Failure) else results:
+            if isinstance(payload, Stored):
+                self._client.ownership.free_stored(payload.node, [payload.key])
+
+    async def hang_up(self) -> None:
+        """The worker is dead, though a process that it forked, or its silent host, may keep the socket."""
+        with self._client.guard:
+            self._client.network.catch_up()
+        self.scope.cancel()
+        await self.changes.until(lambda: self.is_closed)
+
+
+class Links:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._links: dict[str, Link] = {}
+
+    async def open(self, worker: Peer) -> Link | None:
+        """None if the worker cannot be reached just now. A link is kept for as long as its worker lives."""
+        link = self._links.get(worker.id)
+        if link is None:
+            link = self._links[worker.id] = Link(self._client, worker)
+            self._client.loop.spawn(self._carry, link)
+        await link.changes.until(lambda: link.is_open or link.is_closed)
+        return None if link.is_closed else link
+
+    async def _carry(self, link: Link) -> None:
+        assert link.worker.call_address is not None
+        with link.scope, contextlib.suppress(ChannelClosed):
+            await self._client.network.carry(link.worker.call_address, link)
+        del self._links[link.worker.id]
+        link.is_open, link.is_closed = False, True
+        link.changes.notify()

@@ -1,0 +1,121 @@
+"""A family that is ended as a whole when its block ends, and that lets no failure go unseen."""
+
+from __future__ import annotations
+
+import math
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import trio
+
+from tinyray._client.families import Family
+from tinyray._client.tasks import CANCELLED, Task
+from tinyray._model.payloads import Failure
+from tinyray._wire.loop import race
+
+if TYPE_CHECKING:
+    from tinyray._client.client import Client
+
+
+class Aborted(BaseException):
+    """Unwinds the body of a nursery that has failed. No `except Exception` in the body stops it."""
+
+
+class Nursery(Family):
+    def __init__(self, client: Client) -> None:
+        """The caller holds the guard."""
+        super().__init__(client)
+        self.client = client
+        self.outer: Nursery | None = client.families.nursery()
+        self.body_ended = False
+        self.body_failed = False
+        self.timed_out = False
+        self.woke_body = False  # it was aborted while its body still ran
+        self.sleepers: dict[Callable[[], None], None] = {}  # how to wake each wait in the body
+        # Refs that fail together share one Failure, so nobody can fetch it once that object is gone.
+        self._unfetched: dict[weakref.ref[Failure], bytes] = {}
+        self._parent = client.families.current()
+        if self._parent:
+            self._parent.nurseries[self] = None
+            self.is_stopping = self.woke_body = self.outer is not None and self.outer.is_stopping
+
+    @property
+    def failures(self) -> list[Failure]:
+        return [Failure(data) for data in list(self._unfetched.values())]
+
+    def task_settled(self, task: Task, failure: Failure | None) -> None:
+        super().task_settled(task, failure)
+        if failure is None or failure is CANCELLED or task.cancelled or self.is_stopping:
+            return
+        undelivered = self.client.families.undelivered
+        key = id(failure)
+        if key not in undelivered and task.plan.spec.target != "__ray_terminate__":
+
+            def dropped(_: object) -> None:
+                undelivered.pop(key, None)
+                self.changes.notify()
+
+            watch = _FailureRef(failure, dropped)
+            self._unfetched[watch] = failure.data
+            undelivered[key] = lambda: self._unfetched.pop(watch, None)
+            self.changes.notify()
+
+    def add_sleeper(self, wake: Callable[[], None]) -> None:
+        self.sleepers[wake] = None
+        if self.is_stopping:
+            wake()
+
+    def end_body(self, *, failed: bool) -> None:
+        self.body_failed = self.body_failed or failed
+        self.body_ended = True
+        self.changes.notify()
+
+    async def supervise(self, timeout: float | None) -> None:
+        """Return when the body has ended and nothing that it started is left."""
+        client = self.client
+        try:
+            with trio.move_on_after(math.inf if timeout is None else timeout) as clock:
+                await race(self._end_normally, lambda: self.changes.until(self._has_failed))
+            self.timed_out = clock.cancelled_caught
+            if self.timed_out or self._has_failed():
+                await self._abort()
+                if self.woke_body:  # it may have started more actors meanwhile
+                    await self.changes.until(lambda: self.body_ended)
+                    await client.canceller.end(self, "abort")
+        finally:
+            with client.guard:
+                if self._parent:
+                    del self._parent.nurseries[self]
+
+    def _has_failed(self) -> bool:
+        unhandled = any(self.body_ended or watch() is None for watch in list(self._unfetched))
+        return unhandled or self.body_failed
+
+    async def _end_normally(self) -> None:
+        await self.changes.until(lambda: self.body_ended)
+        await self.client.canceller.end(self, "await")
+        if not self._has_failed():
+            await self.client.canceller.end(self, "retire")
+
+    async def _abort(self) -> None:
+        with self.client.guard:
+            self.client.network.catch_up()  # a failure that has already happened still counts
+            self._stop()
+        await self.client.canceller.end(self, "abort")
+
+    def _stop(self) -> None:
+        self.is_stopping = True
+        self.woke_body = self.woke_body or not self.body_ended
+        for wake in list(self.sleepers):
+            wake()
+        for inner in self.nurseries:
+            assert isinstance(inner, Nursery)
+            inner._stop()
+
+
+class _FailureRef(weakref.ref[Failure]):
+    """Compared by identity: two tasks may well fail with equal errors."""
+
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__

@@ -1,0 +1,96 @@
+"""A client's access to its node's store. A block stays pinned for as long as a view of it exists."""
+
+from __future__ import annotations
+
+import weakref
+from collections import deque
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import trio
+
+from tinyray._model.payloads import Stored
+from tinyray._objects.arena import Mapping, layout, parts
+from tinyray._wire import messages as m
+from tinyray._wire.directory import NodeDied
+from tinyray._wire.loop import Doorbell
+from tinyray.exceptions import RaySystemError
+
+if TYPE_CHECKING:
+    from tinyray._client.client import Client
+
+R = TypeVar("R")
+
+_UNPIN_BATCH_SECONDS = 0.002
+
+
+class _Pin(weakref.ref[Any]):
+    __slots__ = ("block", "number")
+    number: int
+    block: tuple[int, int] | None  # its offset and size, once views of it are out
+
+
+class SharedMemory:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._mapping: Mapping | None = None
+        self._pins: dict[int, _Pin] = {}
+        self._next_pin = 0
+        self._dropped: deque[_Pin] = deque()
+        self._bell = Doorbell(client.loop)
+        client.loop.spawn(self._unpin_dropped)
+        client.loop.defer(self._unmap)
+
+    async def create(self, stored: Stored) -> tuple[Any, int]:
+        """A window and the offset to write at. The block is safe until the window is dropped."""
+        window, pin = self._new_window()
+        return window, await self._call(m.CreateObject(stored, self._client.peer, pin.number))
+
+    async def open(self, objects: Sequence[Stored]) -> list[list[memoryview]]:
+        # The windows come first, so that a request that is given up on is still unpinned.
+        windows = [self._new_window() for _ in objects]
+        offsets = await self._call(m.PinObjects(tuple(objects), self._client.peer, windows[0][1].number))
+        views = []
+        for stored, offset, (window, pin) in zip(objects, offsets, windows, strict=True):
+            pin.block = offset, layout(stored.sizes)[-1]
+            views.append(parts(window, offset, stored.sizes))
+        return views
+
+    def copy_out_live_views(self) -> None:
+        """This client is leaving a store that lives on, and that will reuse its blocks."""
+        blocks = {pin.block: window for pin in list(self._pins.values()) if pin.block and (window := pin())}
+        for block, window in blocks.items():
+            window.mapping.make_private(*block)
+
+    def _new_window(self) -> tuple[Any, _Pin]:
+        self._mapping = self._mapping or Mapping(self._client.node.arena)
+        window = self._mapping.window()
+        pin = self._pins[self._next_pin] = _Pin(window, self._on_drop)
+        pin.number, pin.block = self._next_pin, None
+        self._next_pin += 1
+        return window, pin
+
+    def _unmap(self) -> None:
+        self._mapping = None
+
+    async def _call(self, request: m.Request[R]) -> R:
+        try:
+            return await self._client.directory.call_node(self._client.node.ref, request)
+        except NodeDied:
+            raise RaySystemError("this process's node has died, and its object store with it") from None
+
+    def _on_drop(self, pin: _Pin) -> None:
+        self._dropped.append(pin)
+        self._bell.ring()
+
+    async def _unpin_dropped(self) -> None:
+        client = self._client
+        while True:
+            await self._bell.wait()
+            numbers = tuple(
+                self._pins.pop(self._dropped.popleft().number).number for _ in range(len(self._dropped))
+            )
+            client.loop.spawn(
+                client.directory.tell_node, client.node.ref, m.UnpinObjects(client.peer.id, numbers)
+            )
+            await trio.sleep(_UNPIN_BATCH_SECONDS)

@@ -1,0 +1,217 @@
+"""Tasks with one demand, and the leases that they share. Call the plain methods under the guard.
+
+Only tasks that have proved short are pipelined, a few milliseconds' worth to a lease. One that is still
+waiting behind another after a tick is taken back, so a surprisingly long task holds up nothing.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import trio
+
+from tinyray._client.lease import Lease
+from tinyray._client.tasks import Task
+from tinyray._model.ids import new_id
+from tinyray._model.resources import Demand
+from tinyray._objects.serialization import dump_error
+from tinyray._wire import messages as m
+from tinyray._wire.leasing import LeaseSeeker
+from tinyray.exceptions import RaySystemError, TaskUnschedulableError
+
+if TYPE_CHECKING:
+    from tinyray._client.client import Client
+
+_TICK_SECONDS = 0.01
+_IDLE_TICKS = 20
+_BACKLOG_TICKS = 5
+_PIPELINE_SECONDS = 0.003
+_PIPELINE_TASKS = 128
+_MAX_SEARCHES = 8
+_REDIAL_SECONDS = 0.01
+_READ_EVERY = 64  # submissions, so that workers stay fed during a long run of them
+
+
+@dataclass(eq=False)
+class _Search:
+    seeker: LeaseSeeker
+    scope: trio.CancelScope = field(default_factory=trio.CancelScope)
+    reported: tuple[str, int] | None = None
+
+
+class TaskQueue:
+    def __init__(self, client: Client, demand: Demand) -> None:
+        self.waiting: deque[Task] = deque()  # a task that is cancelled here is skipped when its turn comes
+        self.leases: list[Lease] = []
+        self._client = client
+        self._demand = demand
+        self._searches: list[_Search] = []
+        self._is_ticking = False
+        self._was_used = False
+
+    def add(self, task: Task) -> None:
+        if task.missing:
+            return
+        waiting = self.waiting
+        if not waiting:
+            for lease in self.leases:
+                if not lease.tasks:
+                    self._start(lease, task)
+                    self._keep_ticking()
+                    return
+        waiting.append(task)
+        if len(waiting) <= _MAX_SEARCHES:
+            self._search_for_leases()
+            self._keep_ticking()
+        elif len(waiting) % _READ_EVERY == 0:
+            self._client.network.catch_up()
+            self._keep_ticking()
+        elif not self._is_ticking:
+            self._keep_ticking()
+
+    def unblock(self, task: Task) -> None:
+        self.waiting.append(task)
+        self._feed_idle_leases()
+        self._search_for_leases()
+        self._keep_ticking()
+
+    def put_back(self, tasks: Sequence[Task]) -> None:
+        self.waiting.extendleft(reversed(tasks))
+
+    def pump(self) -> None:
+        if self.waiting:
+            self._feed_idle_leases()
+            share = -(-len(self.waiting) // max(1, len(self.leases)))
+            for lease in self.leases:
+                if lease.runs_short_tasks and len(lease.tasks) <= _PIPELINE_TASKS // 2:
+                    self._pipeline(lease, share)
+            self._search_for_leases()
+        self._keep_ticking()
+
+    def _feed_idle_leases(self) -> None:
+        for lease in self.leases:
+            while self.waiting and not lease.tasks:
+                if (task := self.waiting.popleft()).returns:
+                    self._start(lease, task)
+
+    def _start(self, lease: Lease, task: Task) -> None:
+        lease.runs_short_tasks = _room_in_pipeline(task) > 1
+        lease.send([task])
+
+    def _pipeline(self, lease: Lease, share: int) -> None:
+        waiting = self.waiting
+        batch: list[Task] = []
+        plan, room = None, 0
+        while waiting and len(batch) < share:
+            task = waiting[0]
+            if task.plan is not plan:
+                plan, room = task.plan, _room_in_pipeline(task) - len(lease.tasks)
+                if plan.max_retries == 0 and lease.node != self._client.node.ref:
+                    break  # were that host lost, nobody could tell that this task had not started
+            if len(batch) >= room:
+                break
+            if waiting.popleft().returns:
+                batch.append(task)
+        if batch:
+            lease.send(batch)
+
+    def _search_for_leases(self) -> None:
+        client = self._client
+        wanted = min(len(self.waiting), max(2, len(self.leases)), _MAX_SEARCHES)
+        while len(self._searches) < wanted and not client.ended:
+            request = m.RequestWorkerLease(
+                new_id(client.random),
+                client.peer.job_id,
+                self._demand,
+                holder=client.peer,
+                depth=client.depth,
+            )
+            self._searches.append(search := _Search(LeaseSeeker(client.directory, request)))
+            client.open_searches += 1
+            client.loop.spawn(self._search_and_hold, search)
+
+    async def _search_and_hold(self, search: _Search) -> None:
+        client, seeker = self._client, search.seeker
+        answer = link = lease = None
+        with search.scope:
+            near = None if self._demand.is_constrained else m.Placement(client.node.ref, pinned=False)
+            choose = m.ChooseNode(self._demand, client.node.ref.id)
+            answer = await seeker.seek(lambda: client.directory.call_gcs(choose), near)
+            if isinstance(answer, m.LeaseGrant) and not (link := await client.links.open(answer.worker)):
+                await trio.sleep(_REDIAL_SECONDS)
+        with client.guard:
+            self._searches.remove(search)
+            client.open_searches -= 1
+            if isinstance(answer, m.Unschedulable):
+                self._fail_waiting(TaskUnschedulableError(f"the task cannot be scheduled: {answer.reason}"))
+            elif isinstance(answer, m.LeaseDenied):
+                self._fail_waiting(RaySystemError(f"the task cannot run: {answer.reason}"))
+            elif answer and link and self.waiting:
+                lease = Lease(client, self, seeker.lease_id, link, answer.terms)
+                self.leases.append(lease)
+            self.pump()
+        await (lease.hold() if lease else seeker.withdraw())
+
+    def _fail_waiting(self, error: Exception) -> None:
+        failure = dump_error(error)
+        while self.waiting:
+            self._client.tasks.settle(self.waiting.popleft(), failure.replace())
+
+    def _keep_ticking(self) -> None:
+        self._was_used = True
+        if not self._is_ticking:
+            self._is_ticking = True
+            self._client.loop.spawn(self._tick_while_needed)
+
+    async def _tick_while_needed(self) -> None:
+        quiet_ticks = ticks = 0
+        while True:
+            await trio.sleep(_TICK_SECONDS)
+            ticks += 1
+            with self._client.guard:
+                quiet_ticks = 0 if self._was_used else quiet_ticks + 1
+                self._was_used = False
+                self._tick()
+                if ticks % _BACKLOG_TICKS == 0:
+                    self._report_backlog()
+                if quiet_ticks > _IDLE_TICKS:
+                    self._is_ticking = False
+                    return
+
+    def _tick(self) -> None:
+        if any(len(lease.tasks) > 1 for lease in self.leases):
+            self._client.network.catch_up()  # a reply that nobody has read is no stall
+        for lease in list(self.leases):
+            tickets = iter(lease.tasks)
+            if next(tickets, None) is None:
+                lease.idle_ticks += 1
+                if lease.idle_ticks >= _IDLE_TICKS:
+                    lease.close()
+            elif next(tickets, lease.ticket_at_last_tick) < lease.ticket_at_last_tick:
+                for task in lease.tasks.values():
+                    assert task.plan.code is not None
+                    task.plan.code.seconds = None
+                lease.close()
+            lease.ticket_at_last_tick = lease.link.next_ticket
+        while self.waiting and not self.waiting[0].returns:
+            self.waiting.popleft()
+        for search in self._searches[len(self.waiting) :]:
+            search.scope.cancel()
+
+    def _report_backlog(self) -> None:
+        """Requests are few, so the first stands in for the tasks that have none."""
+        if self._searches and (search := self._searches[0]).seeker.node:
+            report = (search.seeker.lease_id, max(0, len(self.waiting) - len(self._searches)))
+            if report != (search.reported or (report[0], 0)):
+                search.reported = report
+                self._client.loop.spawn(
+                    self._client.directory.tell_node, search.seeker.node, m.ReportBacklog(*report)
+                )
+
+
+def _room_in_pipeline(task: Task) -> int:
+    seconds = task.plan.code and task.plan.code.seconds
+    return min(_PIPELINE_TASKS, int(_PIPELINE_SECONDS / seconds)) if seconds else 0

@@ -1,0 +1,135 @@
+"""Turns users' values into payloads and back, on the users' own threads."""
+
+from __future__ import annotations
+
+import math
+import pickle
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import trio
+
+from tinyray._client.ref import ObjectRef, Ref
+from tinyray._model.members import Peer
+from tinyray._model.payloads import INLINE_LIMIT, Failure, Inline, Payload, Stored
+from tinyray._objects.serialization import Pickled, dump, load, load_error
+from tinyray.exceptions import GetTimeoutError, RaySystemError
+
+if TYPE_CHECKING:
+    from tinyray._client.blocking import BlockingClient
+
+Views = list[memoryview]
+RefArguments = Sequence[tuple[int | str, Ref]]
+
+NO_ARGUMENTS = b""
+
+_LEAST_FETCH_SECONDS = 1.0  # a value that exists is not failed by `timeout=0`
+
+
+class Values:
+    def __init__(self, client: BlockingClient) -> None:
+        self._client = client
+
+    def put(self, value: object) -> Ref:
+        pickled = pickle_or_explain(value, "the value given to put()")
+        if not isinstance(pickled, bytes):
+            return self._own(pickled)
+        ref = self._client.new_ref()
+        ref._payload = pickled
+        return ref
+
+    def _own(self, pickled: Pickled) -> Ref:
+        client = self._client
+        ref = client.new_ref()
+        ref._nested = pickled.refs
+        if sum(pickled.sizes) <= INLINE_LIMIT:
+            ref._payload = client.describe_inline(pickled)
+        else:
+            stored = ref._payload = client.describe_stored(pickled, ref._id, client.peer)
+            with client.guard:  # first, so that the block is freed even if the writing is interrupted
+                client.ownership.track(ref).stored = stored
+            self._write(stored, pickled)
+        return ref
+
+    def result(self, pickled: Pickled, key: bytes, owner: Peer) -> Inline | Stored:
+        if sum(pickled.sizes) <= INLINE_LIMIT:
+            return self._client.describe_inline(pickled)
+        stored = self._client.describe_stored(pickled, key, owner)
+        self._write(stored, pickled)
+        return stored
+
+    def _write(self, stored: Stored, pickled: Pickled) -> None:
+        window, offset = self._client.loop.run(self._client.shared_memory.create, stored)
+        window.mapping.write(offset, pickled)
+
+    def arguments(
+        self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], *, inline: bool = False
+    ) -> tuple[Payload, RefArguments, object]:
+        """Their payload, the refs among them, and what has to be pinned while the call is pending."""
+        if not args and not kwargs:
+            return NO_ARGUMENTS, (), None
+        refs: RefArguments = ()
+        if ObjectRef in map(type, args) or (kwargs and ObjectRef in map(type, kwargs.values())):
+            keyed: list[tuple[int | str, Any]] = [*enumerate(args), *kwargs.items()]
+            refs = [(key, arg) for key, arg in keyed if type(arg) is ObjectRef]
+            self._client.check_refs([ref for _, ref in refs])
+            args = tuple(None if type(arg) is ObjectRef else arg for arg in args)
+            kwargs = {key: None if type(arg) is ObjectRef else arg for key, arg in kwargs.items()}
+        pickled = pickle_or_explain((args, kwargs), "an argument of ", name)
+        if isinstance(pickled, bytes):
+            return pickled, refs, None
+        if inline:
+            return self._client.describe_inline(pickled), refs, pickled.refs
+        holder = self._own(pickled)
+        assert holder._payload is not None
+        return holder._payload, refs, holder
+
+    def of_all(self, refs: Sequence[Ref], seconds: float | None) -> list[Any]:
+        """The values of refs that are ready. If any has failed, the others need not be ready."""
+        stored = []
+        for ref in refs:
+            if type(payload := ref._payload) is not bytes:
+                if isinstance(payload, Failure):
+                    self.of(ref)
+                elif isinstance(payload, Stored):
+                    stored.append(payload)
+        if not stored:
+            return [self.of(ref) for ref in refs]
+        views = iter(self.open(stored, seconds))
+        return [self.of(ref, next(views) if type(ref._payload) is Stored else None) for ref in refs]
+
+    def open(self, stored: Sequence[Stored], seconds: float | None = None) -> list[Views]:
+        async def pin() -> list[Views]:
+            with trio.move_on_after(math.inf if seconds is None else max(seconds, _LEAST_FETCH_SECONDS)):
+                return await self._client.shared_memory.open(stored)
+            raise GetTimeoutError("get() timed out while the object was being copied to this node")
+
+        return self._client.loop.run(pin)
+
+    def of(self, ref: Ref, views: Views | None = None) -> Any:
+        payload = ref._payload
+        if type(payload) is Failure:
+            self._client.open_nursery()
+            self._client.families.delivered(payload)
+            raise load_error(payload)
+        assert payload is not None
+        return unpickle(payload, views, ref._nested)
+
+
+def unpickle(payload: Payload, views: Views | None, refs: Sequence[Ref]) -> Any:
+    try:
+        if type(payload) is bytes:
+            return pickle.loads(payload)
+        if isinstance(payload, Inline):
+            return load(payload.data, payload.buffers, refs)
+        assert views is not None
+        return load(views[0], views[1:], refs)
+    except Exception as error:
+        raise RaySystemError(f"a value would not unpickle: {type(error).__name__}: {error}") from error
+
+
+def pickle_or_explain(value: object, what: str, name: str = "") -> bytes | Pickled:
+    try:
+        return dump(value)
+    except Exception as error:
+        raise TypeError(f"could not serialize {what}{name}: {type(error).__name__}: {error}") from error

@@ -1,0 +1,1 @@
+"""The cluster's directory: nodes, jobs and actors."""

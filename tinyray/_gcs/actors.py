@@ -1,0 +1,185 @@
+"""The table of actors and their names. One task supervises each actor through all its incarnations."""
+
+from __future__ import annotations
+
+import contextlib
+
+import trio
+
+from tinyray._gcs.actor import Actor, KillOrder
+from tinyray._gcs.incarnation import Incarnation
+from tinyray._gcs.jobs import Jobs
+from tinyray._gcs.nodes import Nodes
+from tinyray._gcs.placement import Placer
+from tinyray._model.death import Cause, Death
+from tinyray._model.members import NodeRef, Peer
+from tinyray._model.recent import Recent
+from tinyray._model.specs import ActorSpec, ActorState, ActorView
+from tinyray._wire import messages as m
+from tinyray._wire.directory import Directory, NodeDied
+from tinyray._wire.loop import Changes, Loop
+from tinyray._wire.rpc import Handlers
+from tinyray.exceptions import ActorAlreadyExistsError, RaySystemError
+
+_ARMING_PATIENCE_SECONDS = 0.1
+
+_FORGOTTEN = ActorView(
+    2**62, ActorState.DEAD, 0, death=Death("crashed", detail="the cluster has no record of it")
+)
+
+
+class Actors:
+    def __init__(self, loop: Loop, directory: Directory, nodes: Nodes, jobs: Jobs, placer: Placer) -> None:
+        self.living: dict[str, Actor] = {}
+        self.dead: Recent[str, Actor] = Recent()
+        self._loop = loop
+        self._directory = directory
+        self._nodes = nodes
+        self._jobs = jobs
+        self._placer = placer
+        self._names: dict[tuple[str, str], Actor] = {}
+        self._changes: dict[Actor, Changes] = {}
+        self._destroyed_early: Recent[str, Cause] = Recent()
+        self._watched_owners: dict[str, None] = {}
+
+    def handlers(self) -> Handlers:
+        return {
+            m.RegisterActor: self._register,
+            m.SupplyArguments: self._supply,
+            m.FindActor: self._find,
+            m.AwaitActorChange: self._await_change,
+            m.DestroyActor: self._destroy,
+            m.AwaitActorExit: self._await_exit,
+            m.AwaitOrphansGone: lambda request: self._await_orphans(request.worker_id),
+        }
+
+    async def end_job(self, job_id: str) -> None:
+        await self._end_all(
+            [actor for actor in self.living.values() if actor.spec.job_id == job_id], "job_ended"
+        )
+
+    def _register(self, request: m.RegisterActor) -> None:
+        spec = request.spec
+        if spec.id in self.living or spec.id in self.dead:
+            return
+        job = self._jobs.get(spec.owner.job_id)
+        if job is None:
+            raise RaySystemError("cannot create an actor: this job has ended")
+        actor = Actor(spec)
+        if spec.name is not None and self._names.setdefault((spec.namespace, spec.name), actor) is not actor:
+            raise ActorAlreadyExistsError(
+                f"an actor named {spec.name!r} already exists in namespace {spec.namespace!r}: "
+                "fetch it with get_actor(), pass get_if_exists=True, or choose another name"
+            )
+        self.living[spec.id] = actor
+        self._changes[actor] = Changes()
+        if spec.detached:
+            self._jobs.add(job.replace(id=spec.job_id))
+        if request.arguments:
+            actor.supply(request.arguments)
+        if cause := self._destroyed_early.get(spec.id):
+            self._kill(actor, KillOrder(cause, 0))
+        if _needs_owner(actor) and spec.owner.id not in self._watched_owners:
+            self._watched_owners[spec.owner.id] = None
+            self._loop.spawn(self._watch_owner, spec.owner)
+        self._loop.spawn(self._supervise, actor)
+
+    def _supply(self, request: m.SupplyArguments) -> None:
+        if actor := self.living.get(request.actor_id):
+            actor.supply(request.arguments)
+            self._publish(actor)
+
+    def _find(self, request: m.FindActor) -> ActorSpec | None:
+        actor = self._names.get((request.namespace, request.name))
+        return actor.spec.replace(code=b"") if actor else None
+
+    async def _supervise(self, actor: Actor) -> None:
+        changes = self._changes[actor]
+        while actor.state is not ActorState.DEAD:
+            incarnation = Incarnation(
+                actor, changes, self._directory, self._placer, lambda: self._publish(actor)
+            )
+            actor.ended(await incarnation.run())
+            self._publish(actor)
+        self.dead[actor.spec.id] = self.living.pop(actor.spec.id)
+        del self._changes[actor]
+        if actor.spec.detached:
+            self._jobs.stop(actor.spec.job_id)
+
+    def _publish(self, actor: Actor) -> None:
+        spec = actor.spec
+        if actor.doomed and spec.name is not None and self._names.get((spec.namespace, spec.name)) is actor:
+            del self._names[spec.namespace, spec.name]
+        self._changes[actor].notify()
+
+    def _kill(self, actor: Actor, order: KillOrder, *, final: bool = True) -> bool:
+        applies = actor.kill(order, final=final)
+        self._publish(actor)
+        return applies
+
+    async def _destroy(self, request: m.DestroyActor) -> int:
+        actor = self.living.get(request.actor_id)
+        if actor is None:
+            self._destroyed_early[request.actor_id] = request.cause
+            return _FORGOTTEN.version
+        if request.order_id not in actor.obeyed:  # a repeat must not hit the next incarnation
+            applies = self._kill(actor, KillOrder(request.cause, request.grace_seconds), final=request.final)
+            actor.obeyed[request.order_id] = actor.incarnation + applies
+        spared = actor.obeyed[request.order_id]
+        # The caller may go on to hold the GIL that the raylet needs, so first let the order take effect.
+        with trio.move_on_after(_ARMING_PATIENCE_SECONDS):
+            if actor.worker and actor.incarnation < spared:
+                armed = m.AwaitDeadlineArmed(actor.worker.id, request.grace_seconds)
+                await self._directory.tell_node(actor.worker.node, armed)
+            else:
+                await self._until_past(actor, spared)
+        return spared
+
+    async def _await_change(self, request: m.AwaitActorChange) -> ActorView:
+        actor = self.living.get(request.actor_id) or self.dead.get(request.actor_id)
+        if actor is None:
+            return _FORGOTTEN
+        while actor.version <= request.version and actor in self._changes:
+            await self._changes[actor].next()
+        return actor.view
+
+    async def _await_exit(self, request: m.AwaitActorExit) -> None:
+        if actor := self.living.get(request.actor_id):
+            await self._until_past(actor, request.incarnation)
+
+    async def _until_past(self, actor: Actor, incarnation: int) -> None:
+        while actor.incarnation < incarnation and actor in self._changes:
+            await self._changes[actor].next()
+
+    async def _end_all(self, actors: list[Actor], cause: Cause) -> None:
+        for actor in actors:
+            self._kill(actor, KillOrder(cause, 0))
+        for actor in actors:
+            await self._until_past(actor, actor.incarnation + 1)
+
+    async def _watch_owner(self, owner: Peer) -> None:
+        await self._directory.peer_death(owner)
+        del self._watched_owners[owner.id]
+        await self._end_owned(owner.id)
+
+    async def _end_owned(self, owner_id: str) -> None:
+        owned = [a for a in self.living.values() if a.spec.owner.id == owner_id and _needs_owner(a)]
+        await self._end_all(owned, "owner_died")
+
+    async def _await_orphans(self, worker_id: str) -> None:
+        async def on_node(node: NodeRef) -> None:
+            with contextlib.suppress(NodeDied):
+                for orphan in await self._directory.call_node(node, m.EndOrphans(worker_id)):
+                    nursery.start_soon(self._await_orphans, orphan)
+
+        async with trio.open_nursery() as nursery:
+            for node in self._nodes.alive():
+                nursery.start_soon(on_node, node.info.ref)
+            await self._end_owned(worker_id)
+            for actor in self.dead.values():
+                if actor.spec.owner.id == worker_id and actor.last_worker:
+                    nursery.start_soon(self._await_orphans, actor.last_worker.id)
+
+
+def _needs_owner(actor: Actor) -> bool:
+    return not actor.spec.detached or actor.arguments is None

@@ -1,0 +1,38 @@
+"""Assembles the GCS."""
+
+from __future__ import annotations
+
+from random import Random
+
+from tinyray._gcs.actors import Actors
+from tinyray._gcs.jobs import Jobs
+from tinyray._gcs.nodes import Nodes
+from tinyray._gcs.placement import Placer
+from tinyray._model.settings import Settings
+from tinyray._wire.directory import Directory
+from tinyray._wire.loop import Loop
+from tinyray._wire.rpc import Caller, serve
+from tinyray._wire.transport import Transport
+
+
+class Gcs(Directory):
+    """It is its own directory: it learns of deaths from its tables, where others have to ask it."""
+
+    def __init__(self, loop: Loop, transport: Transport, random: Random, settings: Settings) -> None:
+        listener = transport.listen()
+        super().__init__(Caller(loop, transport, random), listener.address)
+        self.nodes = Nodes(loop, self.caller, settings)
+        self.jobs = Jobs(loop, self.nodes, self)
+        placer = Placer(self.nodes, self.jobs.warn)
+        self.actors = Actors(loop, self, self.nodes, self.jobs, placer)
+        self.jobs.end_actors = self.actors.end_job
+        parts = (self.nodes, self.jobs, placer, self.actors)
+        loop.spawn(
+            serve, listener, {name: handler for part in parts for name, handler in part.handlers().items()}
+        )
+
+    async def node_death(self, node_id: str) -> bool:
+        return await self.nodes.death(node_id)
+
+    async def job_end(self, job_id: str) -> None:
+        await self.jobs.end(job_id)

@@ -1,0 +1,117 @@
+"""The table of nodes, and the judgement that one is dead."""
+
+from __future__ import annotations
+
+import logging
+from dataclasses import dataclass, field
+
+import trio
+
+from tinyray._model.members import NodeInfo, NodeLoad, NodeView
+from tinyray._model.settings import Settings
+from tinyray._wire import messages as m
+from tinyray._wire.loop import Changes, Loop, sleep_awake
+from tinyray._wire.rpc import Caller, Handlers
+
+_FRESH_LOAD_SECONDS = 0.5
+
+logger = logging.getLogger("tinyray")
+
+
+@dataclass(eq=False)
+class Node:
+    info: NodeInfo
+    load: NodeLoad
+    alive: bool = True
+    workers_are_gone: bool = False
+    silent_seconds: float = 0.0
+    died: trio.Event = field(default_factory=trio.Event)
+
+
+class Nodes:
+    def __init__(self, loop: Loop, caller: Caller, settings: Settings) -> None:
+        self.all: dict[str, Node] = {}
+        self.changes = Changes()
+        self._caller = caller
+        self._settings = settings
+        self._joined = Changes()
+        loop.spawn(self._watch_for_silence)
+
+    def handlers(self) -> Handlers:
+        return {
+            m.GetCluster: lambda _: m.ClusterInfo(self._settings, tuple(node.info for node in self.alive())),
+            m.Ping: lambda _: None,
+            m.RegisterNode: self._register,
+            m.Heartbeat: self._heartbeat,
+            m.UnregisterNode: self._unregister,
+            m.ListNodes: self._list,
+            m.AwaitOtherNodes: lambda _: self._joined.until(lambda: len(self.all) > 1),
+            m.AwaitNodeDeath: lambda request: self.death(request.node_id),
+        }
+
+    def alive(self) -> list[Node]:
+        return [node for node in self.all.values() if node.alive]
+
+    async def death(self, node_id: str) -> bool:
+        """Return whether the node's workers are known to be gone."""
+        node = self.all.get(node_id)
+        if node is None:
+            return False
+        await node.died.wait()
+        return node.workers_are_gone
+
+    def _register(self, request: m.RegisterNode) -> Settings:
+        info = request.node
+        if info.ref.id not in self.all:
+            self.all[info.ref.id] = Node(info, NodeLoad(0, dict(info.resources), ()))
+            self.changes.notify()
+            self._joined.notify()
+        return self._settings
+
+    def _heartbeat(self, request: m.Heartbeat) -> bool:
+        node = self.all.get(request.node_id)
+        if node is None or not node.alive:
+            return False
+        node.silent_seconds = 0
+        self._update_load(node, request.load)
+        return True
+
+    def _update_load(self, node: Node, load: NodeLoad) -> None:
+        if load.sequence > node.load.sequence:
+            changed = load.available != node.load.available
+            node.load = load
+            if changed:
+                self.changes.notify()
+
+    def _unregister(self, request: m.UnregisterNode) -> None:
+        if node := self.all.get(request.node_id):
+            node.workers_are_gone = True
+            self._declare_dead(node)
+
+    def _declare_dead(self, node: Node) -> None:
+        node.alive = False
+        node.died.set()
+        self.changes.notify()
+
+    async def _watch_for_silence(self) -> None:
+        """Silence is counted in rounds, so that time in which the GCS was stalled counts against nobody."""
+        interval = self._settings.heartbeat_interval / 2
+        while True:
+            await sleep_awake(interval)
+            for node in self.alive():
+                node.silent_seconds += interval
+                if node.silent_seconds > self._settings.node_timeout:
+                    seconds = self._settings.node_timeout
+                    logger.warning("node %s is dead: it was silent for %g s", node.info.ref.id, seconds)
+                    self._declare_dead(node)
+
+    async def _list(self, request: m.ListNodes) -> tuple[NodeView, ...]:
+        if request.fresh_load:
+            with trio.move_on_after(_FRESH_LOAD_SECONDS):
+                async with trio.open_nursery() as nursery:
+                    for node in self.alive():
+                        nursery.start_soon(self._refresh, node)
+        return tuple(NodeView(node.info, node.load, node.alive) for node in self.all.values())
+
+    async def _refresh(self, node: Node) -> None:
+        self._update_load(node, await self._caller.call(node.info.ref.address, m.GetLoad()))

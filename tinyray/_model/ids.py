@@ -1,0 +1,13 @@
+"""Identifiers. They come from an injected generator, so that a simulation can replay them."""
+
+from random import Random
+
+TASK_ID_BYTES = 24
+
+
+def new_id(random: Random) -> str:
+    return random.randbytes(16).hex()
+
+
+def object_id(task_id: bytes, index: int) -> bytes:
+    return task_id + index.to_bytes(4)

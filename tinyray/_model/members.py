@@ -1,0 +1,75 @@
+"""The members of a cluster: nodes, jobs, and the processes that run a client."""
+
+from tinyray._model.record import Record
+from tinyray._model.resources import Amounts, Shape
+
+
+class NodeRef(Record):
+    id: str
+    address: str
+
+
+class ArenaRef(Record):
+    """Where a process on the same host finds a node's shared memory."""
+
+    pid: int
+    fd: int
+    name: str
+    size: int
+
+
+class NodeInfo(Record):
+    ref: NodeRef
+    ip: str
+    hostname: str
+    resources: Amounts
+    arena: ArenaRef
+    is_head: bool
+
+
+class NodeLoad(Record):
+    sequence: int
+    available: Amounts
+    waiting: tuple[tuple[Shape, int], ...]
+
+
+class NodeView(Record):
+    info: NodeInfo
+    load: NodeLoad
+    alive: bool
+
+
+class Peer(Record):
+    """A driver or a worker. Only workers take calls."""
+
+    id: str
+    job_id: str
+    node: NodeRef
+    pid: int
+    address: str
+    call_address: str | None = None
+
+    @property
+    def is_driver(self) -> bool:
+        return self.call_address is None
+
+
+# The owner of a ref that is not counted, such as the one in a detached actor's handle.
+NOBODY = Peer("", "", NodeRef("", ""), 0, "")
+
+
+class JobInfo(Record):
+    """Work that ends together.
+
+    A detached actor gets a job of its own, so that it and all that it starts outlive the driver.
+    `origin` is the driver's job, which is the one that users see.
+    """
+
+    id: str
+    origin: str
+    driver: Peer
+    namespace: str
+    directory: str
+    sys_path: tuple[str, ...]
+    variables: dict[str, str] | None
+    log_to_driver: bool

@@ -1,0 +1,43 @@
+"""A serialized value as it travels. Most are plain `bytes`: a pickle with no buffers and no refs in it."""
+
+from tinyray._model.members import NodeRef, Peer
+from tinyray._model.record import Record
+
+INLINE_LIMIT = 100 * 1024
+
+RefName = tuple[bytes, Peer]  # an object's id and its owner
+
+
+class Inline(Record):
+    data: bytes
+    buffers: tuple[bytes, ...]
+    refs: tuple[RefName, ...]
+
+
+class Stored(Record):
+    """A value in a node's store. `sizes` are those of the pickle and of each buffer after it."""
+
+    key: bytes
+    node: NodeRef
+    owner: Peer
+    sizes: tuple[int, ...]
+    refs: tuple[RefName, ...]
+
+
+class Failure(Record):
+    """A pickled error, which `get` raises."""
+
+    data: bytes
+
+
+Payload = bytes | Inline | Stored | Failure
+Dependencies = tuple[tuple[int | str, Payload], ...]  # values of ref arguments, by position or keyword
+
+
+def refs_in(payload: Payload) -> tuple[RefName, ...]:
+    return payload.refs if isinstance(payload, Inline | Stored) else ()
+
+
+def result_key(object_id: bytes, attempt: int) -> bytes:
+    """The owner can work this out, and so free what a worker stored just before it died."""
+    return object_id + attempt.to_bytes(4)

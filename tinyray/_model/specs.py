@@ -1,0 +1,74 @@
+"""What a worker needs to know to run a call or to host an actor."""
+
+from enum import StrEnum
+from typing import Literal
+
+from tinyray._model.death import Death
+from tinyray._model.members import JobInfo, NodeInfo, Peer
+from tinyray._model.payloads import Dependencies, Payload
+from tinyray._model.record import Record
+from tinyray._model.resources import Demand
+from tinyray._model.settings import Settings
+
+AsyncBackend = Literal["asyncio", "trio"]
+
+
+class CallSpec(Record):
+    """All of a call that stays the same from one `.remote()` to the next."""
+
+    name: str
+    target: bytes | str  # a function's digest, or a method's name
+    num_returns: int = 1
+    retry_exceptions: bool | bytes = False  # bytes: a pickled tuple of classes
+    max_calls: int = 0
+
+
+class Arguments(Record):
+    values: Payload
+    dependencies: Dependencies
+
+
+class ActorSpec(Record):
+    id: str
+    class_name: str
+    code: bytes
+    interface: bytes  # what a handle must know of the methods; only the API layer reads it
+    owner: Peer
+    demand: Demand
+    namespace: str
+    name: str | None = None
+    detached: bool = False
+    max_restarts: int = 0
+    max_concurrency: int = 1
+    async_backend: AsyncBackend | None = None
+
+    @property
+    def job_id(self) -> str:
+        return self.id if self.detached else self.owner.job_id
+
+
+class ActorState(StrEnum):
+    DEPENDENCIES_UNREADY = "DEPENDENCIES_UNREADY"
+    PENDING_CREATION = "PENDING_CREATION"
+    ALIVE = "ALIVE"
+    EXITING = "EXITING"
+    RESTARTING = "RESTARTING"
+    DEAD = "DEAD"
+
+
+class ActorView(Record):
+    """What callers know of an actor. `worker` and `death` are the latest that it has had."""
+
+    version: int
+    state: ActorState
+    incarnation: int
+    worker: Peer | None = None
+    death: Death | None = None
+
+
+class WorkerBoot(Record):
+    worker_id: str
+    node: NodeInfo
+    gcs_address: str
+    job: JobInfo
+    settings: Settings

@@ -1,0 +1,1 @@
+"""Assembles a GCS, raylets and a client on a background thread."""

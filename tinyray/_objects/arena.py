@@ -1,0 +1,109 @@
+"""A node's shared memory: one anonymous file, which no crash can leave behind, mapped once a process."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import mmap
+import os
+import weakref
+from collections.abc import Sequence
+
+from tinyray._model.members import ArenaRef
+from tinyray._objects.allocator import whole_pages
+from tinyray._objects.serialization import Pickled
+from tinyray.exceptions import RaySystemError
+
+_ALIGNMENT = 64
+_MREMAP_TO_FIXED_ADDRESS = 1 | 2  # MREMAP_MAYMOVE | MREMAP_FIXED
+_COPY_WITHOUT_GIL_BYTES = 1 << 20
+
+# The mmap module would keep a descriptor for as long as any array lives, and cannot remap in place.
+_libc = ctypes.CDLL(None, use_errno=True)
+_pointer, _size, _int = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+_libc.mmap.argtypes = [_pointer, _size, _int, _int, _int, ctypes.c_long]
+_libc.mremap.argtypes = [_pointer, _size, _size, _int, _pointer]
+_libc.munmap.argtypes = [_pointer, _size]
+_libc.mmap.restype = _libc.mremap.restype = ctypes.c_ssize_t
+
+
+def layout(sizes: Sequence[int]) -> list[int]:
+    """Where each part of an object starts in its block. The last number is the block's size."""
+    return [0, *itertools.accumulate(-(-size // _ALIGNMENT) * _ALIGNMENT for size in sizes)]
+
+
+class Arena:
+    """The raylet's side."""
+
+    def __init__(self, node_id: str, size: int) -> None:
+        name = f"tinyray-store-{node_id}"
+        self._fd = os.memfd_create(name)
+        os.ftruncate(self._fd, whole_pages(size))
+        self.ref = ArenaRef(os.getpid(), self._fd, name, whole_pages(size))
+
+    def read(self, offset: int, length: int) -> bytes:
+        return os.pread(self._fd, length, offset)
+
+    def write(self, offset: int, data: bytes) -> None:
+        os.pwrite(self._fd, data, offset)
+
+    def close(self) -> None:
+        os.close(self._fd)
+        self._fd = -1
+
+
+class Mapping:
+    """A client's side. It stays mapped for as long as any window on it exists."""
+
+    def __init__(self, arena: ArenaRef) -> None:
+        try:
+            fd = os.open(f"/proc/{arena.pid}/fd/{arena.fd}", os.O_RDWR | os.O_CLOEXEC)
+        except OSError as error:
+            raise RaySystemError(f"cannot open the node's object store: {error}") from None
+        try:
+            if arena.name not in os.readlink(f"/proc/self/fd/{fd}"):
+                raise RaySystemError("the node's object store is gone")
+            self._base = _map(arena.size, mmap.MAP_SHARED, fd)
+        finally:
+            os.close(fd)
+        self._window_type = ctypes.c_char * arena.size
+        weakref.finalize(self, _libc.munmap, self._base, arena.size).atexit = False
+
+    def window(self) -> ctypes.Array[ctypes.c_char]:
+        """An object that every view cut from it keeps alive, so that a weak reference to it tracks them."""
+        window = self._window_type.from_address(self._base)
+        window.mapping = self  # type: ignore[attr-defined]
+        return window
+
+    def write(self, offset: int, value: Pickled) -> None:
+        memory = memoryview(self.window()).cast("B")
+        starts = [*itertools.accumulate(map(len, value.chunks), initial=0)][:-1] + layout(value.sizes)[1:-1]
+        for start, part in zip(starts, [*value.chunks, *value.buffers], strict=True):
+            start += offset
+            if len(part) >= _COPY_WITHOUT_GIL_BYTES and isinstance(part, memoryview) and not part.readonly:
+                ctypes.memmove(self._base + start, ctypes.byref(ctypes.c_char.from_buffer(part)), len(part))
+            else:
+                memory[start : start + len(part)] = part
+
+    def make_private(self, offset: int, size: int) -> None:
+        """Swap a block for a copy at the same address, so that views of it outlast their pin."""
+        size = whole_pages(size)
+        copy = _map(size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
+        ctypes.memmove(copy, self._base + offset, size)
+        _checked(_libc.mremap(copy, size, size, _MREMAP_TO_FIXED_ADDRESS, self._base + offset))
+
+
+def parts(window: ctypes.Array[ctypes.c_char], offset: int, sizes: Sequence[int]) -> list[memoryview]:
+    """Read-only views of an object's pickle and of its buffers."""
+    block = memoryview(window).cast("B").toreadonly()[offset:]
+    return [block[start : start + size] for start, size in zip(layout(sizes), sizes, strict=False)]
+
+
+def _map(size: int, flags: int, fd: int) -> int:
+    return _checked(_libc.mmap(None, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, fd, 0))
+
+
+def _checked(address: int) -> int:
+    if address == -1:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return address

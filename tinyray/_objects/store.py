@@ -1,0 +1,93 @@
+"""Which object has which block of a node's arena. It does no I/O.
+
+A block is reused only when its owner has freed it and nobody has it pinned.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from tinyray._model.members import NodeRef
+from tinyray._model.payloads import Stored
+from tinyray._model.recent import Recent
+from tinyray._objects.allocator import Allocator
+from tinyray._objects.arena import layout
+
+
+@dataclass(eq=False)
+class Block:
+    stored: Stored
+    offset: int
+    size: int
+    is_copy: bool  # of an object on another node, so that it may be evicted
+    complete: bool
+    pins: int = 0
+    freed: bool = False
+    readers: dict[str, NodeRef] = field(default_factory=dict)  # nodes that may hold a copy
+
+
+class Store:
+    def __init__(self, capacity: int) -> None:
+        self.allocator = Allocator(capacity)
+        self.blocks: dict[bytes, Block] = {}
+        self.pins: dict[str, dict[int, Block]] = {}
+        self._copies: dict[Block, None] = {}
+        self._freed: Recent[bytes, None] = Recent()
+        self._unpinned: Recent[tuple[str, int], None] = Recent()
+
+    def create(self, stored: Stored, *, is_copy: bool) -> Block | None:
+        """None if there is no room. The caller pins the block before anything else happens."""
+        size = layout(stored.sizes)[-1]
+        while (offset := self.allocator.allocate(size)) is None:
+            unused = next((block for block in self._copies if not block.pins), None)
+            if unused is None:
+                return None
+            self.discard(unused)
+        block = Block(stored, offset, size, is_copy, complete=not is_copy)
+        if stored.key in self._freed:  # the free overtook this request
+            block.freed = True
+        else:
+            self.blocks[stored.key] = block
+            if is_copy:
+                self._copies[block] = None
+        return block
+
+    def pin(self, client_id: str, pin: int, block: Block) -> None:
+        if (client_id, pin) not in self._unpinned and pin not in self.pins.setdefault(client_id, {}):
+            self.pins[client_id][pin] = block
+            block.pins += 1
+
+    def unpin(self, client_id: str, pin: int) -> None:
+        self._unpinned[client_id, pin] = None
+        if block := self.pins.get(client_id, {}).pop(pin, None):
+            self.release(block)
+
+    def unpin_all(self, client_id: str) -> None:
+        for block in self.pins.pop(client_id, {}).values():
+            self.release(block)
+
+    def release(self, block: Block) -> None:
+        block.pins -= 1
+        self._reuse_if_done(block)
+
+    def free(self, key: bytes) -> Block | None:
+        self._freed[key] = None
+        if block := self.blocks.get(key):
+            self.discard(block)
+        return block
+
+    def free_where(self, doomed: Callable[[Stored], bool]) -> None:
+        for key in [key for key, block in self.blocks.items() if doomed(block.stored)]:
+            self.free(key)
+
+    def discard(self, block: Block) -> None:
+        if not block.freed:
+            block.freed = True
+            del self.blocks[block.stored.key]
+            self._copies.pop(block, None)
+            self._reuse_if_done(block)
+
+    def _reuse_if_done(self, block: Block) -> None:
+        if block.freed and not block.pins:
+            self.allocator.release(block.offset, block.size)

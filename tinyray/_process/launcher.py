@@ -1,0 +1,138 @@
+"""Starts and ends a raylet's workers through the spawner."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import functools
+import itertools
+import marshal
+import os
+import signal
+import socket
+import time
+from collections.abc import Awaitable, Callable
+
+import trio
+
+from tinyray._model.claims import Claims
+from tinyray._model.specs import WorkerBoot
+from tinyray._process.launching import Exit
+from tinyray._process.spawner import FORK, KILL
+from tinyray._process.tree import ProcessTree
+from tinyray._wire.codec import encode
+from tinyray._wire.loop import Changes, Loop
+
+_SEND_PATIENCE_SECONDS = 5
+
+
+class ForkedProcess:
+    def __init__(self, order: Callable[..., None], key: int, boot: WorkerBoot) -> None:
+        self._order = order
+        self._key = key
+        self._exit: Exit | None = None
+        self._changes = Changes()
+        self._reading: dict[int, trio.CancelScope] = {}
+        with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
+            # The file's content tells the worker who it is, and its offset is the claim counter.
+            shared = os.memfd_create("tinyray-worker")
+            ours.callback(os.close, shared)
+            os.pwrite(shared, encode(boot), 0)
+            self._pipes = {}
+            fds = [shared]
+            for stream in (1, 2):
+                self._pipes[stream], write_end = os.pipe()
+                ours.callback(os.close, self._pipes[stream])
+                theirs.callback(os.close, write_end)
+                os.set_blocking(self._pipes[stream], False)
+                fds.append(write_end)
+            order((FORK, key), fds)
+            self.close = ours.pop_all().close
+        self.claims = Claims(functools.partial(os.lseek, shared))
+
+    def kill_after(self, seconds: float) -> None:
+        if self._exit is None:
+            self._order((KILL, self._key, time.monotonic() + seconds), [])
+
+    def exited(self, status: Exit) -> None:
+        self._exit = status
+        self._changes.notify()
+        for scope in self._reading.values():
+            scope.cancel()
+
+    async def wait(self) -> Exit:
+        while self._exit is None:
+            await self._changes.next()
+        return self._exit
+
+    async def relay_output(self, stream: int, deliver: Callable[[bytes], Awaitable[None]]) -> None:
+        pipe = self._pipes[stream]
+        last = False
+        while not last:  # a process that was spared may hold the pipe open, so don't wait for its end
+            if self._exit is None:
+                self._reading[stream] = trio.CancelScope()
+                with self._reading[stream]:
+                    await trio.lowlevel.wait_readable(pipe)
+            last = self._exit is not None
+            try:
+                data = os.read(pipe, fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ))
+            except BlockingIOError:
+                continue
+            if not data:
+                return
+            await deliver(data)
+
+
+class ForkLauncher:
+    def __init__(self, loop: Loop, tree: ProcessTree) -> None:
+        self._loop = loop
+        self._tree = tree
+        self._keys = itertools.count()
+        self._connection: _Connection | None = None
+
+    def launch(self, boot: WorkerBoot) -> ForkedProcess:
+        if self._connection is None or self._connection.ended:
+            self._connection = _Connection(self._tree)
+            self._loop.spawn(self._connection.listen)
+        key = next(self._keys)
+        process = self._connection.processes[key] = ForkedProcess(self._connection.order, key, boot)
+        return process
+
+    async def await_exit(self, pid: int) -> None:
+        try:
+            fd = os.pidfd_open(pid)
+        except ProcessLookupError:
+            return
+        try:
+            await trio.lowlevel.wait_readable(fd)
+        finally:
+            os.close(fd)
+
+
+class _Connection:
+    def __init__(self, tree: ProcessTree) -> None:
+        self._tree = tree
+        self._sock = tree.connect()
+        self._sock.settimeout(_SEND_PATIENCE_SECONDS)
+        self.processes: dict[int, ForkedProcess] = {}
+        self.ended = False
+
+    def order(self, message: tuple[int | float, ...], fds: list[int]) -> None:
+        """Sent at once, not from a task, so that a deadline is in the spawner's hands on return."""
+        try:
+            socket.send_fds(self._sock, [marshal.dumps(message)], fds)
+        except (ConnectionError, TimeoutError):
+            self._sock.shutdown(socket.SHUT_RDWR)  # `listen` deals with it
+
+    async def listen(self) -> None:
+        with self._sock, contextlib.suppress(ConnectionError):
+            while True:
+                await trio.lowlevel.wait_readable(self._sock)
+                if not (report := self._sock.recv(4096)):
+                    break
+                key, code, number, killed, when, error = marshal.loads(report)
+                self.processes.pop(key).exited(Exit(code, number, killed, time.monotonic() - when, error))
+        self.ended = True
+        self._tree.await_sweep()
+        for process in self.processes.values():
+            process.exited(Exit(None, signal.SIGKILL, killed=False, error="the spawner died"))

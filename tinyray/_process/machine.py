@@ -1,0 +1,61 @@
+"""What this process may use of the machine."""
+
+import contextlib
+import math
+import os
+import resource
+from collections.abc import Iterator
+from pathlib import Path
+
+_CGROUPS = Path("/sys/fs/cgroup")
+_MEMBERSHIP = Path("/proc/self/cgroup")
+_WANTED_DESCRIPTORS = 65_536
+
+
+def usable_cpus(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> int:
+    cpus: float = len(os.sched_getaffinity(0))
+    for group in _groups(root, membership, "cpu"):
+        version_1 = _numbers(group / "cpu.cfs_quota_us") + _numbers(group / "cpu.cfs_period_us")
+        match _numbers(group / "cpu.max") or version_1:
+            case [quota, period]:
+                cpus = min(cpus, quota / period)
+    return max(1, math.floor(cpus))
+
+
+def usable_memory_bytes(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> int:
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    for group in _groups(root, membership, "memory"):
+        limits += _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes")
+    return min(limits)
+
+
+def count_gpus() -> int:
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    present = len(list(Path("/dev").glob("nvidia[0-9]*")))
+    return present if visible is None else min(present, len([name for name in visible.split(",") if name]))
+
+
+def raise_descriptor_limit() -> None:
+    """Each worker takes several descriptors, and the usual soft limit is only 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft < min(hard, _WANTED_DESCRIPTORS):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, _WANTED_DESCRIPTORS), hard))
+
+
+def _groups(root: Path, membership: Path, controller: str) -> Iterator[Path]:
+    """This process's cgroups and their ancestors, any of which may set a limit."""
+    with contextlib.suppress(OSError):
+        for line in membership.read_text().splitlines():
+            _, controllers, name = line.split(":", 2)
+            if not controllers or controller in controllers.split(","):
+                group = Path(name.lstrip("/"))
+                yield from (root / controllers / path for path in (group, *group.parents))
+
+
+def _numbers(path: Path) -> list[int]:
+    """Empty when the file is missing or says that there is no limit."""
+    try:
+        words = path.read_text().split()
+    except OSError:
+        return []
+    return [int(word) for word in words] if all(word.isdigit() for word in words) else []

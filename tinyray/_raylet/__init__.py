@@ -1,0 +1,1 @@
+"""One node: its resources, leases, workers and object store."""

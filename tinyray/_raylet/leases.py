@@ -1,0 +1,264 @@
+"""Which request gets which worker and resources, and when a lease is taken back. It does no I/O."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+
+from tinyray._model.members import JobInfo, NodeRef
+from tinyray._model.recent import Recent
+from tinyray._model.resources import Amounts, Shape, fits
+from tinyray._model.transitions import advance
+from tinyray._raylet.ledger import Allocation, Ledger
+from tinyray._raylet.workers import Worker, WorkerState
+from tinyray._wire import messages as m
+from tinyray._wire.calls import LeaseTerms
+
+_MAX_STARTING_WORKERS = 8
+_MAX_START_FAILURES = 3
+_TURN_SECONDS = 0.05  # how long a busy lease is safe from other work that wants its resources
+_FIRST_TASK_SECONDS = 0.5  # how long an unused one is, so that its first task has time to arrive
+
+
+class LeaseState(StrEnum):
+    WAITING = "WAITING"
+    RESERVED = "RESERVED"  # it has resources, and its worker is starting
+    GRANTED = "GRANTED"
+    REVOKED = "REVOKED"  # no further task starts, but one may still be running
+    ENDED = "ENDED"
+
+
+_S = LeaseState
+TRANSITIONS = {
+    _S.WAITING: (_S.RESERVED, _S.ENDED),
+    _S.RESERVED: (_S.GRANTED, _S.WAITING, _S.ENDED),
+    _S.GRANTED: (_S.REVOKED,),
+    _S.REVOKED: (_S.ENDED,),
+    _S.ENDED: (),
+}
+
+Answer = m.LeaseGrant | NodeRef | m.LeaseDenied
+
+CANCELLED = m.LeaseDenied("the request was cancelled")
+
+
+@dataclass(eq=False)
+class Lease:
+    request: m.RequestWorkerLease
+    job: JobInfo
+    on_answer: Callable[[Lease], None]
+    state: LeaseState = _S.WAITING
+    answer: Answer | None = None
+    allocation: Allocation | None = None
+    worker: Worker | None = None
+    backlog: int = 0
+    start_failures: int = 0
+    granted_at: float = 0.0
+    finished_before: int = 0  # the worker's tally at the grant
+    started: int = 0  # final from the revocation on
+
+    def move_to(self, state: LeaseState) -> None:
+        self.state = advance(TRANSITIONS, self.state, state)
+
+    def competes_with(self, other: Lease) -> bool:
+        return (self.request.holder, self.request.demand) != (other.request.holder, other.request.demand)
+
+
+class LeaseTable:
+    def __init__(self, ledger: Ledger, start_worker: Callable[[JobInfo], Worker]) -> None:
+        self.ledger = ledger
+        self.waiting: dict[str, Lease] = {}
+        self.active: dict[str, Lease] = {}
+        self.idle: dict[Worker, None] = {}
+        # A cancel can overtake its request, and any request can be repeated after its lease has ended.
+        self.ended: Recent[str, tuple[Answer, m.LeaseOutcome]] = Recent()
+        self._start_worker = start_worker
+        self._starting: dict[Worker, None] = {}
+
+    def find(self, lease_id: str) -> Lease | None:
+        return self.waiting.get(lease_id) or self.active.get(lease_id)
+
+    def add(self, lease: Lease) -> None:
+        self.waiting[lease.request.lease_id] = lease
+
+    def cancel(self, lease_id: str) -> bool:
+        """Say whether it is too late, because the lease is granted."""
+        lease = self.find(lease_id)
+        if lease is None:
+            if lease_id not in self.ended:
+                self.ended[lease_id] = CANCELLED, m.LeaseOutcome(0)
+        elif lease.answer is None:
+            self.refuse(lease, CANCELLED)
+        return lease is not None and lease.state is not _S.ENDED
+
+    def refuse(self, lease: Lease, answer: NodeRef | m.LeaseDenied) -> None:
+        lease.answer = answer
+        self._end(lease)
+        lease.on_answer(lease)
+
+    def revoke(self, lease: Lease) -> None:
+        """Let no further task start, and end the lease if none is running."""
+        worker = lease.worker
+        assert worker is not None
+        if lease.state is _S.GRANTED:
+            lease.move_to(_S.REVOKED)
+            lease.started = worker.process.claims.revoke().started - lease.finished_before
+        is_free = worker.state is not WorkerState.EXITING and not (lease.request.actor and worker.used)
+        if worker.death or (is_free and not worker.process.claims.read().running):
+            self._end(lease)
+
+    def worker_ready(self, worker: Worker, now: float) -> None:
+        del self._starting[worker]
+        worker.move_to(WorkerState.IDLE)
+        if worker.lease:
+            self._grant(worker.lease, now)
+        else:
+            self.idle[worker] = None
+
+    def worker_blocked(self, worker: Worker, blocked: bool) -> None:
+        wanted = WorkerState.BLOCKED if blocked else WorkerState.BUSY
+        if worker.state in (WorkerState.BUSY, WorkerState.BLOCKED) and worker.state is not wanted:
+            assert worker.lease is not None and worker.lease.allocation is not None
+            worker.move_to(wanted)
+            self.ledger.lend_cpu(worker.lease.allocation, blocked)
+
+    def worker_gone(self, worker: Worker) -> None:
+        self._starting.pop(worker, None)
+        self.idle.pop(worker, None)
+        if lease := worker.lease:
+            if lease.state is _S.RESERVED:
+                self._start_failed(lease, str(worker.death))
+            else:
+                self.revoke(lease)
+
+    def schedule(self, now: float) -> bool:
+        """Grant what can be granted. Say whether time alone could let more be."""
+        while True:
+            stuck: dict[Shape, list[Lease]] = {}
+            # Children go before their parents' siblings, which keeps the number of blocked workers small.
+            for lease in sorted(self.waiting.values(), key=lambda lease: -lease.request.depth):
+                shape = lease.request.demand.shape
+                if shape in stuck or not self._try_reserve(lease, now):
+                    stuck.setdefault(shape, []).append(lease)
+            before = len(self.active)
+            patient = [self._reclaim_for(shape, leases, now) for shape, leases in stuck.items()]
+            if len(self.active) == before:
+                return any(patient)
+
+    def available(self) -> Amounts:
+        """An idle lease counts as free, since it is taken back as soon as anyone asks."""
+        amounts = dict(self.ledger.available)
+        for lease in self._task_leases():
+            assert lease.worker is not None and lease.allocation is not None
+            tally = lease.worker.process.claims.read()
+            if not tally.running and tally.finished > lease.finished_before:
+                for name, amount in lease.allocation.shape:
+                    amounts[name] += 0 if name == "CPU" and lease.allocation.cpu_is_lent else amount
+        return amounts
+
+    def demand(self) -> tuple[tuple[Shape, int], ...]:
+        counts: Counter[Shape] = Counter()
+        for lease in self.waiting.values():
+            counts[lease.request.demand.shape] += 1 + lease.backlog
+        return tuple(counts.items())
+
+    def _try_reserve(self, lease: Lease, now: float) -> bool:
+        """False only if resources are short."""
+        worker = next((worker for worker in reversed(self.idle) if _suits(worker, lease)), None)
+        if worker is None and len(self._starting) >= _MAX_STARTING_WORKERS:
+            return True
+        lease.allocation = self.ledger.acquire(lease.request.demand.shape)
+        if lease.allocation is None:
+            return False
+        lease.move_to(_S.RESERVED)
+        self.active[lease.request.lease_id] = self.waiting.pop(lease.request.lease_id)
+        try:
+            worker = worker or self._starting_worker(lease)
+        except OSError as error:
+            lease.start_failures = _MAX_START_FAILURES
+            self._start_failed(lease, str(error))
+            return True
+        lease.worker, worker.lease = worker, lease
+        if worker in self.idle:
+            del self.idle[worker]
+            self._grant(lease, now)
+        return True
+
+    def _starting_worker(self, lease: Lease) -> Worker:
+        worker = next((worker for worker in self._starting if _suits(worker, lease)), None)
+        worker = worker or self._start_worker(lease.job)
+        self._starting[worker] = None
+        return worker
+
+    def _start_failed(self, lease: Lease, reason: str) -> None:
+        lease.start_failures += 1
+        if lease.start_failures >= _MAX_START_FAILURES:
+            self.refuse(lease, m.LeaseDenied(f"a worker could not start: {reason}"))
+        else:
+            self._give_back(lease)
+            lease.move_to(_S.WAITING)
+            self.waiting[lease.request.lease_id] = self.active.pop(lease.request.lease_id)
+
+    def _grant(self, lease: Lease, now: float) -> None:
+        worker, allocation = lease.worker, lease.allocation
+        assert worker is not None and worker.peer is not None and allocation is not None
+        lease.move_to(_S.GRANTED)
+        worker.move_to(WorkerState.BUSY)
+        worker.used = worker.used or lease.request.actor is None
+        tally = worker.process.claims.read()
+        lease.granted_at, lease.finished_before = now, tally.finished
+        terms = LeaseTerms(tally.generation, allocation.shape, allocation.gpu_ids, lease.request.depth)
+        lease.answer = m.LeaseGrant(worker.peer, terms)
+        lease.on_answer(lease)
+
+    def _reclaim_for(self, shape: Shape, waiting: list[Lease], now: float) -> bool:
+        """Revoke others' leases that stand in the way. Say whether some were spared for being young."""
+        if not fits(shape, self.ledger.total):
+            return False
+        wanted = self.ledger.shortages(shape)
+        spared = False
+        for lease in self._task_leases():
+            assert lease.worker is not None and lease.allocation is not None
+            lent = "CPU" if lease.allocation.cpu_is_lent else None
+            in_the_way = any(name in wanted and name != lent for name, _ in lease.allocation.shape)
+            if in_the_way and any(other.competes_with(lease) for other in waiting):
+                tally = lease.worker.process.claims.read()
+                is_used = tally.started > lease.finished_before
+                safe_for = _TURN_SECONDS if tally.running else 0 if is_used else _FIRST_TASK_SECONDS
+                if now - lease.granted_at < safe_for:
+                    spared = True
+                    continue
+                self.revoke(lease)
+                if lease.state is _S.ENDED:
+                    break  # that may be enough
+        return spared
+
+    def _task_leases(self) -> list[Lease]:
+        return [lease for lease in self.active.values() if lease.state is _S.GRANTED and lease.request.holder]
+
+    def _end(self, lease: Lease) -> None:
+        assert lease.answer is not None
+        lease_id = lease.request.lease_id
+        del (self.waiting if lease.state is _S.WAITING else self.active)[lease_id]
+        lease.move_to(_S.ENDED)
+        death = lease.worker.death if lease.worker else None
+        self.ended[lease_id] = lease.answer, m.LeaseOutcome(lease.started, death)
+        self._give_back(lease)
+
+    def _give_back(self, lease: Lease) -> None:
+        if lease.allocation:
+            self.ledger.release(lease.allocation)
+        if worker := lease.worker:
+            worker.lease = None
+            if worker.state in (WorkerState.BUSY, WorkerState.BLOCKED):
+                worker.move_to(WorkerState.IDLE)
+                worker.idle_rounds = 0
+                self.idle[worker] = None
+        lease.allocation = lease.worker = None
+
+
+def _suits(worker: Worker, lease: Lease) -> bool:
+    is_spoken_for = worker.lease or worker.retired or worker.order
+    return worker.job.id == lease.job.id and not is_spoken_for and not (worker.used and lease.request.actor)

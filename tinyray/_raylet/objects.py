@@ -1,0 +1,176 @@
+"""Answers the messages about a node's store, and copies objects from other nodes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import trio
+
+from tinyray._model.members import NodeRef, Peer
+from tinyray._model.payloads import Stored
+from tinyray._objects.arena import Arena, layout
+from tinyray._objects.store import Block, Store
+from tinyray._wire import messages as m
+from tinyray._wire.directory import Directory, NodeDied
+from tinyray._wire.loop import Changes, Loop, race, sleep_awake
+from tinyray._wire.rpc import Handlers
+from tinyray.exceptions import ObjectLostError, ObjectStoreFullError, OwnerDiedError
+
+_CHUNK_BYTES = 1 << 20
+_FREE_PATIENCE_SECONDS = 0.05  # before clients are made to collect garbage
+_FULL_PATIENCE_SECONDS = 2.0
+
+
+class ObjectService:
+    def __init__(
+        self,
+        loop: Loop,
+        directory: Directory,
+        node: NodeRef,
+        arena: Arena,
+        is_alive: Callable[[Peer], bool],
+        clients: Callable[[], list[Peer]],
+    ) -> None:
+        """`is_alive` also makes sure that `forget` is called when that peer dies."""
+        self.store = Store(arena.ref.size)
+        self._loop = loop
+        self._directory = directory
+        self._node = node
+        self._arena = arena
+        self._is_alive = is_alive
+        self._clients = clients
+        self._changes = Changes()
+        self._collected_at = -math.inf
+
+    def handlers(self) -> Handlers:
+        return {
+            m.CreateObject: self._create,
+            m.PinObjects: self._pin_all,
+            m.UnpinObjects: self._unpin,
+            m.FreeObjects: self._free,
+            m.ReadObject: self._read,
+        }
+
+    def forget(self, peer_id: str) -> None:
+        self.store.unpin_all(peer_id)
+        self.store.free_where(lambda stored: stored.owner.id == peer_id)
+        self._changes.notify()
+
+    def forget_job(self, job_id: str) -> None:
+        self.store.free_where(lambda stored: stored.owner.job_id == job_id)
+        self._changes.notify()
+
+    async def _create(self, request: m.CreateObject) -> int:
+        stored, client = request.stored, request.client
+        if block := self.store.pins.get(client.id, {}).get(request.pin):
+            return block.offset
+        block = await self._find_or_allocate(stored, is_copy=False)
+        self._hand_over(block, client, request.pin)
+        if not self._is_alive(stored.owner):
+            self.store.free(stored.key)
+        return block.offset
+
+    async def _pin_all(self, request: m.PinObjects) -> tuple[int, ...]:
+        offsets = []
+        for pin, stored in enumerate(request.objects, request.first_pin):
+            block = self.store.pins.get(request.client.id, {}).get(pin)
+            if block is None:
+                block = await self._obtain(stored)
+                self._hand_over(block, request.client, pin)
+            offsets.append(block.offset)
+        return tuple(offsets)
+
+    def _hand_over(self, block: Block, client: Peer, pin: int) -> None:
+        """Turn the pin that this service holds into the client's."""
+        if self._is_alive(client):
+            self.store.pin(client.id, pin, block)
+        self.store.release(block)
+        self._changes.notify()
+
+    async def _obtain(self, stored: Stored) -> Block:
+        """The object's block here, pinned."""
+        while True:
+            if not self._is_alive(stored.owner):
+                raise OwnerDiedError("the process that owned this object has died")
+            block = self.store.blocks.get(stored.key)
+            if block and block.complete:
+                block.pins += 1
+                return block
+            if block:
+                await self._changes.next()  # another request is copying it
+            elif stored.node == self._node:
+                raise ObjectLostError("the object is no longer in its node's store")
+            elif copy := await self._copy(stored):
+                return copy
+
+    async def _copy(self, stored: Stored) -> Block | None:
+        """None if another request got there first."""
+        block = await self._find_or_allocate(stored, is_copy=True)
+        if block.complete or block.pins > 1:
+            self.store.release(block)
+            return None
+        try:
+            for start in range(0, block.size, _CHUNK_BYTES):
+                request = m.ReadObject(stored.key, start, min(_CHUNK_BYTES, block.size - start), self._node)
+                self._arena.write(block.offset + start, await self._directory.call_node(stored.node, request))
+            block.complete = True
+        except NodeDied:
+            raise ObjectLostError(f"the object was lost with node {stored.node.id}") from None
+        finally:
+            if not block.complete:
+                self.store.discard(block)
+                self.store.release(block)
+            self._changes.notify()
+        return block
+
+    async def _find_or_allocate(self, stored: Stored, *, is_copy: bool) -> Block:
+        """A block for the object, pinned. It waits briefly for frees that are under way."""
+        allocator = self.store.allocator
+        size = layout(stored.sizes)[-1]
+        give_up = False
+        while not (block := self.store.blocks.get(stored.key) or self.store.create(stored, is_copy=is_copy)):
+            if give_up or size > allocator.capacity:
+                raise ObjectStoreFullError(
+                    f"no room for an object of {size:,} bytes: live objects take {allocator.used:,} of the "
+                    f"store's {allocator.capacity:,}. Drop refs and arrays, or raise object_store_memory."
+                )
+            give_up = await race(self._await_room, self._press_for_room)
+        block.pins += 1
+        return block
+
+    async def _await_room(self) -> bool:
+        used = self.store.allocator.used
+        await self._changes.until(lambda: self.store.allocator.used < used)
+        return False
+
+    async def _press_for_room(self) -> bool:
+        await trio.sleep(_FREE_PATIENCE_SECONDS)
+        if trio.current_time() > self._collected_at + _FREE_PATIENCE_SECONDS:
+            self._collected_at = trio.current_time()
+            for client in self._clients():
+                self._loop.spawn(self._directory.tell_peer, client, m.CollectGarbage())
+        await sleep_awake(_FULL_PATIENCE_SECONDS)
+        return True
+
+    def _unpin(self, request: m.UnpinObjects) -> None:
+        for pin in request.pins:
+            self.store.unpin(request.client_id, pin)
+        self._changes.notify()
+
+    def _free(self, request: m.FreeObjects) -> None:
+        copies: dict[NodeRef, list[bytes]] = {}
+        for key in request.keys:
+            if block := self.store.free(key):
+                for reader in block.readers.values():
+                    copies.setdefault(reader, []).append(key)
+        for reader, keys in copies.items():
+            self._loop.spawn(self._directory.tell_node, reader, m.FreeObjects(tuple(keys)))
+        self._changes.notify()
+
+    def _read(self, request: m.ReadObject) -> bytes:
+        block = self.store.blocks.get(request.key)
+        if block is None:
+            raise ObjectLostError("the object is no longer in its node's store")
+        block.readers[request.reader.id] = request.reader
+        return self._arena.read(block.offset + request.start, request.length)

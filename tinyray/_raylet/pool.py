@@ -1,0 +1,131 @@
+"""Starts a node's workers, watches each until it is reaped, and is the one place that ends them."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterable
+from random import Random
+from typing import TypeVar
+
+import trio
+
+from tinyray._model.death import Cause, Death
+from tinyray._model.ids import new_id
+from tinyray._model.members import JobInfo, NodeInfo
+from tinyray._model.recent import Recent
+from tinyray._model.settings import Settings
+from tinyray._model.specs import WorkerBoot
+from tinyray._process.launching import Launcher
+from tinyray._raylet.output import forward_output
+from tinyray._raylet.workers import Worker, WorkerState
+from tinyray._wire import messages as m
+from tinyray._wire.directory import Directory
+from tinyray._wire.loop import Changes, Loop, race, sleep_awake
+
+R = TypeVar("R")
+
+_START_SECONDS = 30
+_LAST_OUTPUT_SECONDS = 2
+
+
+class WorkerPool:
+    def __init__(
+        self,
+        loop: Loop,
+        directory: Directory,
+        launcher: Launcher,
+        random: Random,
+        node: NodeInfo,
+        settings: Settings,
+        on_gone: Callable[[Worker], None],
+    ) -> None:
+        self.workers: dict[str, Worker] = {}
+        self.deaths: Recent[str, Death] = Recent()
+        self._loop = loop
+        self._directory = directory
+        self._launcher = launcher
+        self._random = random
+        self._node = node
+        self._settings = settings
+        self._on_gone = on_gone
+        self._changes: dict[Worker, Changes] = {}  # until its last output is delivered
+
+    def start(self, job: JobInfo) -> Worker:
+        boot = WorkerBoot(new_id(self._random), self._node, self._directory.gcs_address, job, self._settings)
+        worker = self.workers[boot.worker_id] = Worker(boot.worker_id, job, self._launcher.launch(boot))
+        self._changes[worker] = Changes()
+        self._loop.spawn(self._supervise, worker)
+        return worker
+
+    def end(self, worker: Worker, cause: Cause, grace_seconds: float) -> None:
+        """The ladder. SIGKILL is armed first, so that nothing about the asking can hold it up."""
+        if not worker.order_exit(cause, trio.current_time(), grace_seconds):
+            return
+        worker.process.kill_after(grace_seconds)
+        self._changes[worker].notify()
+        assert worker.order is not None
+        if grace_seconds > 0 and worker.peer and not worker.order.asked:
+            worker.order.asked = True
+            self._loop.spawn(self.call, worker, m.KillActor())
+
+    async def end_all(self, workers: Iterable[Worker], cause: Cause, grace_seconds: float) -> None:
+        """End them together, under one deadline."""
+        workers = list(workers)
+        for worker in workers:
+            self.end(worker, cause, grace_seconds if worker.peer else 0)
+        for worker in workers:
+            await self.death(worker.id)
+
+    async def output_delivered(self, job_id: str | None) -> None:
+        for worker, changes in list(self._changes.items()):
+            if worker.death and job_id in (None, worker.job.id):
+                await changes.until(lambda worker=worker: worker not in self._changes)  # type: ignore[misc]
+
+    async def death(self, worker_id: str) -> Death:
+        worker = self.workers.get(worker_id)
+        if worker is None:
+            return self.deaths.get(worker_id) or Death("crashed", detail="it ended long ago")
+        while worker.death is None:
+            await self._changes[worker].next()
+        return worker.death
+
+    async def deadline_armed(self, request: m.AwaitDeadlineArmed) -> None:
+        if worker := self.workers.get(request.worker_id):
+            await self._changes[worker].until(
+                lambda: (
+                    worker.death
+                    or (worker.order and worker.order.deadline <= trio.current_time() + request.grace_seconds)
+                )
+            )
+
+    async def call(self, worker: Worker, request: m.Request[R]) -> R | Death:
+        assert worker.peer is not None
+        address = worker.peer.address
+
+        async def answer() -> R | Death:
+            return await self._directory.caller.call(address, request)
+
+        return await race(answer, lambda: self.death(worker.id))
+
+    async def _supervise(self, worker: Worker) -> None:
+        with contextlib.closing(worker.process):
+            async with trio.open_nursery() as output:
+                for stream in (1, 2):
+                    output.start_soon(forward_output, worker, stream, self._directory)
+                async with trio.open_nursery() as watchdog:
+                    watchdog.start_soon(self._insist_on_start, worker)
+                    status = await worker.process.wait()
+                    watchdog.cancel_scope.cancel()
+                self.deaths[worker.id] = worker.reaped(status, trio.current_time())
+                del self.workers[worker.id]
+                self._on_gone(worker)
+                self._changes[worker].notify()
+                output.cancel_scope.relative_deadline = _LAST_OUTPUT_SECONDS
+        self._changes.pop(worker).notify()
+
+    async def _insist_on_start(self, worker: Worker) -> None:
+        for _ in range(_START_SECONDS):
+            await sleep_awake(1)
+            if worker.state is not WorkerState.STARTING:
+                return
+        self.end(worker, "crashed", 0)

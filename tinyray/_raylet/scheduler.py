@@ -1,0 +1,219 @@
+"""Answers the messages about leases, around the `LeaseTable` that makes the decisions."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+
+import trio
+
+from tinyray._model.death import Death
+from tinyray._model.members import JobInfo, NodeInfo, NodeLoad, Peer
+from tinyray._model.resources import UNIT, fits
+from tinyray._raylet.leases import Answer, Lease, LeaseState, LeaseTable
+from tinyray._raylet.ledger import Ledger
+from tinyray._raylet.pool import WorkerPool
+from tinyray._raylet.workers import Worker, WorkerState
+from tinyray._wire import messages as m
+from tinyray._wire.directory import Directory
+from tinyray._wire.loop import Changes, Loop, race
+from tinyray._wire.rpc import Handlers
+
+JOB_ENDED = m.LeaseDenied("its job has ended")
+
+_RECHECK_SECONDS = 0.005
+_TRIM_SECONDS = 0.5
+_IDLE_ROUNDS = 3
+
+
+class Scheduler:
+    def __init__(
+        self,
+        loop: Loop,
+        directory: Directory,
+        node: NodeInfo,
+        pool: WorkerPool,
+        kill_timeout: float,
+        admit: Callable[[str, Peer | None], Awaitable[JobInfo | None]],
+    ) -> None:
+        self.table = LeaseTable(Ledger(node.resources), pool.start)
+        self.changes = Changes()
+        self.is_alone = True  # while no other node exists, there is nobody to pass requests to
+        self.is_open = True
+        self._loop = loop
+        self._directory = directory
+        self._node = node
+        self._pool = pool
+        self._kill_timeout = kill_timeout
+        self._admit = admit
+        self._answers: dict[Lease, Changes] = {}
+        self._company = Changes()
+        self._recheck_is_due = False
+        self._is_trimming = False
+        self._load_sequence = 0
+        loop.spawn(self._await_company)
+
+    def handlers(self) -> Handlers:
+        return {
+            m.RequestWorkerLease: self._request,
+            m.ReportBacklog: self._report_backlog,
+            m.CancelWorkerLease: self._cancel,
+            m.ReturnWorkerLease: self._return,
+            m.AbortWorkerLease: self._abort,
+            m.GetLoad: lambda _: self.load(),
+            m.RegisterWorker: self._register_worker,
+            m.ReportWorker: self._report_worker,
+        }
+
+    def load(self) -> NodeLoad:
+        self._load_sequence += 1
+        available = self.table.available() if self.is_open else {}
+        return NodeLoad(self._load_sequence, available, self.table.demand())
+
+    def reschedule(self) -> None:
+        if self.is_open and self.table.schedule(trio.current_time()) and not self._recheck_is_due:
+            self._recheck_is_due = True
+            self._loop.spawn(self._recheck)
+        if self.table.idle and not self._is_trimming:
+            self._is_trimming = True
+            self._loop.spawn(self._trim_idle_workers)
+        self.changes.notify()
+
+    def drop(self, doomed: Callable[[Lease], bool], answer: m.LeaseDenied) -> list[Worker]:
+        """Refuse or revoke leases, and return the workers that are still running under them."""
+        leases = [
+            lease for lease in (*self.table.waiting.values(), *self.table.active.values()) if doomed(lease)
+        ]
+        for lease in leases:
+            if lease.answer is None:
+                self.table.refuse(lease, answer)
+            else:
+                self.table.revoke(lease)
+        self.reschedule()
+        return [lease.worker for lease in leases if lease.worker]
+
+    async def _request(self, request: m.RequestWorkerLease) -> Answer:
+        job = await self._admit(request.job_id, request.holder)
+        if ended := self.table.ended.get(request.lease_id):
+            return ended[0]
+        if job is None:
+            return JOB_ENDED
+        lease = self.table.find(request.lease_id)
+        if lease is None:
+            lease = Lease(request, job, on_answer=lambda lease: self._answers.pop(lease).notify())
+            self._answers[lease] = Changes()
+            self.table.add(lease)
+            self.reschedule()
+            if lease.state is LeaseState.WAITING and not request.pinned:
+                self._loop.spawn(race, lambda: self._answer(lease), lambda: self._look_elsewhere(lease))
+        return await self._answer(lease)
+
+    async def _answer(self, lease: Lease) -> Answer:
+        while lease.answer is None:
+            await self._answers[lease].next()
+        return lease.answer
+
+    async def _look_elsewhere(self, lease: Lease) -> Answer:
+        request = lease.request
+        if fits(request.demand.shape, self.table.ledger.total):
+            await self._company.until(lambda: not self.is_alone)
+            await trio.sleep(_RECHECK_SECONDS)  # an idle lease here is the better offer
+        while True:
+            await self.changes.until(lambda: lease.state is LeaseState.WAITING and self._is_stuck(lease))
+            question = m.AwaitBetterNode(self._node.ref.id, request.job_id, request.demand)
+            node = await self._directory.call_gcs(question)
+            if lease.state is LeaseState.WAITING:
+                self.table.refuse(lease, node)
+                self.changes.notify()
+                return node
+
+    def _is_stuck(self, lease: Lease) -> bool:
+        return not self.is_open or self.table.ledger.is_short_of(lease.request.demand.shape)
+
+    async def _await_company(self) -> None:
+        await self._directory.call_gcs(m.AwaitOtherNodes())
+        self.is_alone = False
+        self._company.notify()
+        self.changes.notify()
+
+    def _report_backlog(self, report: m.ReportBacklog) -> None:
+        if lease := self.table.find(report.lease_id):
+            lease.backlog = report.count
+            self.changes.notify()
+
+    def _cancel(self, request: m.CancelWorkerLease) -> bool:
+        granted = self.table.cancel(request.lease_id)
+        self.reschedule()
+        return granted
+
+    def _return(self, request: m.ReturnWorkerLease | m.AbortWorkerLease) -> m.LeaseOutcome:
+        if lease := self.table.active.get(request.lease_id):
+            self.table.revoke(lease)
+            self.reschedule()
+            return m.LeaseOutcome(lease.started)
+        ended = self.table.ended.get(request.lease_id)
+        return ended[1] if ended else m.LeaseOutcome(None)
+
+    async def _abort(self, request: m.AbortWorkerLease) -> m.LeaseOutcome:
+        outcome = self._return(request)
+        lease = self.table.active.get(request.lease_id)
+        # After the revocation only the last task that started can be running, so no other is hit.
+        if lease and lease.worker and request.index in (None, lease.started - 1):
+            worker = lease.worker
+            self._pool.end(worker, request.cause, 0)
+            return m.LeaseOutcome(lease.started, await self._pool.death(worker.id))
+        return outcome
+
+    def _register_worker(self, request: m.RegisterWorker) -> None:
+        worker = self._pool.workers.get(request.worker.id)
+        if worker and worker.state is WorkerState.STARTING:
+            worker.peer = request.worker
+            self.table.worker_ready(worker, trio.current_time())
+            self.reschedule()
+
+    def _report_worker(self, report: m.ReportWorker) -> None:
+        worker = self._pool.workers.get(report.worker_id)
+        if worker is None or report.sequence <= worker.report_sequence:
+            return
+        worker.report_sequence = report.sequence
+        worker.retired = worker.retired or report.retired
+        if (lease := worker.lease) and lease.answer:
+            self.table.worker_blocked(worker, report.blocked and worker.process.claims.read().running)
+            if lease.state is LeaseState.REVOKED or worker.retired:
+                self.table.revoke(lease)
+        if report.retired and worker.state is WorkerState.IDLE:
+            self._loop.spawn(self._offer_retirement, worker)
+        self.reschedule()
+
+    async def _recheck(self) -> None:
+        await trio.sleep(_RECHECK_SECONDS)
+        self._recheck_is_due = False
+        self.reschedule()
+
+    async def _trim_idle_workers(self) -> None:
+        """Keep an idle worker for each CPU, and let the others go unless they own something."""
+        keep = max(1, self._node.resources.get("CPU", 0) // UNIT)
+        while True:
+            await trio.sleep(_TRIM_SECONDS)
+            usable = [worker for worker in self.table.idle if not worker.retired]
+            surplus = [worker for worker in self.table.idle if worker.retired] + usable[:-keep]
+            if not surplus:
+                break
+            for worker in surplus:
+                worker.idle_rounds += 1
+                if worker.idle_rounds == _IDLE_ROUNDS:
+                    self._loop.spawn(self._offer_retirement, worker)
+        self._is_trimming = False
+
+    async def _offer_retirement(self, worker: Worker) -> None:
+        if worker not in self.table.idle:
+            return
+        del self.table.idle[worker]  # or it could take on work between its answer and its exit
+        agreed: bool | Death = False
+        with trio.move_on_after(self._kill_timeout):
+            agreed = await self._pool.call(worker, m.OfferRetirement())
+        if agreed is True:
+            self._pool.end(worker, "idle", self._kill_timeout)
+        elif worker.state is WorkerState.IDLE:
+            worker.idle_rounds = 0
+            self.table.idle[worker] = None
+            self.reschedule()

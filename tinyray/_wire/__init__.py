@@ -1,0 +1,1 @@
+"""How parts talk: framing, transports, messages and retried calls."""

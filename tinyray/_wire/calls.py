@@ -1,0 +1,34 @@
+"""The frames on a connection from a caller to a worker. They are plain tuples, for speed.
+
+Caller to worker:
+    (CALLER, peer)                   first on each connection
+    (LEASE, terms)                   the tasks after it run under this lease
+    (CODE, digest, pickle)           a function, once a connection
+    (SPEC, slot, spec)               fills one of a fixed number of slots
+    (CALL, ticket, slot, task id, attempt, arguments, dependencies)
+
+Worker to caller:
+    (ticket, flags, results, seconds, loan)
+
+A ticket numbers one sending of a task on one connection. `results` is a payload for each return, or one
+`Failure` for all. `loan` is not 0 if the results hold refs, which the worker pins until it is repaid.
+"""
+
+from tinyray._model.record import Record
+from tinyray._model.resources import Shape
+
+CALL, SPEC, CODE, LEASE, CALLER = range(5)
+
+SPEC_SLOTS = 256
+
+SKIPPED = 1  # the task did not start and never will here
+LEASE_OVER = 2  # send no more under this lease
+RETRYABLE = 4  # it raised an exception that `retry_exceptions` covers
+HAS_DESCENDANTS = 8  # work that it started is still going
+
+
+class LeaseTerms(Record):
+    generation: int
+    shape: Shape
+    gpu_ids: tuple[int, ...]
+    depth: int

@@ -1,0 +1,254 @@
+"""A trio nursery that other threads can hand work to, and the small waits that every part uses."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any, Generic, TypeVar, TypeVarTuple, cast
+
+import trio
+
+from tinyray.exceptions import RayError, RaySystemError
+
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+
+_STALL_STEP_SECONDS = 0.5
+
+
+class Loop:
+    """Owns the background tasks of one part. Every method may be called from any thread."""
+
+    def __init__(self, nursery: trio.Nursery) -> None:
+        self._nursery = nursery
+        self._token = trio.lowlevel.current_trio_token()
+        self._thread = threading.get_ident()
+        self._pid = os.getpid()
+        self._errands: dict[Errand[Any], None] = {}
+        self._closed = False
+        self._deferred = contextlib.ExitStack()
+
+    def defer(self, close: Callable[[], object]) -> None:
+        """Call `close` when all the tasks have ended."""
+        self._deferred.callback(close)
+
+    @property
+    def on_thread(self) -> bool:
+        return threading.get_ident() == self._thread
+
+    def call_soon(self, function: Callable[[], object]) -> None:
+        """Safe even in a finalizer. Calls of one function that are still waiting are merged."""
+        if not self._closed and os.getpid() == self._pid:
+            with contextlib.suppress(trio.RunFinishedError):
+                self._token.run_sync_soon(function, idempotent=True)
+
+    def spawn(self, function: Callable[[*Ts], Awaitable[object]], *args: *Ts) -> None:
+        def start() -> None:
+            if not self._closed:
+                self._nursery.start_soon(function, *args)
+
+        if self.on_thread:
+            start()
+        else:
+            self.call_soon(start)
+
+    def submit(self, function: Callable[[*Ts], Awaitable[T]], *args: *Ts) -> Errand[T]:
+        errand: Errand[T] = Errand(self)
+
+        async def perform() -> None:
+            with errand.scope:
+                try:
+                    errand.finish(await function(*args), None)
+                except Exception as error:
+                    errand.finish(None, sole(error))
+            self._errands.pop(errand, None)
+
+        self._errands[errand] = None
+        self.spawn(perform)
+        if self._closed:
+            self._fail_errands()
+        return errand
+
+    def run(self, function: Callable[[*Ts], Awaitable[T]], *args: *Ts) -> T:
+        """Block this thread on an async function. An interrupt cancels it."""
+        if self.on_thread:
+            raise RuntimeError("a finalizer that runs on tinyray's own thread cannot wait for the cluster")
+        errand = self.submit(function, *args)
+        try:
+            errand.wait()
+        except BaseException:
+            errand.cancel()
+            raise
+        return errand.result()
+
+    def stop(self) -> None:
+        self.call_soon(self._nursery.cancel_scope.cancel)
+
+    def _fail_errands(self) -> None:
+        while self._errands:
+            with contextlib.suppress(KeyError):
+                errand, _ = self._errands.popitem()
+                errand.finish(None, RaySystemError("tinyray was shut down"))
+
+
+class Errand(Generic[T]):
+    """The outcome of `Loop.submit`. Unlike a Future it takes no lock that an interrupt could leave held."""
+
+    def __init__(self, loop: Loop) -> None:
+        self.scope = trio.CancelScope()
+        self._loop = loop
+        self._outcome: tuple[T | None, BaseException | None] | None = None
+        self._pending = threading.Lock()
+        self._pending.acquire()
+        self._listener: Callable[[], None] | None = None
+
+    def finish(self, value: T | None, error: BaseException | None) -> None:
+        if self._outcome is None:
+            self._outcome = value, error
+            self._pending.release()
+            if self._listener:
+                self._listener()
+
+    def subscribe(self, listener: Callable[[], None]) -> None:
+        """`listener` is called at least once after the errand has finished."""
+        self._listener = listener
+        if self._outcome is not None:
+            listener()
+
+    def wait(self, seconds: float | None = None) -> bool:
+        """Say whether it has finished."""
+        while self._outcome is None:
+            # In short steps, since a signal can slip in just before a wait starts.
+            self._pending.acquire(timeout=0.25 if seconds is None else seconds)
+            if seconds is not None:
+                break
+        return self._outcome is not None
+
+    def cancel(self) -> None:
+        self._loop.call_soon(self.scope.cancel)
+
+    def result(self) -> T:
+        assert self._outcome is not None
+        (value, error), self._outcome = self._outcome, (None, None)
+        if error is None:
+            return cast(T, value)
+        try:
+            raise error.with_traceback(None) if isinstance(error, RayError) else error
+        finally:
+            del error  # or a cycle would keep the caller's frames, and the refs in them
+
+
+@contextlib.asynccontextmanager
+async def open_loop() -> AsyncIterator[Loop]:
+    """Leaving the block cancels whatever was spawned in it."""
+    loop = None
+    failure = None
+    try:
+        async with trio.open_nursery() as nursery:
+            loop = Loop(nursery)
+            try:
+                yield loop
+            finally:
+                loop._closed = True
+                nursery.cancel_scope.cancel()
+    except ExceptionGroup as group:
+        failure = sole(group)
+    finally:
+        if loop:
+            loop._fail_errands()
+            loop._deferred.close()
+    if failure:
+        raise failure
+
+
+def sole(error: Exception) -> Exception:
+    """Undo the groups that nurseries wrap around a lone error."""
+    while isinstance(error, ExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    return error
+
+
+class Doorbell:
+    """Wakes one trio task, from any thread or finalizer. Rings that come before it wakes are merged."""
+
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        self._rung = trio.Event()
+
+    def ring(self) -> None:
+        if not self._rung.is_set():
+            self._loop.call_soon(self._set)
+
+    def _set(self) -> None:
+        self._rung.set()
+
+    async def wait(self) -> None:
+        await self._rung.wait()
+        self._rung = trio.Event()
+
+
+class Changes:
+    """Lets tasks wait for a condition on state that only the trio thread changes."""
+
+    def __init__(self) -> None:
+        self._sleepers = trio.lowlevel.ParkingLot()
+
+    def notify(self) -> None:
+        self._sleepers.unpark_all()
+
+    async def next(self) -> None:
+        await self._sleepers.park()
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        while not condition():
+            await self._sleepers.park()
+
+
+class SharedChanges(Changes):
+    """The same, for state that any thread changes."""
+
+    def __init__(self, loop: Loop) -> None:
+        super().__init__()
+        self._loop = loop
+        self._waiters = 0
+
+    def notify(self) -> None:
+        if self._waiters:
+            self._loop.call_soon(self._sleepers.unpark_all)
+
+    async def until(self, condition: Callable[[], object]) -> None:
+        self._waiters += 1  # before the first look, or a change just after it would wake nobody
+        try:
+            await super().until(condition)
+        finally:
+            self._waiters -= 1
+
+
+async def race(*contenders: Callable[[], Awaitable[T]]) -> T:
+    """Return or raise as the first to finish does, and cancel the others."""
+    outcomes: list[tuple[T | None, Exception | None]] = []
+
+    async def run(contender: Callable[[], Awaitable[T]]) -> None:
+        try:
+            outcomes.append((await contender(), None))
+        except Exception as error:
+            outcomes.append((None, error))
+        nursery.cancel_scope.cancel()
+
+    async with trio.open_nursery() as nursery:
+        for contender in contenders:
+            nursery.start_soon(run, contender)
+    value, error = outcomes[0]
+    if error:
+        raise error
+    return cast(T, value)
+
+
+async def sleep_awake(seconds: float) -> None:
+    """Sleep, but count little of any time in which this process was stalled and could hear nobody."""
+    while seconds > 0:
+        step = min(seconds, _STALL_STEP_SECONDS)
+        await trio.sleep(step)
+        seconds -= step

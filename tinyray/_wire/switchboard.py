@@ -1,0 +1,107 @@
+"""Lets whichever thread waits for calls or replies read their sockets itself.
+
+Handing each frame from the trio thread to the thread that wants it would halve the call rate.
+"""
+
+from __future__ import annotations
+
+import os
+import select
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
+
+from tinyray._wire.channel import SocketChannel
+from tinyray._wire.codec import Frame
+from tinyray._wire.loop import Doorbell, Loop
+from tinyray._wire.transport import ChannelClosed
+
+Events = list[tuple[int, int]]
+
+_MAX_EVENTS = 64
+
+
+class Switchboard:
+    """`poll` blocks and takes nothing from a socket, so it may be interrupted. `read` needs the lock."""
+
+    def __init__(self, loop: Loop, lock: AbstractContextManager[object]) -> None:
+        self._loop = loop
+        self._lock = lock
+        self._lines: dict[int, tuple[SocketChannel, Callable[[list[Frame]], None], Callable[[], None]]] = {}
+        self._epoll = select.epoll()
+        self._alarm = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        self._epoll.register(self._alarm, select.EPOLLIN)
+        # The same sockets without the alarm, for a reader that must not take another thread's wake-up.
+        self.sockets = select.epoll()
+        loop.defer(self._close)
+
+    def fileno(self) -> int:
+        return self._epoll.fileno()
+
+    async def attend(
+        self,
+        channel: SocketChannel,
+        deliver: Callable[[list[Frame]], None],
+        on_end: Callable[[], None] | None = None,
+    ) -> None:
+        """Have the channel's frames delivered until it ends. `on_end` runs in the thread that finds that."""
+        fd = channel.fileno()
+        ended = Doorbell(self._loop)
+
+        def end() -> None:
+            if on_end:
+                on_end()
+            ended.ring()
+
+        with self._lock:
+            self._lines[fd] = channel, deliver, end
+            self._epoll.register(fd, select.EPOLLIN)
+            self.sockets.register(fd, select.EPOLLIN)
+        try:
+            await ended.wait()
+        finally:
+            with self._lock:
+                self._hang_up(fd)
+
+    def _hang_up(self, fd: int) -> None:
+        if self._lines.pop(fd, None):
+            self._epoll.unregister(fd)
+            self.sockets.unregister(fd)
+
+    def poll(self, seconds: float) -> Events:
+        return self._epoll.poll(seconds, _MAX_EVENTS)
+
+    def read(self, events: Events) -> None:
+        for fd, _ in events:
+            if line := self._lines.get(fd):
+                try:
+                    frames = line[0].receive_now()
+                except ChannelClosed:
+                    self._hang_up(fd)
+                    line[2]()
+                else:
+                    line[1](frames)
+            elif fd == self._alarm:
+                with suppress(BlockingIOError):
+                    os.eventfd_read(fd)
+
+    def read_arrived(self) -> bool:
+        """Read each socket that has data, once. Say whether any had."""
+        events = self.sockets.poll(0, len(self._lines)) if self._lines else []
+        self.read(events)
+        return bool(events)
+
+    def has_unread(self) -> bool:
+        return bool(self.sockets.poll(0, 1))
+
+    def wake(self) -> None:
+        """End a `poll`. The caller holds the lock."""
+        if self._alarm >= 0:
+            os.eventfd_write(self._alarm, 1)
+
+    def _close(self) -> None:
+        with self._lock:
+            self._lines.clear()
+            self.sockets.close()
+            self._epoll.close()
+            os.close(self._alarm)
+            self._alarm = -1

@@ -1,0 +1,159 @@
+"""Runs an async actor's event loop on the main thread, well apart from the worker's own trio thread."""
+
+from __future__ import annotations
+
+import inspect
+import traceback
+from collections.abc import Callable
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+import trio
+
+from tinyray._client.families import current_call
+from tinyray._client.tasks import CANCELLED
+from tinyray._wire import messages as m
+from tinyray._worker.execution import Outcome
+from tinyray._worker.inbox import Call
+
+if TYPE_CHECKING:
+    from tinyray._worker.runner import MainThread
+
+_FULL_QUEUE_PAUSE_SECONDS = 0.005
+
+
+def host(main: MainThread, request: m.ConstructActor) -> None:
+    """Return when the actor is to exit, its running calls have ended and its hook has run."""
+    if request.spec.async_backend == "trio":
+        trio.run(_TrioHost(main, request).serve)
+    else:
+        import asyncio
+
+        # Not asyncio.run, which would wait at the end for whatever tasks the actor started.
+        loop = asyncio.new_event_loop()
+        asyncio.set_event_loop(loop)
+        loop.run_until_complete(_AsyncioHost(main, request, loop).serve())
+
+
+class _Host:
+    def __init__(self, main: MainThread, request: m.ConstructActor) -> None:
+        self._main = main
+        self._request = request
+        self._running = 0
+
+    def _start(self, call: Call) -> None:
+        raise NotImplementedError
+
+    async def _attempt(self, call: Call) -> Outcome | None:
+        raise NotImplementedError
+
+    @property
+    def _is_done(self) -> bool:
+        return self._main.is_exiting and not self._running
+
+    def _start_calls(self) -> None:
+        main, limit = self._main, self._request.spec.max_concurrency
+        while self._running < limit and not main.is_exiting and (call := main.inbox.take()):
+            self._running += 1
+            self._start(call)
+
+    async def _run(self, call: Call) -> None:
+        current_call.set(call)
+        started = perf_counter()
+        outcome = await self._attempt(call)
+        call.interrupt = None
+        self._main.answer(call, outcome, started)
+        self._running -= 1
+        if self._main.is_exiting:
+            self._main.wake()
+        elif self._main.inbox.queue:
+            self._start_calls()
+
+    async def _call(self, call: Call) -> Outcome:
+        if call.cancelled:
+            return CANCELLED, 0, ()
+        function, args, kwargs = self._main.executor.prepare(call)
+        value = function(*args, **kwargs)
+        if inspect.iscoroutine(value):
+            value = await value
+        return self._main.executor.returned(call, value)
+
+    def _land(self, call: Call, cancel: Callable[[], object]) -> None:
+        if call.interrupt:
+            if call.family:
+                call.family.is_stopping = False
+            cancel()
+
+    async def _run_hook(self) -> None:
+        try:
+            if inspect.iscoroutine(result := self._main.shutdown_hook()):
+                await result
+        except Exception:
+            traceback.print_exc()
+
+
+class _AsyncioHost(_Host):
+    def __init__(self, main: MainThread, request: m.ConstructActor, loop: Any) -> None:
+        super().__init__(main, request)
+        self._loop = loop
+        self._tasks: dict[Call, Any] = {}
+        self._done = loop.create_future()
+
+    async def serve(self) -> None:
+        self._main.run_constructor(self._request)
+        self._listen()
+        await self._done
+        await self._run_hook()
+
+    def _listen(self) -> None:
+        self._loop.add_reader(self._main.board.fileno(), self._on_readable)
+
+    def _on_readable(self) -> None:
+        has_room = self._main.read(0)
+        self._start_calls()
+        if self._is_done:
+            self._loop.remove_reader(self._main.board.fileno())
+            self._done.set_result(None)
+        elif not has_room:
+            self._loop.remove_reader(self._main.board.fileno())
+            self._loop.call_later(_FULL_QUEUE_PAUSE_SECONDS, self._listen)
+
+    def _start(self, call: Call) -> None:
+        self._tasks[call] = self._loop.create_task(self._run(call))
+
+    async def _attempt(self, call: Call) -> Outcome | None:
+        task = self._tasks[call]
+        call.interrupt = lambda: self._loop.call_soon_threadsafe(self._land, call, task.cancel)
+        try:
+            return await self._call(call)
+        except BaseException as error:
+            return self._main.raised(call, error)
+        finally:
+            del self._tasks[call]
+
+
+class _TrioHost(_Host):
+    async def serve(self) -> None:
+        main = self._main
+        main.run_constructor(self._request)
+        async with trio.open_nursery() as self._nursery:
+            while not self._is_done:
+                await trio.lowlevel.wait_readable(main.board.fileno())
+                has_room = main.read(0)
+                self._start_calls()
+                if not has_room:
+                    await trio.sleep(_FULL_QUEUE_PAUSE_SECONDS)
+        await self._run_hook()
+
+    def _start(self, call: Call) -> None:
+        self._nursery.start_soon(self._run, call)
+
+    async def _attempt(self, call: Call) -> Outcome | None:
+        token = trio.lowlevel.current_trio_token()
+        try:
+            with trio.CancelScope() as scope:
+                call.interrupt = lambda: token.run_sync_soon(self._land, call, scope.cancel)
+                return await self._call(call)
+        except BaseException as error:
+            return self._main.raised(call, error)
+        return self._main.raised(call, KeyboardInterrupt())

@@ -1,0 +1,69 @@
+"""Where a freshly forked worker begins."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import importlib
+import os
+import sys
+import time
+from random import Random
+from typing import NoReturn
+
+from tinyray._client import current
+from tinyray._client.blocking import BlockingClient
+from tinyray._client.client import Membership
+from tinyray._model.claims import Claims
+from tinyray._model.members import JobInfo, Peer
+from tinyray._model.specs import WorkerBoot
+from tinyray._wire import messages as m
+from tinyray._wire.background import Background
+from tinyray._wire.codec import decode
+from tinyray._wire.directory import Directory
+from tinyray._wire.loop import Loop
+from tinyray._wire.rpc import Caller, serve
+from tinyray._wire.sockets import SocketTransport
+from tinyray._worker.output import label_output
+from tinyray._worker.runner import MainThread
+
+
+def main(shared_fd: int) -> NoReturn:
+    boot: WorkerBoot = decode(os.pread(shared_fd, os.fstat(shared_fd).st_size, 0))
+    os.ftruncate(shared_fd, 0)
+    _take_on_environment(boot.job)
+    loop = Background(on_crash=lambda: os._exit(1)).loop  # a deaf worker had better be replaced
+    runner = loop.run(_join, loop, boot, Claims(functools.partial(os.lseek, shared_fd)))
+    client = current.client = runner.client
+
+    def label() -> str:
+        call = client.families.running_call()
+        return client.actor[0].class_name if client.actor else call.spec.name if call else "worker"
+
+    label_output(label)
+    runner.run()
+
+
+def _take_on_environment(job: JobInfo) -> None:
+    """The spawner's own is that of whoever started it, which may be long ago or another job."""
+    if job.variables is not None and job.variables != os.environ:
+        os.environ.clear()
+        os.environ.update(job.variables)
+        time.tzset()
+    with contextlib.suppress(OSError):
+        os.chdir(job.directory)
+    sys.path[:] = [*job.sys_path, *(entry for entry in sys.path if entry not in job.sys_path)]
+    importlib.invalidate_caches()
+
+
+async def _join(loop: Loop, boot: WorkerBoot, claims: Claims) -> MainThread:
+    transport = SocketTransport(loop)
+    control, calls = transport.listen(), transport.listen()
+    peer = Peer(boot.worker_id, boot.job.id, boot.node.ref, os.getpid(), control.address, calls.address)
+    directory = Directory(Caller(loop, transport, Random()), boot.gcs_address)
+    client = BlockingClient(loop, directory, transport, Membership(peer, boot.node, boot.job, boot.settings))
+    runner = MainThread(client, claims)
+    loop.spawn(serve, control, runner.control.handlers())
+    loop.spawn(calls.serve, runner.attend)
+    loop.spawn(directory.tell_node, boot.node.ref, m.RegisterWorker(peer))
+    return runner

@@ -1,0 +1,259 @@
+"""A worker's main thread: it reads calls from its sockets and runs them, or hands them to threads."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import signal
+import sys
+import threading
+import traceback
+from time import perf_counter, sleep
+from types import FrameType
+from typing import Any, NoReturn
+
+import trio
+
+from tinyray._client.blocking import BlockingClient
+from tinyray._client.families import current_call
+from tinyray._model.claims import Claims
+from tinyray._wire import messages as m
+from tinyray._wire.channel import SocketChannel
+from tinyray._wire.switchboard import Switchboard
+from tinyray._worker.control import Control
+from tinyray._worker.execution import Executor, Outcome, load_code
+from tinyray._worker.inbox import Call, Caller, Inbox
+from tinyray._worker.tracebacks import describe
+
+_MAX_QUEUED_CALLS = 10_000  # the rest wait in their sockets and with their callers
+_READ_AGAIN_SECONDS = 0.005  # even with calls queued: for other callers' sake, and to notice who left
+_SLOW_CALLER_SECONDS = 1.0
+_RESIGNAL_SECONDS = 0.05
+
+
+class MainThread:
+    def __init__(self, client: BlockingClient, claims: Claims) -> None:
+        self.client = client
+        self.inbox = Inbox(client, claims)
+        self.executor = Executor(client, self.inbox)
+        self.control = Control(client, self.inbox, self)
+        self.lock = threading.Lock()
+        self.board = Switchboard(client.loop, self.lock)
+        self.is_exiting = False
+        self._callers: dict[Caller, SocketChannel] = {}
+        self._construction: m.ConstructActor | None = None
+        self._interruptible: Call | None = None
+        self._thread = threading.main_thread().ident or 0
+        self._pid = os.getpid()
+        client.on_blocked = self.inbox.count_blocked
+
+    # These run on the trio thread.
+
+    async def attend(self, channel: SocketChannel) -> None:
+        caller = Caller(self.inbox, channel)
+        self._callers[caller] = channel
+        try:
+            await self.board.attend(channel, caller.on_frames, caller.on_end)
+        finally:
+            del self._callers[caller]
+
+    def construct(self, request: m.ConstructActor) -> None:
+        self._construction = request
+        self.wake()
+
+    def exit(self) -> None:
+        self.is_exiting = True
+        self.wake()
+
+    def wake(self) -> None:
+        with self.lock:
+            self.board.wake()
+
+    def _interrupt(self) -> None:
+        call = self._interruptible
+        signal.pthread_kill(self._thread, signal.SIGINT)
+        self.client.loop.spawn(self._insist, call)
+
+    async def _insist(self, call: Call | None) -> None:
+        """A signal that comes just before a blocking system call does not end that call."""
+        await trio.sleep(_RESIGNAL_SECONDS)
+        if call and call is self._interruptible:
+            self._interrupt()
+
+    # The rest run on the main thread, or on an actor's threads.
+
+    def run(self) -> NoReturn:
+        signal.signal(signal.SIGINT, self._on_interrupt)
+        self._serve_one_at_a_time()
+        if (request := self._construction) and not self.is_exiting:
+            self._construction = None
+            self._host_actor(request)
+        self._leave()
+
+    def read(self, seconds: float) -> bool:
+        """False, and at once, if the queue has no room."""
+        if len(self.inbox.queue) >= _MAX_QUEUED_CALLS:
+            return False
+        events = self.board.poll(seconds)
+        with self.lock:
+            self.board.read(events)
+        return True
+
+    def _serve_one_at_a_time(self) -> None:
+        inbox, families = self.inbox, self.client.families
+        read_at = 0.0
+        while not self.is_exiting and not self._construction:
+            if call := inbox.take():
+                families.only_call = call
+                now = self.execute(call)
+                families.only_call = call = None
+                if inbox.queue and now - read_at > _READ_AGAIN_SECONDS:
+                    read_at = now
+                    while self.read(0) and self.board.has_unread():
+                        pass
+            else:
+                self.read(-1)
+
+    def execute(self, call: Call) -> float:
+        started = perf_counter()
+        outcome = self._attempt(call)
+        return self.answer(call, outcome, started)
+
+    def answer(self, call: Call, outcome: Outcome | None, started: float) -> float:
+        """Return the time. A call with no outcome has ended its actor, and fails with it."""
+        now = perf_counter()
+        if outcome is None:
+            del self.inbox.running[call.task_id]
+            return now
+        self.inbox.answer(call, outcome[0], outcome[1], now - started, outcome[2])
+        caller = call.caller
+        if not caller.link.backlog:
+            caller.is_slow = False
+        elif not caller.is_slow and (channel := self._callers.get(caller)):
+            # The next call may hold the GIL or crash, and must not hold this result back.
+            caller.is_slow = not channel.flush(_SLOW_CALLER_SECONDS)
+        return now
+
+    def _attempt(self, call: Call) -> Outcome | None:
+        try:
+            function, args, kwargs = self.executor.prepare(call)
+            if call.terms:
+                try:
+                    self._interruptible = call
+                    call.interrupt = self._interrupt
+                    if call.cancelled:
+                        self._on_interrupt()
+                    value = function(*args, **kwargs)
+                finally:
+                    self._interruptible = call.interrupt = None
+            else:
+                value = function(*args, **kwargs)
+            self.leave_if_forked()
+            return self.executor.returned(call, value)
+        except BaseException as error:
+            return self.raised(call, error)
+
+    def raised(self, call: Call, error: BaseException) -> Outcome | None:
+        if isinstance(error, SystemExit):
+            self._obey_exit(error)
+            return None
+        self.leave_if_forked(1)
+        return self.executor.raised(call, error)
+
+    def leave_if_forked(self, code: int = 0) -> None:
+        """A child that the user's code forked must not go on as a second worker."""
+        if self.client.ended and os.getpid() != self._pid:
+            os._exit(code)
+
+    def _on_interrupt(self, number: int = 0, frame: FrameType | None = None) -> None:
+        """At most once, and only in the task that was cancelled."""
+        call = self._interruptible
+        if call and call.cancelled:
+            self._interruptible = None
+            if call.family:
+                call.family.is_stopping = False
+            raise KeyboardInterrupt
+
+    def _obey_exit(self, request: SystemExit) -> None:
+        code = request.code if isinstance(request.code, int) else int(request.code is not None)
+        self.leave_if_forked(code)
+        if code or not self.client.actor:
+            os._exit(code)
+        self.is_exiting = True
+        self.client.loop.run(self.control.announce_exit)
+        self.wake()
+
+    def _host_actor(self, request: m.ConstructActor) -> None:
+        spec = request.spec
+        self.client.actor = spec, request.incarnation
+        self.client.on_blocked = None  # an actor keeps its CPUs
+        self.executor.enter_lease(request.terms)
+        if spec.async_backend:
+            from tinyray._worker.async_actors import host
+
+            host(self, request)
+        elif self.run_constructor(request) and spec.max_concurrency > 1:
+            self._serve_on_threads(spec.max_concurrency)
+        else:
+            self._serve_one_at_a_time()
+
+    def run_constructor(self, request: m.ConstructActor) -> bool:
+        failure = self._construct(request)
+        self.control.constructed(failure)
+        return failure is None
+
+    def _construct(self, request: m.ConstructActor) -> str | None:
+        try:
+            actor_class = load_code(request.spec.code)
+            args, kwargs = self.executor.arguments(request.arguments.values, request.arguments.dependencies)
+            self.executor.instance = actor_class(*args, **kwargs)
+        except SystemExit as error:
+            self._obey_exit(error)
+            self._leave()
+        except BaseException as error:
+            return "\n" + describe(error, f"{request.spec.class_name}.__init__", self.client.node.ip)
+        return None
+
+    def _serve_on_threads(self, count: int) -> None:
+        from concurrent.futures import ThreadPoolExecutor
+
+        def work() -> None:
+            while not self.is_exiting and (call := self.inbox.take()):
+                current_call.set(call)
+                self.execute(call)
+                current_call.set(call := None)
+            busy.pop()
+            if self.inbox.queue:  # it came just after our last look
+                self.wake()
+
+        busy: list[None] = []
+        with ThreadPoolExecutor(count, thread_name_prefix="actor") as threads:
+            while not self.is_exiting:
+                for _ in range(min(len(self.inbox.queue), count - len(busy))):
+                    busy.append(None)
+                    threads.submit(work)
+                if not self.read(-1):
+                    sleep(_READ_AGAIN_SECONDS)
+
+    def shutdown_hook(self) -> Any:
+        """Call the actor's `__ray_shutdown__`, once. An async one is for the caller to await."""
+        instance, self.executor.instance = self.executor.instance, None
+        hook = getattr(instance, "__ray_shutdown__", None)
+        return hook() if hook else None
+
+    def _leave(self) -> NoReturn:
+        """The raylet's deadline bounds all of this."""
+        while self.inbox.running:  # their replies wait for owners to record our refs
+            sleep(_READ_AGAIN_SECONDS)
+        for channel in list(self._callers.values()):
+            channel.flush(_SLOW_CALLER_SECONDS)
+        try:
+            self.shutdown_hook()
+        except BaseException:
+            traceback.print_exc()
+        atexit._run_exitfuncs()
+        with contextlib.suppress(Exception):
+            sys.stdout.flush()
+            sys.stderr.flush()
+        os._exit(0)
