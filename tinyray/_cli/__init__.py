@@ -1,0 +1,1 @@
+"""The `tinyray` command. Only it imports click."""

@@ -1,0 +1,39 @@
+"""Messages to any client."""
+
+from typing import Literal
+
+from tinyray._model.members import Peer
+from tinyray._model.payloads import Payload
+from tinyray._wire.messages.request import Request
+
+Ending = Literal["await", "retire", "cancel", "force", "abort"]
+
+
+class EndDescendants(Request[None]):
+    task_id: bytes
+    how: Ending
+
+
+class CancelObject(Request[None]):
+    """A borrower asks the owner to cancel the task behind a ref."""
+
+    object_id: bytes
+    force: bool
+    recursive: bool
+
+
+class UpdateHolds(Request[None]):
+    holder: Peer
+    sequence: int
+    added: tuple[bytes, ...]
+    removed: tuple[bytes, ...]
+    repaid_loans: tuple[int, ...]
+
+
+class AwaitObjects(Request[dict[bytes, Payload]]):
+    """Answered with those that are ready, once any is."""
+
+    object_ids: tuple[bytes, ...]
+
+
+class CollectGarbage(Request[None]): ...

@@ -1,0 +1,28 @@
+"""Messages to the GCS, about jobs."""
+
+from tinyray._model.members import JobInfo
+from tinyray._wire.messages.request import Request
+
+
+class RegisterJob(Request[None]):
+    job: JobInfo
+
+
+class GetJob(Request[JobInfo | None]):
+    job_id: str
+
+
+class FinishJob(Request[None]):
+    """Answered when the job's workers are gone."""
+
+    job_id: str
+
+
+class AwaitJobEnd(Request[None]):
+    job_id: str
+
+
+class AwaitOrphansGone(Request[None]):
+    """All that a dead worker owned has ended, and all that those owned."""
+
+    worker_id: str
