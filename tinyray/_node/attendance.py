@@ -1,0 +1,106 @@
+"""A driver's dealings with its cluster. Nothing here blocks or touches the host, so a simulator runs it."""
+
+from __future__ import annotations
+
+import contextlib
+from abc import ABC, abstractmethod
+from random import Random
+from typing import Generic, TypeVar
+
+import trio
+
+from tinyray._client.client import Client, Membership
+from tinyray._model.ids import new_id
+from tinyray._model.members import JobInfo, Peer
+from tinyray._wire import messages as m
+from tinyray._wire.directory import Directory, NodeDied
+from tinyray._wire.loop import Loop, race, sleep_awake
+from tinyray._wire.rpc import Caller, Handlers, serve
+from tinyray._wire.transport import AddressGone, ChannelClosed, Rejected, Transport
+from tinyray.exceptions import HeadUnreachableError, RaySystemError
+
+C = TypeVar("C", bound=Client)
+
+_JOIN_SECONDS = 20
+
+
+class Attendance(ABC, Generic[C]):
+    client: C
+
+    def __init__(self, address: str, pid: int, random: Random) -> None:
+        self.is_cut_off = False
+        self._address = address
+        self._pid = pid
+        self._random = random
+
+    @abstractmethod
+    def _describe_job(self, driver: Peer) -> JobInfo: ...
+
+    @abstractmethod
+    def _make_client(self, loop: Loop, directory: Directory, me: Membership) -> tuple[C, Handlers]:
+        """The client, and what the driver answers besides the client's own messages."""
+
+    async def join(self, loop: Loop, transport: Transport) -> C:
+        try:
+            with trio.move_on_after(_JOIN_SECONDS):
+                return await self._join(loop, transport)
+            reason = f"no answer within {_JOIN_SECONDS} s"
+        except ChannelClosed as error:
+            reason = str(error)
+        except NodeDied:
+            reason = "its node died"
+        raise ConnectionError(f"cannot join the cluster at {self._address}: {reason}")
+
+    async def leave(self) -> None:
+        """Return when the job's workers are gone."""
+        finish = m.FinishJob(self.client.job.id)
+        with contextlib.suppress(AddressGone):
+            await self.client.within_head_timeout(
+                lambda: self.client.directory.caller.call(self._address, finish, give_up_on=(AddressGone,))
+            )
+
+    async def _join(self, loop: Loop, transport: Transport) -> C:
+        random = self._random
+        directory = Directory(Caller(loop, transport, random), self._address)
+        cluster = await directory.caller.call(
+            self._address, m.GetCluster(), give_up_on=(AddressGone, Rejected)
+        )
+        if not cluster.nodes:
+            raise ChannelClosed("it has no live node")
+        node = cluster.nodes[0]
+        listener = transport.listen()
+        peer = Peer(new_id(random), new_id(random), node.ref, self._pid, listener.address)
+        job = self._describe_job(peer)
+        self.client, handlers = self._make_client(
+            loop, directory, Membership(peer, node, job, cluster.settings)
+        )
+        loop.spawn(serve, listener, {**self.client.handlers(), **handlers})
+        await directory.call_node(node.ref, m.RegisterDriver(peer))  # first, so that no job is unwatched
+        await directory.call_gcs(m.RegisterJob(job))
+        loop.spawn(self._end_with_cluster)
+        return self.client
+
+    async def _end_with_cluster(self) -> None:
+        client = self.client
+
+        async def job_ended() -> Exception:
+            await client.directory.job_end(client.job.id)
+            return RaySystemError("this job has been ended by its cluster")
+
+        error = await race(job_ended, self._head_lost)
+        if not client.ended:
+            self.is_cut_off = True
+            client.abandon(error)
+            client.loop.stop()  # which ends every wait on the cluster
+
+    async def _head_lost(self) -> Exception:
+        client = self.client
+        caller = client.directory.caller
+        try:
+            while True:
+                await sleep_awake(client.settings.heartbeat_interval)
+                await client.within_head_timeout(lambda: caller.call(self._address, m.Ping(), (AddressGone,)))
+        except AddressGone:
+            return HeadUnreachableError("the cluster is gone")
+        except HeadUnreachableError as error:
+            return error
