@@ -6,6 +6,8 @@ from random import Random
 
 from tinyray._gcs.actors import Actors
 from tinyray._gcs.jobs import Jobs
+from tinyray._gcs.journal import Journal
+from tinyray._gcs.kv import KeyValues
 from tinyray._gcs.nodes import Nodes
 from tinyray._gcs.placement import Placer
 from tinyray._model.settings import Settings
@@ -18,7 +20,17 @@ from tinyray._wire.transport import Transport
 class Gcs(Directory):
     """It is its own directory: it learns of deaths from its tables, where others have to ask it."""
 
-    def __init__(self, loop: Loop, transport: Transport, random: Random, settings: Settings) -> None:
+    def __init__(
+        self,
+        loop: Loop,
+        transport: Transport,
+        random: Random,
+        settings: Settings,
+        journal: Journal | None = None,
+    ) -> None:
+        self.journal = journal = journal or Journal()
+        if journal.is_durable:
+            loop.spawn(journal.keep_writing)
         listener = transport.listen()
         super().__init__(Caller(loop, transport, random), listener.address)
         self.nodes = Nodes(loop, self.caller, settings)
@@ -26,7 +38,7 @@ class Gcs(Directory):
         placer = Placer(self.nodes, self.jobs.warn)
         self.actors = Actors(loop, self, self.nodes, self.jobs, placer)
         self.jobs.end_actors = self.actors.end_job
-        parts = (self.nodes, self.jobs, placer, self.actors)
+        parts = (self.nodes, self.jobs, placer, self.actors, KeyValues(journal))
         loop.spawn(
             serve, listener, {name: handler for part in parts for name, handler in part.handlers().items()}
         )

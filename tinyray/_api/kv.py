@@ -1,0 +1,60 @@
+"""The cluster's key-value table. Text is stored as UTF-8, and everything comes back as bytes."""
+
+from __future__ import annotations
+
+from tinyray._api import session
+from tinyray._model.ids import new_id
+from tinyray._wire import messages as m
+
+Text = str | bytes
+
+_MAX_KEY_BYTES = 64 << 10
+_MAX_VALUE_BYTES = 100 << 20
+
+
+def _internal_kv_initialized() -> bool:
+    return session.is_initialized()
+
+
+def _internal_kv_get(key: Text, *, namespace: Text | None = None) -> bytes | None:
+    request = m.KvGet(*_place(namespace, key))
+    return session.client().request(request)
+
+
+def _internal_kv_exists(key: Text, *, namespace: Text | None = None) -> bool:
+    return _internal_kv_get(key, namespace=namespace) is not None
+
+
+def _internal_kv_list(prefix: Text, *, namespace: Text | None = None) -> list[bytes]:
+    request = m.KvKeys(*_place(namespace, prefix))
+    return list(session.client().request(request))
+
+
+def _internal_kv_put(
+    key: Text, value: Text, overwrite: bool = True, *, namespace: Text | None = None
+) -> bool:
+    """Return whether the key was there already."""
+    entry = (*_place(namespace, key), _as_bytes("value", value, _MAX_VALUE_BYTES))
+    client = session.client()
+    return bool(client.request(m.KvPut(new_id(client.random), *entry, bool(overwrite))))
+
+
+def _internal_kv_del(key: Text, *, del_by_prefix: bool = False, namespace: Text | None = None) -> int:
+    """Return how many keys were deleted."""
+    place = _place(namespace, key)
+    client = session.client()
+    return client.request(m.KvDelete(new_id(client.random), *place, bool(del_by_prefix)))
+
+
+def _place(namespace: Text | None, key: Text) -> tuple[bytes, bytes]:
+    namespace = b"" if namespace is None else namespace
+    return _as_bytes("namespace", namespace, _MAX_KEY_BYTES), _as_bytes("key", key, _MAX_KEY_BYTES)
+
+
+def _as_bytes(name: str, given: object, limit: int) -> bytes:
+    data = given.encode() if isinstance(given, str) else given
+    if not isinstance(data, bytes):
+        raise TypeError(f"the {name} must be str or bytes, not {type(given).__name__}")
+    if len(data) > limit:
+        raise ValueError(f"the {name} has {len(data):,} bytes, and the limit is {limit:,}")
+    return data
