@@ -67,7 +67,11 @@ def init(
     node_timeout: float | None = None,
     head_timeout: float | None = None,
 ) -> Session:
-    """Start a cluster inside this process, or with `address` join one as a new job."""
+    """Start a cluster inside this process, or with `address` join one as a new job.
+
+    `address` is `"HOST:PORT"`, `"auto"` for the cluster on this host, or `"local"` for a new one.
+    `TINYRAY_ADDRESS` stands in for `None` and `"auto"`.
+    """
     global _session
     node = {
         "num_cpus": num_cpus,
@@ -92,13 +96,18 @@ def init(
         job = (namespace, log_to_driver is None or bool(log_to_driver))
         machine.raise_descriptor_limit()
         with contextlib.ExitStack() as teardown:
+            if address in (None, "auto"):
+                address = os.environ.get("TINYRAY_ADDRESS") or address
             if address in (None, "local"):
                 driver = _start(
                     teardown, job, node_options.node_resources(**node), node_options.settings(**limits)
                 )
             else:
                 if given := [name for name, value in (node | limits).items() if value is not None]:
-                    raise ValueError(f"{', '.join(given)} cannot be set when joining a cluster that exists")
+                    raise ValueError(
+                        f"{', '.join(given)} cannot be set when joining a cluster that exists, as address= "
+                        'or TINYRAY_ADDRESS asks: address="local" starts a new one'
+                    )
                 driver = _join(teardown, job, checks.text("address", address))
             _session = Session(driver.client, teardown.pop_all())
             current.client = driver.client
@@ -130,8 +139,10 @@ def _start(
 
 def _join(teardown: contextlib.ExitStack, job: tuple[str | None, bool], address: str) -> Driver:
     from tinyray._node.driver import Driver, JobOptions
+    from tinyray._node.registry import find_cluster
     from tinyray._wire.background import Background
 
+    address = find_cluster(address)
     background = teardown.enter_context(contextlib.closing(Background()))
     driver = teardown.enter_context(contextlib.closing(Driver(background.loop, address, JobOptions(*job))))
     teardown.callback(driver.finish_job)

@@ -9,7 +9,10 @@ import click
 import tinyray
 
 # Each command, and the module of `tinyray._cli` that defines it under that name with `_command` after it.
-_COMMANDS: dict[str, str] = {}
+_COMMANDS: dict[str, str] = {
+    "start": "start",
+    "stop": "stop",
+}
 
 
 class _LazyGroup(click.Group):

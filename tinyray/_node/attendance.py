@@ -11,12 +11,12 @@ import trio
 
 from tinyray._client.client import Client, Membership
 from tinyray._model.ids import new_id
-from tinyray._model.members import JobInfo, Peer
+from tinyray._model.members import JobInfo, NodeInfo, Peer
 from tinyray._wire import messages as m
 from tinyray._wire.directory import Directory, NodeDied
 from tinyray._wire.loop import Loop, race, sleep_awake
 from tinyray._wire.rpc import Caller, Handlers, serve
-from tinyray._wire.transport import AddressGone, ChannelClosed, Rejected, Transport
+from tinyray._wire.transport import AddressGone, ChannelClosed, NobodyListens, Rejected, Transport
 from tinyray.exceptions import HeadUnreachableError, RaySystemError
 
 C = TypeVar("C", bound=Client)
@@ -39,6 +39,10 @@ class Attendance(ABC, Generic[C]):
     @abstractmethod
     def _make_client(self, loop: Loop, directory: Directory, me: Membership) -> tuple[C, Handlers]:
         """The client, and what the driver answers besides the client's own messages."""
+
+    def _choose_node(self, nodes: tuple[NodeInfo, ...]) -> NodeInfo:
+        """The raylet that is to watch this driver and store its objects."""
+        return nodes[0]
 
     async def join(self, loop: Loop, transport: Transport) -> C:
         try:
@@ -63,11 +67,11 @@ class Attendance(ABC, Generic[C]):
         random = self._random
         directory = Directory(Caller(loop, transport, random), self._address)
         cluster = await directory.caller.call(
-            self._address, m.GetCluster(), give_up_on=(AddressGone, Rejected)
+            self._address, m.GetCluster(), give_up_on=(NobodyListens, Rejected)
         )
         if not cluster.nodes:
             raise ChannelClosed("it has no live node")
-        node = cluster.nodes[0]
+        node = self._choose_node(cluster.nodes)
         listener = transport.listen()
         peer = Peer(new_id(random), new_id(random), node.ref, self._pid, listener.address)
         job = self._describe_job(peer)

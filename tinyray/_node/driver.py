@@ -10,15 +10,17 @@ from typing import NamedTuple
 from tinyray._client.blocking import BlockingClient
 from tinyray._client.client import Membership
 from tinyray._model.ids import new_id
-from tinyray._model.members import JobInfo, Peer
+from tinyray._model.members import JobInfo, NodeInfo, Peer
 from tinyray._node.attendance import Attendance
 from tinyray._node.console import Console
+from tinyray._objects.arena import is_on_this_host
 from tinyray._process.tree import absolute_sys_path
 from tinyray._wire.background import Part, start_part
 from tinyray._wire.directory import Directory
 from tinyray._wire.loop import Loop
 from tinyray._wire.rpc import Handlers
-from tinyray._wire.sockets import SocketTransport
+from tinyray._wire.sockets import UNIX_SCHEME, transport_towards
+from tinyray._wire.transport import ChannelClosed
 from tinyray.exceptions import RaySystemError
 
 
@@ -53,8 +55,14 @@ class Driver(Attendance[BlockingClient]):
         self.client.futures.courier.close()
 
     async def _start(self, loop: Loop) -> BlockingClient:
-        self._transport = SocketTransport(loop)
+        self._transport = transport_towards(loop, self._address)
         return await self.join(loop, self._transport)
+
+    def _choose_node(self, nodes: tuple[NodeInfo, ...]) -> NodeInfo:
+        for node in nodes:
+            if is_on_this_host(node.arena):
+                return node
+        raise ChannelClosed(f"it has no node on this host: run `tinyray start --address {self._address}`")
 
     def _describe_job(self, driver: Peer) -> JobInfo:
         return JobInfo(
@@ -64,7 +72,7 @@ class Driver(Attendance[BlockingClient]):
             namespace=self._options.namespace or new_id(self._random),
             directory=_working_directory(),
             sys_path=absolute_sys_path(),
-            variables=dict(os.environ),
+            variables=dict(os.environ) if self._address.startswith(UNIX_SCHEME) else None,
             log_to_driver=self._options.log_to_driver,
         )
 

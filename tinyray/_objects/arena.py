@@ -52,6 +52,14 @@ class Arena:
         self._fd = -1
 
 
+def is_on_this_host(arena: ArenaRef) -> bool:
+    """Whether this process can map it. If so, its raylet also knows this process by the same pid."""
+    try:
+        return arena.name in os.readlink(f"/proc/{arena.pid}/fd/{arena.fd}")
+    except OSError:
+        return False
+
+
 class Mapping:
     """A client's side. It stays mapped for as long as any window on it exists."""
 

@@ -20,9 +20,13 @@ async def shake_hands(sock: socket.socket) -> None:
     _, uid, _ = _CREDENTIALS.unpack(sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
     if uid != os.geteuid():
         raise Rejected(f"it belongs to user {uid}, and only that user can connect")
+    await exchange_versions(sock)
+
+
+async def exchange_versions(sock: socket.socket) -> None:
     ours = (PROTOCOL_VERSION, *sys.version_info[:2])
     sock.send(_GREETING.pack(_MAGIC, *ours), socket.MSG_NOSIGNAL)
-    magic, *theirs = _GREETING.unpack(await _read_exactly(sock, _GREETING.size))
+    magic, *theirs = _GREETING.unpack(await read_exactly(sock, _GREETING.size))
     if magic != _MAGIC:
         raise Rejected("it is not a tinyray process")
     if tuple(theirs) != ours:
@@ -30,7 +34,7 @@ async def shake_hands(sock: socket.socket) -> None:
         raise Rejected(f"it speaks {versions.format(*theirs)}, and this process {versions.format(*ours)}")
 
 
-async def _read_exactly(sock: socket.socket, size: int) -> bytes:
+async def read_exactly(sock: socket.socket, size: int) -> bytes:
     data = b""
     while len(data) < size:
         try:

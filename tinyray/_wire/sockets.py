@@ -1,11 +1,12 @@
-"""The real transport. Addresses name abstract Unix sockets, which leave no file behind."""
+"""The transport within a host. Addresses name abstract Unix sockets, which leave no file behind."""
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import os
 import socket
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 
 import trio
 
@@ -13,11 +14,12 @@ from tinyray._wire.channel import SocketChannel
 from tinyray._wire.forks import closed_in_forks
 from tinyray._wire.handshake import shake_hands
 from tinyray._wire.loop import Loop
-from tinyray._wire.transport import AddressGone, ChannelClosed, Rejected
+from tinyray._wire.transport import AddressGone, ChannelClosed
 
 UNIX_SCHEME = "unix:"
 
-_HANDSHAKE_SECONDS = 10
+HANDSHAKE_SECONDS = 10
+MAX_STRANGERS = 256  # connections to one listener that have yet to finish the handshake
 
 logger = logging.getLogger("tinyray")
 
@@ -27,16 +29,20 @@ class SocketTransport:
         self._loop = loop
 
     def listen(self) -> SocketListener:
-        return SocketListener(self._loop)
+        address = f"{UNIX_SCHEME}tinyray-{os.urandom(8).hex()}"
+        sock = new_socket(socket.AF_UNIX)
+        self._loop.defer(sock.close)
+        sock.bind(_socket_name(address))
+        sock.listen(socket.SOMAXCONN)
+        return SocketListener(sock, address, self._open_channel)
 
     async def dial(self, address: str) -> SocketChannel:
-        if not address.startswith(UNIX_SCHEME):
-            raise Rejected('an address is "local", or the `address` of a Cluster')
         try:
-            sock = _new_socket()
+            sock = new_socket(socket.AF_UNIX)
             try:
                 sock.connect(_socket_name(address))
-                return await _open_channel(sock, self._loop)
+                with handshake_deadline():
+                    return await self._open_channel(sock)
             except BaseException:
                 sock.close()
                 raise
@@ -45,15 +51,19 @@ class SocketTransport:
         except OSError as error:
             raise ChannelClosed(str(error)) from None
 
+    async def _open_channel(self, sock: socket.socket) -> SocketChannel:
+        await shake_hands(sock)
+        return SocketChannel(sock, self._loop)
+
 
 class SocketListener:
-    def __init__(self, loop: Loop) -> None:
-        self.address = f"{UNIX_SCHEME}tinyray-{os.urandom(8).hex()}"
-        self._loop = loop
-        self._sock = _new_socket()
-        loop.defer(self._sock.close)
-        self._sock.bind(_socket_name(self.address))
-        self._sock.listen(socket.SOMAXCONN)
+    def __init__(
+        self, sock: socket.socket, address: str, admit: Callable[[socket.socket], Awaitable[SocketChannel]]
+    ) -> None:
+        self.address = address
+        self._sock = sock
+        self._admit = admit
+        self._strangers: dict[trio.CancelScope, None] = {}
 
     async def serve(self, handler: Callable[[SocketChannel], Awaitable[None]]) -> None:
         with self._sock:
@@ -73,28 +83,48 @@ class SocketListener:
 
     async def _attend(self, sock: socket.socket, handler: Callable[[SocketChannel], Awaitable[None]]) -> None:
         with sock:
+            if channel := await self._vet(sock):
+                with contextlib.closing(channel):
+                    await handler(channel)
+
+    async def _vet(self, sock: socket.socket) -> SocketChannel | None:
+        if len(self._strangers) >= MAX_STRANGERS:  # the oldest goes, so that silent ones lock nobody out
+            oldest = next(iter(self._strangers))
+            del self._strangers[oldest]
+            oldest.cancel()
+        with trio.move_on_after(HANDSHAKE_SECONDS) as scope, contextlib.suppress(ChannelClosed, OSError):
+            self._strangers[scope] = None
             try:
-                channel = await _open_channel(sock, self._loop)
-            except (ChannelClosed, OSError):
-                return
-            try:
-                await handler(channel)
+                return await self._admit(sock)
             finally:
-                channel.close()
+                self._strangers.pop(scope, None)
+        return None
 
 
-def _new_socket() -> socket.socket:
-    sock = closed_in_forks(socket.socket(socket.AF_UNIX, socket.SOCK_STREAM))
+def new_socket(family: int) -> socket.socket:
+    sock = closed_in_forks(socket.socket(family, socket.SOCK_STREAM))
     sock.setblocking(False)
     return sock
 
 
+@contextlib.contextmanager
+def handshake_deadline() -> Iterator[None]:
+    with trio.move_on_after(HANDSHAKE_SECONDS) as scope:
+        yield
+    if scope.cancelled_caught:
+        raise ChannelClosed(f"no handshake within {HANDSHAKE_SECONDS} s")
+
+
+def transport_towards(loop: Loop, address: str, ip: str | None = None) -> SocketTransport:
+    """The transport for a process that joins whoever is at `address`."""
+    if address.startswith(UNIX_SCHEME):
+        return SocketTransport(loop)
+    from tinyray._wire.access import read_token
+    from tinyray._wire.addresses import own_ip_towards, parse_address
+    from tinyray._wire.tcp import TcpTransport
+
+    return TcpTransport(loop, ip or own_ip_towards(parse_address(address)), read_token())
+
+
 def _socket_name(address: str) -> str:
     return "\0" + address.removeprefix(UNIX_SCHEME)
-
-
-async def _open_channel(sock: socket.socket, loop: Loop) -> SocketChannel:
-    with trio.move_on_after(_HANDSHAKE_SECONDS):
-        await shake_hands(sock)
-        return SocketChannel(sock, loop)
-    raise ChannelClosed(f"no handshake within {_HANDSHAKE_SECONDS} s")

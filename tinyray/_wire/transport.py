@@ -10,7 +10,11 @@ class ChannelClosed(Exception):
     """The connection ended or could not be made. That alone never means that the peer is dead."""
 
 
-class AddressGone(ChannelClosed):
+class NobodyListens(ChannelClosed):
+    """Somebody may later, as when a head is being replaced."""
+
+
+class AddressGone(NobodyListens):
     """Nobody will ever listen at this address again."""
 
 

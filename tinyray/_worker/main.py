@@ -23,7 +23,7 @@ from tinyray._wire.codec import decode
 from tinyray._wire.directory import Directory
 from tinyray._wire.loop import Loop
 from tinyray._wire.rpc import Caller, serve
-from tinyray._wire.sockets import SocketTransport
+from tinyray._wire.sockets import transport_towards
 from tinyray._worker.output import label_output
 from tinyray._worker.runner import MainThread
 
@@ -57,7 +57,7 @@ def _take_on_environment(job: JobInfo) -> None:
 
 
 async def _join(loop: Loop, boot: WorkerBoot, claims: Claims) -> MainThread:
-    transport = SocketTransport(loop)
+    transport = transport_towards(loop, boot.gcs_address, boot.node.ip)
     control, calls = transport.listen(), transport.listen()
     peer = Peer(boot.worker_id, boot.job.id, boot.node.ref, os.getpid(), control.address, calls.address)
     directory = Directory(Caller(loop, transport, Random()), boot.gcs_address)

@@ -1,0 +1,88 @@
+"""`tinyray start`."""
+
+from __future__ import annotations
+
+import ipaddress
+import json
+from typing import Any
+
+import click
+
+from tinyray._api import node_options
+from tinyray._node.plan import DEFAULT_PORT, NodePlan, StartFailed, become_node, start_node
+from tinyray._wire.addresses import parse_address
+
+_FOR_THE_HEAD = ("port", *node_options.SETTINGS)
+
+
+def _json_object(_: click.Context, __: click.Parameter, text: str | None) -> object:
+    try:
+        return None if text is None else json.loads(text)
+    except ValueError as error:
+        raise click.BadParameter(f'it must be JSON, such as {{"disk": 2}}: {error}') from None
+
+
+def _own_ip(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
+    if text is None:
+        return None
+    try:
+        ip = ipaddress.ip_address(text)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from None
+    if ip.is_unspecified:
+        raise click.BadParameter(f"other nodes dial this address, so it must be one of this host's, not {ip}")
+    return str(ip)
+
+
+@click.command("start")
+@click.option("--head", is_flag=True, help="Start a cluster, with this node as its head.")
+@click.option("--address", metavar="HOST:PORT", help="Join the cluster whose head is there.")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), help=f"The head's port: {DEFAULT_PORT}, or with 0 any free one."
+)
+@click.option(
+    "--node-ip-address",
+    callback=_own_ip,
+    metavar="IP",
+    help="Where to listen. A head's default is loopback; another node's, its address on the way to the head.",
+)
+@click.option("--num-cpus", type=float, help="By default, all that this process may use.")
+@click.option("--num-gpus", type=float, help="By default, all that are visible.")
+@click.option("--resources", callback=_json_object, metavar="JSON", help='Custom ones, as {"disk": 2}.')
+@click.option("--object-store-memory", type=float, metavar="BYTES", help="By default, 30% of the memory.")
+@click.option("--kill-timeout", type=float, metavar="SECONDS", help="The time for an actor's exit hooks.")
+@click.option("--node-timeout", type=float, metavar="SECONDS", help="The silence after which a node is dead.")
+@click.option("--head-timeout", type=float, metavar="SECONDS", help="How long nodes wait for a head.")
+@click.option("--block", is_flag=True, help="Stay in the foreground.")
+def start_command(head: bool, address: str | None, block: bool, **options: Any) -> None:
+    """Start a node on this host."""
+    if head == (address is not None):
+        raise click.UsageError("give either --head or --address")
+    for name in _FOR_THE_HEAD:
+        if not head and options[name] is not None:
+            raise click.UsageError(f"--{name.replace('_', '-')} is for the head, and needs --head")
+    try:
+        plan = _plan(address, options)
+    except (TypeError, ValueError) as error:
+        raise click.UsageError(str(error)) from None
+    if block:
+        become_node(plan)
+    try:
+        node = start_node(plan)
+    except (StartFailed, OSError) as error:
+        raise click.ClickException(str(error)) from None
+    click.echo(f"Node {node.node_id} is in the cluster at {node.address}\nIts log is {node.log}")
+    if head:
+        click.echo(f"Add a node:  tinyray start --address {node.address}")
+        click.echo(f'Run on it:   tinyray.init(address="{node.address}")')
+    click.echo("Stop it:     tinyray stop")
+
+
+def _plan(address: str | None, options: dict[str, Any]) -> NodePlan:
+    return NodePlan(
+        *node_options.node_resources(**{name: options.get(name) for name in node_options.NODE_ARGUMENTS}),
+        ip=options["node_ip_address"],
+        address=None if address is None else str(parse_address(address)),
+        port=DEFAULT_PORT if options["port"] is None else options["port"],
+        settings=vars(node_options.settings(**{name: options.get(name) for name in node_options.SETTINGS})),
+    )

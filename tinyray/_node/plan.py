@@ -1,0 +1,87 @@
+"""What a node process is to run, and how one is started. It needs no trio, so commands start quickly."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import select
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple, NoReturn
+
+from tinyray._model.resources import Amounts
+from tinyray._wire.access import private_folder
+
+DEFAULT_PORT = 6379
+
+_START_SECONDS = 90
+
+
+class NodePlan(NamedTuple):
+    """It travels in an anonymous file, so that no password in it shows in a process's title."""
+
+    resources: Amounts
+    store_bytes: int
+    ip: str | None = None
+    address: str | None = None  # of the head to join; None to be the head
+    port: int = DEFAULT_PORT
+    settings: dict[str, float] | None = None
+
+
+class Started(NamedTuple):
+    address: str
+    node_id: str
+    log: Path
+
+
+class StartFailed(Exception): ...
+
+
+def become_node(plan: NodePlan) -> NoReturn:
+    with _command(plan) as (command, fd):
+        os.set_inheritable(fd, True)
+        os.execv(sys.executable, command)
+
+
+def start_node(plan: NodePlan) -> Started:
+    """Start a node that outlives this process, and return when it has joined."""
+    log = private_folder("logs") / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}.log"
+    reader, writer = os.pipe()
+    with open(reader) as report:
+        with _command(plan) as (command, fd), open(writer, "w"), open(log, "x") as output:
+            process = subprocess.Popen(
+                [*command, str(writer)],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                pass_fds=(fd, writer),
+                start_new_session=True,
+            )
+        poller = select.poll()
+        poller.register(report)
+        try:
+            if not poller.poll(_START_SECONDS * 1000):
+                raise StartFailed(f"the node did not start within {_START_SECONDS} s: see {log}")
+            outcome = json.loads(report.readline() or json.dumps(f"the node exited at once: see {log}"))
+            if isinstance(outcome, str):
+                raise StartFailed(outcome)
+        except BaseException:
+            process.kill()
+            process.wait()
+            raise
+    process.returncode = 0  # it is meant to outlive us, so Popen need not warn of that
+    return Started(outcome["address"], outcome["node_id"], log)
+
+
+@contextlib.contextmanager
+def _command(plan: NodePlan) -> Iterator[tuple[list[str], int]]:
+    # The directory stays off `sys.path`, where its files could hide modules, unless tinyray is found there.
+    flags = [] if Path(__file__).resolve().parents[2] == Path.cwd() else ["-P"]
+    with open(os.memfd_create("tinyray-plan"), "w") as file:
+        json.dump(plan._asdict(), file)
+        file.seek(0)
+        yield [sys.executable, *flags, "-m", "tinyray._node.main", str(file.fileno())], file.fileno()
