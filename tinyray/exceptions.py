@@ -110,7 +110,7 @@ class WorkerCrashedError(RayError):
     """The task's worker died, and no retry was left."""
 
 
-class NodeDiedError(RayError):
+class NodeDiedError(WorkerCrashedError):
     """The task's node died, and no retry was left."""
 
 

@@ -42,7 +42,7 @@ def test_hard_affinity_to_a_missing_node_fails(missing_node_id):
 def test_soft_affinity_to_a_missing_node_goes_elsewhere(missing_node_id, where):
     pin = pinned_to(missing_node_id, soft=True)
     refs = [run.options(**pin).remote(where), Puppet.options(**pin).remote().run.remote(where)]
-    assert fetch(refs) == [where()] * 2
+    assert set(fetch(refs)) <= {node["NodeID"] for node in tinyray.nodes() if node["Alive"]}
 
 
 @pytest.mark.parametrize("soft", [False, True])

@@ -85,3 +85,25 @@ import sys, tinyray
 print(repr(tinyray.get(tinyray.remote(lambda: sys.stdin.read()).remote())), input())
 """
     assert python("-c", source, stdin="typed\n").succeed().stdout == "'' typed\n"
+
+
+def test_a_class_from_main_is_sent_again_when_it_or_what_it_uses_changes(python):
+    source = """
+import tinyray
+factor, extras = 1, []
+class Fixed:
+    base = 1
+    def value(self): return self.base * factor
+class Changeable:
+    def value(self): return len(extras)
+ask = tinyray.remote(lambda thing: thing.value())
+def values(): return tinyray.get([ask.remote(Fixed()), ask.remote(Changeable())])
+tinyray.init(num_cpus=1)
+print(values(), values())
+Fixed.base = 2
+extras.append(None)
+print(values())
+factor = 10
+print(values())
+"""
+    assert python("-c", source).succeed().stdout == "[1, 0] [1, 0]\n[2, 1]\n[20, 1]\n"

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-import cloudpickle
-
 from tinyray._api.signatures import Signature
+from tinyray._objects.serialization import dump_code
 
 if TYPE_CHECKING:
     from tinyray._client.blocking import BlockingClient
     from tinyray._client.tasks import Lane, Plan
+
+_NOTHING: tuple[bytes, tuple[()], None] = (b"", (), None)
 
 
 class Route:
@@ -27,8 +28,11 @@ class Route:
 
     def submit(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         client, spec = self.client, self._plan.spec
-        self._signature.check(args, kwargs)
-        payload, dependencies, pins = client.values.arguments(spec.name, args, kwargs)
+        if kwargs or len(args) not in self._signature.accepted:
+            self._signature.check(args, kwargs)
+        payload, dependencies, pins = (
+            client.values.arguments(spec.name, args, kwargs) if args or kwargs else _NOTHING
+        )
         with client.guard:
             if client.ended:
                 client.check_running()
@@ -40,7 +44,7 @@ class Route:
 
 def pickle_code(code: object, name: str) -> bytes:
     try:
-        return bytes(cloudpickle.dumps(code))
+        return dump_code(code)
     except Exception as error:
         raise TypeError(
             f"could not serialize {name}: {type(error).__name__}: {error}. "

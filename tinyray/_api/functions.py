@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, NoReturn, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, NoReturn, ParamSpec, Protocol, TypeVar, overload
 
 from tinyray._api import options as opts
 from tinyray._api import session
@@ -25,6 +25,8 @@ R = TypeVar("R")
 A = TypeVar("A")
 B = TypeVar("B")
 C = TypeVar("C")
+S = TypeVar("S")
+F_co = TypeVar("F_co", covariant=True)
 
 _DEFAULT_RETRIES = 3
 
@@ -48,8 +50,17 @@ class _Function:
         return self._exported[1]
 
 
+class _Calls(Protocol[F_co]):
+    """Lets a type checker take a function's parameters apart, to allow a ref in the place of each."""
+
+    @property
+    def __wrapped__(self) -> F_co: ...
+
+
 class RemoteFunction(Generic[P, R]):
     """Call it with `.remote(...)`. A ref that is passed as an argument arrives as its value."""
+
+    __wrapped__: Callable[P, R]
 
     def __init__(self, function: _Function, options: opts.Options) -> None:
         functools.update_wrapper(self, function.function, updated=())
@@ -66,40 +77,46 @@ class RemoteFunction(Generic[P, R]):
             f"a remote function cannot be called directly: write {name}.remote(...), not {name}(...)"
         )
 
+    @overload
+    def options(self, *, num_returns: int, **options: Any) -> RemoteFunction[P, Any]: ...
+
+    @overload
+    def options(self, **options: Any) -> RemoteFunction[P, R]: ...
+
     def options(self, **options: Any) -> RemoteFunction[P, Any]:
         """The same function with other options, such as `f.options(num_cpus=2).remote()`."""
         return RemoteFunction(self._function, opts.merged(self._options, options, opts.FOR_TASKS, "tasks"))
 
     @overload
-    def remote(self, *args: P.args, **kwargs: P.kwargs) -> ObjectRef[R]: ...
+    def remote(self, /, *args: P.args, **kwargs: P.kwargs) -> ObjectRef[R]: ...
 
     @overload
     def remote(
-        self: RemoteFunction[Concatenate[A, Q], R], a: ObjectRef[A], /, *args: Q.args, **kwargs: Q.kwargs
-    ) -> ObjectRef[R]: ...
+        self: _Calls[Callable[Concatenate[A, Q], S]], a: ObjectRef[A], /, *args: Q.args, **kwargs: Q.kwargs
+    ) -> ObjectRef[S]: ...
 
     @overload
     def remote(
-        self: RemoteFunction[Concatenate[A, B, Q], R],
+        self: _Calls[Callable[Concatenate[A, B, Q], S]],
         a: A | ObjectRef[A],
         b: ObjectRef[B],
         /,
         *args: Q.args,
         **kwargs: Q.kwargs,
-    ) -> ObjectRef[R]: ...
+    ) -> ObjectRef[S]: ...
 
     @overload
     def remote(
-        self: RemoteFunction[Concatenate[A, B, C, Q], R],
+        self: _Calls[Callable[Concatenate[A, B, C, Q], S]],
         a: A | ObjectRef[A],
         b: B | ObjectRef[B],
         c: ObjectRef[C],
         /,
         *args: Q.args,
         **kwargs: Q.kwargs,
-    ) -> ObjectRef[R]: ...
+    ) -> ObjectRef[S]: ...
 
-    def remote(self: Any, *args: Any, **kwargs: Any) -> Any:
+    def remote(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Start a task, and return a ref to its result at once."""
         route = self._route
         if route is None or route.client is not current.client:

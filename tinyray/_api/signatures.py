@@ -32,11 +32,11 @@ class Signature:
     def __init__(self, name: str, parameters: Parameters) -> None:
         self._name = name
         self._parameters = parameters
-        self._accepted: set[object] = set()
+        self.accepted: set[object] = set()
 
     def check(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         shape = (len(args), *kwargs) if kwargs else len(args)
-        if shape in self._accepted:
+        if shape in self.accepted:
             return
         signature = inspect.Signature(
             [
@@ -49,5 +49,5 @@ class Signature:
         except TypeError as error:
             described = str(signature).replace("=Ellipsis", "=...")
             raise TypeError(f"{error}, in a remote call of {self._name}{described}") from None
-        if len(self._accepted) < _REMEMBERED_SHAPES:
-            self._accepted.add(shape)
+        if len(self.accepted) < _REMEMBERED_SHAPES:
+            self.accepted.add(shape)

@@ -6,6 +6,7 @@ the actor is told to exit.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,7 @@ from tinyray._model.death import Cause
 from tinyray._model.ids import new_id
 from tinyray._model.members import NOBODY
 from tinyray._model.payloads import Payload
+from tinyray._model.recent import Recent
 from tinyray._model.specs import ActorSpec, ActorState, Arguments
 from tinyray._wire import messages as m
 from tinyray._wire.loop import race
@@ -33,6 +35,7 @@ class Actors:
         self.lines: dict[bytes, ActorLine] = {}
         self.constructors_served = 0
         self._client = client
+        self._doomed: Recent[str, None] = Recent(100)
 
     def line(self, handle: Ref, class_name: str, in_order: bool) -> ActorLine:
         """The caller holds the guard."""
@@ -83,6 +86,8 @@ class Actors:
         client = self._client
         order = m.DestroyActor(new_id(client.random), actor_id, cause, grace_seconds, final)
         spared = await client.directory.call_gcs(order)
+        if final:
+            self._doomed[actor_id] = None
         with client.guard:
             if line := self.lines.get(bytes.fromhex(actor_id)):
                 line.avoid_incarnations_before(spared)
@@ -93,8 +98,10 @@ class Actors:
         await self._client.directory.call_gcs(m.AwaitActorExit(actor_id, spared))
 
     async def _release(self, actor_id: str, family: Family | None) -> None:
-        await self.kill_and_wait(actor_id, "out_of_scope", self._client.settings.kill_timeout)
+        if actor_id not in self._doomed:
+            await self.kill(actor_id, "out_of_scope", self._client.settings.kill_timeout)
         if family:
+            await self._client.directory.call_gcs(m.AwaitActorExit(actor_id, sys.maxsize))
             with self._client.guard:
                 family.actor_ended(actor_id)
 

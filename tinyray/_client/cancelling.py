@@ -48,6 +48,9 @@ class Canceller:
     async def on_end_descendants(self, request: m.EndDescendants) -> None:
         if family := self._client.families.of_tasks.get(request.task_id):
             await self.end(family, request.how)
+            if request.how == "await":  # the nursery's body has ended, so nobody is left to fetch these
+                for watch in list(family.unfetched):
+                    await family.report(watch)
 
     def mark(self, tasks: Iterable[Task], *, force: bool) -> None:
         """Settle those that no worker has, and see that none is sent again."""

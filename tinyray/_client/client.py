@@ -82,6 +82,7 @@ class Client:
             m.AwaitObjects: self.results.serve,
             m.CancelObject: self.canceller.on_cancel_object,
             m.EndDescendants: self.canceller.on_end_descendants,
+            m.ReportFailure: self.families.on_report_failure,
             m.CollectGarbage: _collect_garbage,
         }
 

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Protocol
 
+from tinyray._client.tasks import CANCELLED, Task
 from tinyray._model.members import Peer
 from tinyray._model.payloads import Failure
 from tinyray._model.recent import Recent
-from tinyray._model.specs import CallSpec
+from tinyray._model.specs import CallSpec, Supervisor
+from tinyray._wire import messages as m
 from tinyray._wire.calls import LeaseTerms
 from tinyray._wire.loop import SharedChanges
 
 if TYPE_CHECKING:
     from tinyray._client.client import Client
     from tinyray._client.nursery import Nursery
-    from tinyray._client.tasks import Task
 
 
 class RunningCall(Protocol):
@@ -24,6 +26,7 @@ class RunningCall(Protocol):
     attempt: int
     spec: CallSpec
     terms: LeaseTerms | None
+    supervisor: Supervisor | None
     cancelled: bool
     family: Family | None
 
@@ -32,8 +35,18 @@ current_call: ContextVar[RunningCall | None] = ContextVar("tinyray_call", defaul
 current_nursery: ContextVar[Nursery | None] = ContextVar("tinyray_nursery", default=None)
 
 
+class FailureWatch(weakref.ref[Failure]):
+    """Refs that fail together share one Failure, so nobody can fetch it once that object is gone."""
+
+    __eq__ = object.__eq__  # two tasks may well fail with equal errors
+    __hash__ = object.__hash__
+
+
 class Family:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, supervisor: Supervisor | None) -> None:
+        self.client = client
+        self.supervisor = supervisor
+        self.unfetched: dict[FailureWatch, bytes] = {}  # only under a supervisor
         self.tasks: dict[Task, None] = {}
         self.actors: dict[str, None] = {}
         self.branches: Recent[bytes, Peer] = Recent()  # finished tasks that left descendants, and where
@@ -44,7 +57,7 @@ class Family:
 
     @property
     def is_empty(self) -> bool:
-        return not (self.tasks or self.actors or self.branches or self.nurseries)
+        return not (self.tasks or self.actors or self.branches or self.nurseries or self.unfetched)
 
     def with_nurseries(self) -> list[Family]:
         return [self, *(part for nursery in self.nurseries for part in nursery.with_nurseries())]
@@ -56,8 +69,36 @@ class Family:
         del self.tasks[task]
         if task.branch:
             self.branches[task.id] = task.branch
+        if failure and self.supervisor and not (self.is_stopping or task.cancelled):
+            self._watch(task, failure)
         if not self.tasks:
             self._shrank()
+
+    def _watch(self, task: Task, failure: Failure) -> None:
+        undelivered, key = self.client.families.undelivered, id(failure)
+        if key in undelivered or failure is CANCELLED or task.plan.spec.target == "__ray_terminate__":
+            return
+
+        def dropped(watch: FailureWatch) -> None:  # this runs anywhere, even under the guard
+            undelivered.pop(key, None)
+            self.client.loop.call_soon(lambda: self.on_unfetchable(watch))
+
+        watch = FailureWatch(failure, dropped)
+        self.unfetched[watch] = failure.data
+        undelivered[key] = lambda: self.unfetched.pop(watch, None)
+        self.changes.notify()
+
+    def on_unfetchable(self, watch: FailureWatch) -> None:
+        self.client.loop.spawn(self.report, watch)
+
+    async def report(self, watch: FailureWatch) -> None:
+        if self.supervisor and (data := self.unfetched.get(watch)):
+            failure_id = f"{self.client.peer.id}.{id(watch)}"
+            report = m.ReportFailure(self.supervisor.nursery_id, failure_id, data)
+            await self.client.directory.tell_peer(self.supervisor.peer, report)
+            with self.client.guard:
+                self.unfetched.pop(watch, None)
+                self._shrank()
 
     def actor_ended(self, actor_id: str) -> None:
         self.actors.pop(actor_id, None)
@@ -74,6 +115,7 @@ class Families:
         self.of_tasks: Recent[bytes, Family] = Recent()
         self.only_call: RunningCall | None = None  # where one runs at a time, its threads count too
         self.undelivered: dict[int, Callable[[], object]] = {}  # by the id of a failure in a nursery
+        self.nurseries: dict[str, Nursery] = {}
         self._client = client
 
     def running_call(self) -> RunningCall | None:
@@ -95,7 +137,7 @@ class Families:
     def of(self, call: RunningCall) -> Family:
         if call.family is None:  # an earlier attempt may have left one
             call.family = self.of_tasks[call.task_id] = self.of_tasks.get(call.task_id) or Family(
-                self._client
+                self._client, call.supervisor
             )
             call.family.on_empty = None
         return call.family
@@ -107,6 +149,11 @@ class Families:
         if family.is_empty:
             family.on_empty()
         return not family.is_empty
+
+    def on_report_failure(self, report: m.ReportFailure) -> None:
+        if (nursery := self.nurseries.get(report.nursery_id)) and not nursery.is_stopping:
+            nursery.reported[report.failure_id] = report.data
+            nursery.changes.notify()
 
     def delivered(self, failure: Failure) -> None:
         """Somebody has fetched it, so it is theirs to handle. Safe without the guard."""

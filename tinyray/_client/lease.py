@@ -37,7 +37,7 @@ class Lease:
         self.tasks: dict[int, Task] = {}  # by ticket
         self.is_open = True
         self.runs_short_tasks = False
-        self.idle_ticks = 0
+        self.idle_ticks = self.stalled_ticks = 0
         self.ticket_at_last_tick = self._first_ticket = link.next_ticket
         self._client = client
         self._queue = queue

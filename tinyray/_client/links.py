@@ -61,7 +61,10 @@ class Link:
             self.next_ticket += 1
             self.in_flight[ticket] = task
             values = [(key, ref._payload) for key, ref in task.dependencies] if task.dependencies else ()
-            frames.append((CALL, ticket, plan.slot, task.id, task.attempt, task.arguments, values))
+            supervisor = task.family and task.family.supervisor
+            frames.append(
+                (CALL, ticket, plan.slot, task.id, task.attempt, task.arguments, values, supervisor)
+            )
         if len(frames) == 1:
             self.channel.send(frames[0])
         else:

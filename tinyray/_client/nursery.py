@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import trio
 
-from tinyray._client.families import Family
-from tinyray._client.tasks import CANCELLED, Task
+from tinyray._client.families import FailureWatch, Family
+from tinyray._model.ids import new_id
 from tinyray._model.payloads import Failure
+from tinyray._model.specs import Supervisor
 from tinyray._wire.loop import race
 
 if TYPE_CHECKING:
@@ -25,16 +25,16 @@ class Aborted(BaseException):
 class Nursery(Family):
     def __init__(self, client: Client) -> None:
         """The caller holds the guard."""
-        super().__init__(client)
-        self.client = client
+        self._id = new_id(client.random)
+        super().__init__(client, Supervisor(client.peer, self._id))
+        client.families.nurseries[self._id] = self
         self.outer: Nursery | None = client.families.nursery()
         self.body_ended = False
         self.body_failed = False
         self.timed_out = False
         self.woke_body = False  # it was aborted while its body still ran
         self.sleepers: dict[Callable[[], None], None] = {}  # how to wake each wait in the body
-        # Refs that fail together share one Failure, so nobody can fetch it once that object is gone.
-        self._unfetched: dict[weakref.ref[Failure], bytes] = {}
+        self.reported: dict[str, bytes] = {}  # failures of descendants
         self._parent = client.families.current()
         if self._parent:
             self._parent.nurseries[self] = None
@@ -42,24 +42,10 @@ class Nursery(Family):
 
     @property
     def failures(self) -> list[Failure]:
-        return [Failure(data) for data in list(self._unfetched.values())]
+        return [Failure(data) for data in [*self.unfetched.values(), *self.reported.values()]]
 
-    def task_settled(self, task: Task, failure: Failure | None) -> None:
-        super().task_settled(task, failure)
-        if failure is None or failure is CANCELLED or task.cancelled or self.is_stopping:
-            return
-        undelivered = self.client.families.undelivered
-        key = id(failure)
-        if key not in undelivered and task.plan.spec.target != "__ray_terminate__":
-
-            def dropped(_: object) -> None:
-                undelivered.pop(key, None)
-                self.changes.notify()
-
-            watch = _FailureRef(failure, dropped)
-            self._unfetched[watch] = failure.data
-            undelivered[key] = lambda: self._unfetched.pop(watch, None)
-            self.changes.notify()
+    def on_unfetchable(self, watch: FailureWatch) -> None:
+        self.changes.notify()
 
     def add_sleeper(self, wake: Callable[[], None]) -> None:
         self.sleepers[wake] = None
@@ -85,12 +71,13 @@ class Nursery(Family):
                     await client.canceller.end(self, "abort")
         finally:
             with client.guard:
+                del client.families.nurseries[self._id]
                 if self._parent:
                     del self._parent.nurseries[self]
 
     def _has_failed(self) -> bool:
-        unhandled = any(self.body_ended or watch() is None for watch in list(self._unfetched))
-        return unhandled or self.body_failed
+        unhandled = any(self.body_ended or watch() is None for watch in list(self.unfetched))
+        return unhandled or self.body_failed or bool(self.reported)
 
     async def _end_normally(self) -> None:
         await self.changes.until(lambda: self.body_ended)
@@ -112,10 +99,3 @@ class Nursery(Family):
         for inner in self.nurseries:
             assert isinstance(inner, Nursery)
             inner._stop()
-
-
-class _FailureRef(weakref.ref[Failure]):
-    """Compared by identity: two tasks may well fail with equal errors."""
-
-    __eq__ = object.__eq__
-    __hash__ = object.__hash__

@@ -15,9 +15,10 @@ from tinyray._wire.sockets import SocketTransport
 from tinyray._wire.switchboard import Events, Switchboard
 from tinyray._wire.transport import Receiver
 
-# After a user's thread has read, the trio thread keeps off for this long. Otherwise both would wake for
+# After a user's thread has read, the trio thread keeps off for a moment. Otherwise both would wake for
 # every reply and fight over the GIL.
-_KEEP_OFF_SECONDS = 0.005
+_FIRST_KEEP_OFF_SECONDS = 0.002
+_LONGEST_KEEP_OFF_SECONDS = 0.02
 _CATCH_UP_READS = 64
 
 
@@ -120,8 +121,11 @@ class Reader:
             with self._guard:
                 self.board.read_arrived()
                 self._keeping_off = self.leader is not None or (self._user_has_read and not self._watchers)
+            seconds = _FIRST_KEEP_OFF_SECONDS
+            while self._keeping_off:
                 self._user_has_read = False
-            if self._keeping_off:
-                with trio.move_on_after(_KEEP_OFF_SECONDS):
+                with trio.move_on_after(seconds):
                     await self._needed.wait()
-                self._keeping_off = False
+                self._keeping_off = self._user_has_read and not self._watchers
+                seconds = min(2 * seconds, _LONGEST_KEEP_OFF_SECONDS)
+            self._user_has_read = False

@@ -6,6 +6,7 @@ waiting behind another after a tick is taken back, so a surprisingly long task h
 
 from __future__ import annotations
 
+import itertools
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -25,9 +26,8 @@ from tinyray.exceptions import RaySystemError, TaskUnschedulableError
 if TYPE_CHECKING:
     from tinyray._client.client import Client
 
-_TICK_SECONDS = 0.01
-_IDLE_TICKS = 20
-_BACKLOG_TICKS = 5
+_TICK_SECONDS = 0.025
+_IDLE_TICKS = 8
 _PIPELINE_SECONDS = 0.003
 _PIPELINE_TASKS = 128
 _MAX_SEARCHES = 8
@@ -51,6 +51,7 @@ class TaskQueue:
         self._searches: list[_Search] = []
         self._is_ticking = False
         self._was_used = False
+        self._most_wanted = 0  # searches, since the last tick
 
     def add(self, task: Task) -> None:
         if task.missing:
@@ -121,6 +122,7 @@ class TaskQueue:
     def _search_for_leases(self) -> None:
         client = self._client
         wanted = min(len(self.waiting), max(2, len(self.leases)), _MAX_SEARCHES)
+        self._most_wanted = max(self._most_wanted, wanted)
         while len(self._searches) < wanted and not client.ended:
             request = m.RequestWorkerLease(
                 new_id(client.random),
@@ -167,39 +169,45 @@ class TaskQueue:
             self._client.loop.spawn(self._tick_while_needed)
 
     async def _tick_while_needed(self) -> None:
-        quiet_ticks = ticks = 0
-        while True:
+        quiet_ticks = 0
+        for tick in itertools.count(1):
             await trio.sleep(_TICK_SECONDS)
-            ticks += 1
             with self._client.guard:
                 quiet_ticks = 0 if self._was_used else quiet_ticks + 1
                 self._was_used = False
-                self._tick()
-                if ticks % _BACKLOG_TICKS == 0:
+                self._review_leases()
+                self._review_searches()
+                if quiet_ticks or tick % _IDLE_TICKS == 0:
                     self._report_backlog()
                 if quiet_ticks > _IDLE_TICKS:
                     self._is_ticking = False
                     return
 
-    def _tick(self) -> None:
-        if any(len(lease.tasks) > 1 for lease in self.leases):
+    def _review_leases(self) -> None:
+        if not self.waiting and any(len(lease.tasks) > 1 for lease in self.leases):
             self._client.network.catch_up()  # a reply that nobody has read is no stall
         for lease in list(self.leases):
             tickets = iter(lease.tasks)
-            if next(tickets, None) is None:
-                lease.idle_ticks += 1
-                if lease.idle_ticks >= _IDLE_TICKS:
-                    lease.close()
-            elif next(tickets, lease.ticket_at_last_tick) < lease.ticket_at_last_tick:
+            lease.idle_ticks = lease.idle_ticks + 1 if next(tickets, None) is None else 0
+            is_stalled = next(tickets, lease.ticket_at_last_tick) < lease.ticket_at_last_tick
+            lease.stalled_ticks = lease.stalled_ticks + 1 if is_stalled else 0
+            lease.ticket_at_last_tick = lease.link.next_ticket
+            # While tasks wait here no CPU is free, so then there is less hurry.
+            if lease.stalled_ticks >= (_IDLE_TICKS if self.waiting else 1):
                 for task in lease.tasks.values():
                     assert task.plan.code is not None
                     task.plan.code.seconds = None
                 lease.close()
-            lease.ticket_at_last_tick = lease.link.next_ticket
+            elif lease.idle_ticks >= _IDLE_TICKS:
+                lease.close()
+
+    def _review_searches(self) -> None:
         while self.waiting and not self.waiting[0].returns:
             self.waiting.popleft()
-        for search in self._searches[len(self.waiting) :]:
+        # Between two bursts, cancelling and asking again would cost more than the tasks do.
+        for search in self._searches[max(len(self.waiting), self._most_wanted) :]:
             search.scope.cancel()
+        self._most_wanted = 0
 
     def _report_backlog(self) -> None:
         """Requests are few, so the first stands in for the tasks that have none."""

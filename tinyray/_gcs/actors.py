@@ -22,6 +22,7 @@ from tinyray._wire.rpc import Handlers
 from tinyray.exceptions import ActorAlreadyExistsError, RaySystemError
 
 _ARMING_PATIENCE_SECONDS = 0.1
+_UNBORN = (ActorState.DEPENDENCIES_UNREADY, ActorState.PENDING_CREATION)  # which is news to nobody
 
 _FORGOTTEN = ActorView(
     2**62, ActorState.DEAD, 0, death=Death("crashed", detail="the cluster has no record of it")
@@ -139,7 +140,7 @@ class Actors:
         actor = self.living.get(request.actor_id) or self.dead.get(request.actor_id)
         if actor is None:
             return _FORGOTTEN
-        while actor.version <= request.version and actor in self._changes:
+        while actor in self._changes and (actor.version <= request.version or actor.state in _UNBORN):
             await self._changes[actor].next()
         return actor.view
 

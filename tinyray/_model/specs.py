@@ -23,6 +23,13 @@ class CallSpec(Record):
     max_calls: int = 0
 
 
+class Supervisor(Record):
+    """The nursery that hears of failures which nobody can fetch."""
+
+    peer: Peer
+    nursery_id: str
+
+
 class Arguments(Record):
     values: Payload
     dependencies: Dependencies

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import marshal
 import pickle
 import threading
 from collections.abc import Iterable, Sequence
+from types import CodeType
 from typing import Any, NamedTuple
 
 import cloudpickle
 
 from tinyray._model.payloads import INLINE_LIMIT, Failure
+from tinyray._objects.classes import load_class, reusable_pickle
 from tinyray.exceptions import RaySystemError
 
 Buffer = bytes | memoryview
@@ -38,7 +41,21 @@ class _Sink:
         self.write = chunks.append
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: object) -> object:
+        if type(value) is CodeType:  # cloudpickle drops the file's name, which tracebacks and coverage need
+            return marshal.loads, (marshal.dumps(value),)
+        return super().reducer_override(value)
+
+
+def dump_code(value: object) -> bytes:
+    """A pickle that stands alone. A ref inside it stays pinned for good."""
+    chunks: list[bytes] = []
+    _CodePickler(_Sink(chunks), protocol=5).dump(value)
+    return b"".join(chunks)
+
+
+class _Pickler(_CodePickler):
     def __init__(self) -> None:
         self.chunks: list[Any] = []
         self.buffers: list[pickle.PickleBuffer] = []
@@ -49,6 +66,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, Reference):
             self.refs.append(value)
             return _ref_at, (len(self.refs) - 1,)
+        if isinstance(value, type) and (pickled := reusable_pickle(value, dump_code)):
+            return load_class, (pickled,)
         return super().reducer_override(value)
 
 
@@ -105,7 +124,7 @@ def _ref_at(index: int) -> Reference:
 
 
 def dump_error(error: BaseException) -> Failure:
-    return Failure(cloudpickle.dumps(error))
+    return Failure(dump_code(error))
 
 
 def load_error(failure: Failure) -> BaseException:

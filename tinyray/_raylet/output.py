@@ -18,7 +18,7 @@ class Lines:
     """Assembles one stream's bytes into marked lines."""
 
     def __init__(self) -> None:
-        self._label = ""
+        self._label = "worker"
         self._partial = b""
 
     def feed(self, data: bytes, pid: int | None) -> str:
@@ -33,9 +33,9 @@ class Lines:
 
     def _mark(self, line: bytes, pid: int | None) -> str:
         if labels := _LABEL.findall(line):
-            self._label = labels[-1].decode(errors="replace") + " "
+            self._label = labels[-1].decode(errors="replace")
             line = _LABEL.sub(b"", line)
-        return f"({self._label}pid={pid}) {line.decode(errors='replace')}\n"
+        return f"({self._label} pid={pid}) {line.decode(errors='replace')}\n"
 
 
 async def forward_output(worker: Worker, stream: int, directory: Directory) -> None:

@@ -5,7 +5,7 @@ Caller to worker:
     (LEASE, terms)                   the tasks after it run under this lease
     (CODE, digest, pickle)           a function, once a connection
     (SPEC, slot, spec)               fills one of a fixed number of slots
-    (CALL, ticket, slot, task id, attempt, arguments, dependencies)
+    (CALL, ticket, slot, task id, attempt, arguments, dependencies, supervisor)
 
 Worker to caller:
     (ticket, flags, results, seconds, loan)

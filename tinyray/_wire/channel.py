@@ -47,12 +47,12 @@ class SocketChannel:
     def _write(self, data: bytes) -> None:
         if len(data) > _SHRINK_BYTES:
             self._packer = new_packer()  # its buffer never shrinks
-        if not self._writable:
-            return
-        if self._outbox:
-            self._outbox += data
-        elif (sent := self._try_send(data)) < len(data):
-            self._outbox += memoryview(data)[sent:]
+        if (sent := 0 if self._outbox else self._try_send(data)) < len(data):
+            self._keep(memoryview(data)[sent:])
+
+    def _keep(self, rest: memoryview) -> None:
+        if self._writable:
+            self._outbox += rest
             if not self._draining:
                 self._draining = True
                 self._loop.spawn(self._drain)

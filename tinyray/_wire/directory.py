@@ -3,21 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Awaitable, Callable
 from typing import NoReturn, TypeVar
-
-import trio
 
 from tinyray._model.death import Death
 from tinyray._model.members import NodeRef, Peer
 from tinyray._wire import messages as m
-from tinyray._wire.loop import race
 from tinyray._wire.rpc import Caller
 
 R = TypeVar("R")
-
-# Most calls are answered at once, and should not pay for a watch.
-_WATCH_DELAY_SECONDS = 0.02
 
 
 class NodeDied(Exception):
@@ -41,7 +34,7 @@ class Directory:
         async def watch() -> NoReturn:
             raise NodeDied(await self.node_death(node.id))
 
-        return await self._call_unless(watch, node.address, request)
+        return await self.caller.call(node.address, request, watch=watch)
 
     async def tell_node(self, node: NodeRef, request: m.Request[object]) -> None:
         """For a request that a dead node has no need of."""
@@ -53,7 +46,7 @@ class Directory:
             await self.peer_death(peer)
             raise PeerDied
 
-        return await self._call_unless(watch, peer.address, request)
+        return await self.caller.call(peer.address, request, watch=watch)
 
     async def tell_peer(self, peer: Peer, request: m.Request[object]) -> None:
         with contextlib.suppress(PeerDied):
@@ -70,12 +63,3 @@ class Directory:
             await self.job_end(peer.job_id)
         else:
             await self.tell_node(peer.node, m.AwaitWorkerExit(peer.id))
-
-    async def _call_unless(
-        self, watch: Callable[[], Awaitable[NoReturn]], address: str, request: m.Request[R]
-    ) -> R:
-        async def watch_later() -> R:
-            await trio.sleep(_WATCH_DELAY_SECONDS)
-            await watch()
-
-        return await race(lambda: self.caller.call(address, request), watch_later)

@@ -238,8 +238,9 @@ async def race(*contenders: Callable[[], Awaitable[T]]) -> T:
         nursery.cancel_scope.cancel()
 
     async with trio.open_nursery() as nursery:
-        for contender in contenders:
+        for contender in contenders[1:]:
             nursery.start_soon(run, contender)
+        await run(contenders[0])
     value, error = outcomes[0]
     if error:
         raise error

@@ -1,29 +1,38 @@
-"""Requests and replies over channels. A frame is `(kind, call number, message name, body)`."""
+"""Requests and replies over channels. A frame is `(kind, call number, message name, body)`.
+
+An answer may rightly take hours, so silence says nothing. Instead, a caller now and then probes with the
+numbers of its open calls, and repeats those that the peer says are missing.
+"""
 
 from __future__ import annotations
 
 import contextlib
-import inspect
 import itertools
 import logging
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Awaitable, Callable, Mapping
 from random import Random
-from typing import Any, TypeVar, cast
+from types import CoroutineType
+from typing import Any, NoReturn, TypeVar, cast
 
 import trio
 
 from tinyray import exceptions
 from tinyray._wire.codec import Frame
-from tinyray._wire.loop import Changes, Loop, sole
+from tinyray._wire.loop import Changes, Loop, race, sole
 from tinyray._wire.messages import Request
-from tinyray._wire.retry import Unanswered, patience, retrying
+from tinyray._wire.retry import Lost, retrying
 from tinyray._wire.transport import Channel, ChannelClosed, Listener, Transport
 
 R = TypeVar("R")
 
 Handlers = Mapping[type[Request[Any]], Callable[[Any], Any]]
 
-REQUEST, REPLY, ERROR, ABANDON = range(4)
+REQUEST, REPLY, ERROR, ABANDON, PROBE, MISSING = range(6)
+
+_FIRST_PROBE_SECONDS = 0.1
+_LONGEST_PROBE_SECONDS = 2.0
+_WATCH_DELAY_SECONDS = 0.05  # most calls are answered sooner, and should not pay for a watch
 
 # A request past either bound is ignored, as if it were lost, and its sender repeats it.
 _MAX_OPEN_REQUESTS = 50_000
@@ -33,31 +42,66 @@ logger = logging.getLogger("tinyray")
 
 
 class _Call:
-    def __init__(self, number: int, request: Request[Any]) -> None:
+    def __init__(self, number: int, address: str, request: Request[Any]) -> None:
+        self.address = address
         self.frame = (REQUEST, number, type(request).__name__, request)
         self.reply: Frame | None = None
+        self.setback: Exception | None = None  # of its latest attempt
         self.changes = Changes()
         self.connection: _Connection | None = None
+
+    def fail_attempt(self, setback: Exception) -> None:
+        self.setback = setback
+        self.changes.notify()
+
+    async def attempt_ends(self) -> None:
+        while not (self.reply or self.setback):
+            await self.changes.next()
 
 
 class _Connection:
     def __init__(self) -> None:
         self.channel: Channel | None = None
-        self.failure: ChannelClosed | None = None
         self.calls: dict[int, _Call] = {}
+        self._quiet = trio.CancelScope()  # it ends when the next probe is due
+        self._pause = _FIRST_PROBE_SECONDS
 
     def send(self, call: _Call) -> None:
-        repeated = call.connection is self
-        call.connection = self
+        call.connection, call.setback = self, None
         self.calls[call.frame[1]] = call
-        if self.channel and not (repeated and self.channel.backlog):
+        if self.channel:
             self.channel.send(call.frame)
+            self._pause = _FIRST_PROBE_SECONDS
+            if (due := trio.current_time() + self._pause) < self._quiet.deadline:
+                self._quiet.deadline = due
 
     def forget(self, call: _Call) -> None:
         _, number, name, _ = call.frame
         del self.calls[number]
         if self.channel and call.reply is None:
             self.channel.send((ABANDON, number, name, None))
+
+    async def run(self, channel: Channel) -> NoReturn:
+        self.channel = channel
+        for call in self.calls.values():
+            channel.send(call.frame)
+        while True:
+            with trio.move_on_after(self._pause if self.calls else math.inf) as self._quiet:
+                while True:
+                    for frame in await channel.receive():
+                        self._deliver(_checked(frame))
+            self._pause = min(2 * self._pause, _LONGEST_PROBE_SECONDS)
+            if self.calls and not channel.backlog:
+                channel.send((PROBE, 0, "", tuple(self.calls)))
+
+    def _deliver(self, frame: Frame) -> None:
+        if frame[0] == MISSING:
+            for number in frame[3]:
+                if call := self.calls.get(number):
+                    call.fail_attempt(Lost())
+        elif call := self.calls.get(frame[1]):
+            call.reply = frame
+            call.changes.notify()
 
 
 class Caller:
@@ -67,112 +111,133 @@ class Caller:
         self._loop = loop
         self._transport = transport
         self._random = random
-        self._numbers = itertools.count()
+        self._numbers = itertools.count(1)
         self._connections: dict[str, _Connection] = {}
 
     async def call(
-        self, address: str, request: Request[R], give_up_on: tuple[type[ChannelClosed], ...] = ()
+        self,
+        address: str,
+        request: Request[R],
+        give_up_on: tuple[type[ChannelClosed], ...] = (),
+        watch: Callable[[], Awaitable[NoReturn]] | None = None,
     ) -> R:
-        """Repeat the request until it is answered."""
-        call = _Call(next(self._numbers), request)
-        failure = None
+        """Repeat the request until it is answered, or until `watch` raises because the peer has died."""
+        call = _Call(next(self._numbers), address, request)
         try:
-            async for attempt in retrying(self._random):
-                with attempt:
-                    failure = await self._attempt(address, call, attempt.retry_state.attempt_number)
-                    if failure and not isinstance(failure, give_up_on):
-                        raise type(failure)(*failure.args)
+            self._send(call)
+            if watch:
+                with trio.move_on_after(_WATCH_DELAY_SECONDS):
+                    await call.attempt_ends()
+                if not call.reply:
+                    await race(lambda: self._insist(call, give_up_on), watch)
+            else:
+                await self._insist(call, give_up_on)
         finally:
             if call.connection:
                 call.connection.forget(call)
-        if failure:
-            raise type(failure)(*failure.args)
         assert call.reply is not None
         kind, _, _, body = call.reply
         if kind == ERROR:
             raise _rebuild(*body)
         return cast(R, body)
 
-    async def _attempt(self, address: str, call: _Call, attempt: int) -> Exception | None:
+    async def _insist(self, call: _Call, give_up_on: tuple[type[ChannelClosed], ...]) -> None:
+        await call.attempt_ends()
         if call.reply:
-            return None
-        connection = self._connections.get(address)
+            return  # the usual case, which does not pay for tenacity
+        async for attempt in retrying(self._random):
+            if attempt.retry_state.attempt_number > 1 and not call.reply:
+                self._send(call)
+                await call.attempt_ends()
+            if call.setback and not call.reply:
+                fresh = type(call.setback)(*call.setback.args)  # one setback can be that of many calls
+                if isinstance(fresh, give_up_on):
+                    raise fresh
+                with attempt:
+                    raise fresh
+            else:
+                attempt.retry_state.set_result(None)
+
+    def _send(self, call: _Call) -> None:
+        connection = self._connections.get(call.address)
         if connection is None:
-            connection = self._connections[address] = _Connection()
-            self._loop.spawn(self._maintain, address, connection)
+            connection = self._connections[call.address] = _Connection()
+            self._loop.spawn(self._maintain, call.address, connection)
         connection.send(call)
-        with trio.move_on_after(patience(attempt)):
-            await call.changes.until(lambda: call.reply or connection.failure)
-        if call.reply:
-            return None
-        return connection.failure or Unanswered()
 
     async def _maintain(self, address: str, connection: _Connection) -> None:
         try:
             with contextlib.closing(await self._transport.dial(address)) as channel:
-                connection.channel = channel
-                for call in connection.calls.values():
-                    channel.send(call.frame)
-                while True:
-                    for frame in await channel.receive():
-                        if answered := connection.calls.get(frame[1]):
-                            answered.reply = frame
-                            answered.changes.notify()
+                await connection.run(channel)
         except ChannelClosed as error:
-            connection.failure = error.with_traceback(None)
-        del self._connections[address]
-        for call in connection.calls.values():
-            call.changes.notify()
+            del self._connections[address]
+            for call in connection.calls.values():
+                call.fail_attempt(error.with_traceback(None))
 
 
 async def serve(listener: Listener, handlers: Handlers) -> None:
     """Answer requests until cancelled. A handler is cancelled when its caller no longer waits."""
 
     async def attend(channel: Channel) -> None:
-        running: dict[int, trio.CancelScope] = {}
-
-        async def answer(number: int, request: Request[Any]) -> None:
-            with running[number]:
-                kind, body = await _handle(handlers, request)
-                channel.send((kind, number, type(request).__name__, body))
-            del running[number]
-
         async with trio.open_nursery() as nursery:
+            server = _Server(channel, handlers, nursery)
             with contextlib.suppress(ChannelClosed):
                 while True:
                     for frame in await channel.receive():
-                        kind, number, _, request = _checked(frame)
-                        if number in running:
-                            if kind == ABANDON:
-                                running[number].cancel()
-                        elif (
-                            kind == REQUEST
-                            and len(running) < _MAX_OPEN_REQUESTS
-                            and channel.backlog < _MAX_REPLY_BACKLOG_BYTES
-                        ):
-                            running[number] = trio.CancelScope()
-                            nursery.start_soon(answer, number, request)
+                        server.accept(*_checked(frame))
             nursery.cancel_scope.cancel()
 
     await listener.serve(attend)
 
 
+class _Server:
+    def __init__(self, channel: Channel, handlers: Handlers, nursery: trio.Nursery) -> None:
+        self._channel = channel
+        self._handlers = handlers
+        self._nursery = nursery
+        self._open: dict[int, trio.CancelScope] = {}
+
+    def accept(self, kind: int, number: int, name: str, body: Any) -> None:
+        if self._channel.backlog > _MAX_REPLY_BACKLOG_BYTES and kind != ABANDON:
+            return
+        if kind == PROBE:
+            if missing := tuple(number for number in body if number not in self._open):
+                self._channel.send((MISSING, 0, "", missing))
+        elif number in self._open:
+            if kind == ABANDON:
+                self._open[number].cancel()
+        elif kind == REQUEST and len(self._open) < _MAX_OPEN_REQUESTS:
+            try:
+                reply = self._handlers[type(body)](body)
+                if isinstance(reply, CoroutineType):
+                    self._open[number] = trio.CancelScope()
+                    self._nursery.start_soon(self._answer_later, number, name, reply)
+                else:
+                    self._channel.send((REPLY, number, name, reply))
+            except Exception as error:
+                self._refuse(number, name, error)
+
+    async def _answer_later(self, number: int, name: str, reply: Awaitable[object]) -> None:
+        with self._open[number]:
+            try:
+                self._channel.send((REPLY, number, name, await reply))
+            except Exception as error:
+                self._refuse(number, name, sole(error))
+        del self._open[number]
+
+    def _refuse(self, number: int, name: str, error: Exception) -> None:
+        if not isinstance(error, exceptions.RayError):
+            logger.error("handling %s failed", name, exc_info=error)
+            error = exceptions.RaySystemError(f"handling {name} failed: {error!r}")
+        self._channel.send((ERROR, number, name, (type(error).__name__, str(error))))
+
+
 def _checked(frame: object) -> Frame:
     if not (isinstance(frame, tuple) and len(frame) == 4 and isinstance(frame[1], int)):
-        raise ChannelClosed("the peer sent something that is not a request")
+        raise ChannelClosed("the peer sent something that is neither a request nor a reply")
+    if frame[0] in (PROBE, MISSING) and not isinstance(frame[3], tuple):
+        raise ChannelClosed("the peer sent a probe with no numbers")
     return frame
-
-
-async def _handle(handlers: Handlers, request: Request[Any]) -> tuple[int, object]:
-    try:
-        reply = handlers[type(request)](request)
-        return REPLY, await reply if inspect.iscoroutine(reply) else reply
-    except Exception as caught:
-        error = sole(caught)
-        if isinstance(error, exceptions.RayError):
-            return ERROR, (type(error).__name__, str(error))
-        logger.exception("handling %s failed", type(request).__name__)
-        return ERROR, ("RaySystemError", f"handling {type(request).__name__} failed: {error!r}")
 
 
 def _rebuild(class_name: str, message: str) -> Exception:

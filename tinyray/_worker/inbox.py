@@ -16,7 +16,7 @@ from tinyray._model.claims import Claims
 from tinyray._model.members import Peer
 from tinyray._model.payloads import Dependencies, Failure, Payload, RefName
 from tinyray._model.recent import Recent
-from tinyray._model.specs import CallSpec
+from tinyray._model.specs import CallSpec, Supervisor
 from tinyray._wire import calls
 from tinyray._wire import messages as m
 from tinyray._wire.calls import CALL, LeaseTerms
@@ -38,6 +38,7 @@ class Call:
         "family",
         "interrupt",
         "spec",
+        "supervisor",
         "task_id",
         "terms",
         "ticket",
@@ -49,7 +50,8 @@ class Call:
         self.attempt: int
         self.arguments: Payload
         self.dependencies: Dependencies
-        _, self.ticket, slot, self.task_id, self.attempt, self.arguments, self.dependencies = frame
+        _, self.ticket, slot, self.task_id, self.attempt, self.arguments, self.dependencies = frame[:7]
+        self.supervisor: Supervisor | None = frame[7]
         self.caller = caller
         self.spec: CallSpec = caller.specs[slot]
         self.terms: LeaseTerms | None = caller.terms

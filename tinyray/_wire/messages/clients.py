@@ -14,6 +14,14 @@ class EndDescendants(Request[None]):
     how: Ending
 
 
+class ReportFailure(Request[None]):
+    """A descendant of one of the nursery's tasks has failed, and nobody can fetch the error."""
+
+    nursery_id: str
+    failure_id: str
+    data: bytes
+
+
 class CancelObject(Request[None]):
     """A borrower asks the owner to cancel the task behind a ref."""
 
