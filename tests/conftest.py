@@ -1,5 +1,6 @@
 import contextlib
 import ctypes
+import logging
 import os
 import signal
 import sys
@@ -10,6 +11,8 @@ import pytest
 
 import tinyray
 from tests.support import NEVER, RESULT_PREFIX, Board, Program, descendants, is_running, wait_until
+
+pytest_plugins = ["pytest_tinyray"]
 
 PR_SET_CHILD_SUBREAPER = 36
 
@@ -23,6 +26,7 @@ print("\\n" + {RESULT_PREFIX!r} + json.dumps(function()), flush=True)
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "processes: needs workers to be real processes")
+    config.addinivalue_line("markers", "logs_errors: tinyray is expected to log an error")
     # Orphans now come to this process, so whatever a test starts stays among its descendants.
     if ctypes.CDLL(None, use_errno=True).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
         raise OSError(ctypes.get_errno(), "cannot become a subreaper")
@@ -36,7 +40,8 @@ def _descendants():
     return descendants()
 
 
-def _survivors(earlier):
+def _survivors(earlier, tree):
+    earlier = earlier | set(tree.own_pids() if tree else ())
     for pid in _descendants() - earlier:
         with contextlib.suppress(ChildProcessError):
             os.waitpid(pid, os.WNOHANG)
@@ -44,14 +49,15 @@ def _survivors(earlier):
 
 
 @pytest.fixture(autouse=True)
-def no_leaked_process():
+def no_leaked_process(request):
     earlier = _descendants()
+    tree = request.getfixturevalue("_tinyray_run").tree if "_tinyray_run" in request.fixturenames else None
     yield
     try:
-        wait_until(lambda: not _survivors(earlier), timeout=3)
+        wait_until(lambda: not _survivors(earlier, tree), timeout=3)
     except AssertionError:
         leaked = []
-        for pid in _survivors(earlier):
+        for pid in _survivors(earlier, tree):
             with contextlib.suppress(FileNotFoundError, ProcessLookupError):
                 command = Path(f"/proc/{pid}/cmdline").read_text().replace("\0", " ")
                 leaked.append(f"{pid}: {command}")
@@ -59,12 +65,22 @@ def no_leaked_process():
         raise AssertionError("the test leaked processes:\n" + "\n".join(leaked)) from None
 
 
-@pytest.fixture
-def session():
-    """The session that the API tests run in: one node with two CPUs."""
-    tinyray.init(num_cpus=2)
+@pytest.fixture(autouse=True)
+def no_logged_error(request):
+    """A handler that raises, or a part that crashes, is a bug even if a retry hides it."""
+    errors = []
+    handler = logging.Handler(logging.ERROR)
+    handler.emit = lambda record: errors.append(handler.format(record))
+    logging.getLogger("tinyray").addHandler(handler)
     yield
-    tinyray.shutdown()
+    logging.getLogger("tinyray").removeHandler(handler)
+    if errors and not request.node.get_closest_marker("logs_errors"):
+        pytest.fail("tinyray logged errors:\n" + "\n".join(errors), pytrace=False)
+
+
+@pytest.fixture
+def session(tinyray_cluster):
+    """The session that the API tests run in: one node with two CPUs."""
 
 
 @pytest.fixture
@@ -75,15 +91,9 @@ def shutdown_after():
 
 
 @pytest.fixture
-def cluster():
+def cluster(request, _tinyray_run):
     """A head with two CPUs, joined by this process. Nothing passes by waiting out its kill timeout."""
-    from tinyray.cluster_utils import Cluster
-
-    with Cluster() as cluster:
-        cluster.add_node(num_cpus=2, kill_timeout=NEVER)
-        tinyray.init(address=cluster.address, namespace="shared")
-        yield cluster
-        tinyray.shutdown()
+    yield from _tinyray_run.fresh(request.node, kill_timeout=NEVER, namespace="shared")
 
 
 @pytest.fixture

@@ -16,6 +16,7 @@ from tinyray._process import machine
 
 if TYPE_CHECKING:
     from tinyray._node.embedded import EmbeddedCluster
+    from tinyray._process.tree import ProcessTree
 
 _NODE_DEFAULTS = {"num_cpus": 1, "num_gpus": 0}
 
@@ -115,11 +116,14 @@ class Cluster:
     def __exit__(self, *_: object) -> None:
         self.shutdown()
 
-    def _start(self, settings: Settings) -> EmbeddedCluster:
+    def _open_tree(self) -> ProcessTree:
         from tinyray._process.tree import ProcessTree
 
+        return self._teardown.enter_context(contextlib.closing(ProcessTree()))
+
+    def _start(self, settings: Settings) -> EmbeddedCluster:
         machine.raise_descriptor_limit()
-        tree = self._teardown.enter_context(contextlib.closing(ProcessTree()))
+        tree = self._open_tree()
         from tinyray._node.embedded import EmbeddedCluster
 
         if self._shutdown_at_exit:

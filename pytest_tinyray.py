@@ -1,0 +1,43 @@
+"""The pytest plugin. It lives outside the package, so that suites that do not use it never import tinyray."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from tinyray.cluster_utils import Cluster
+    from tinyray.testing._pytest import Run
+
+__all__ = ["tinyray_cluster", "tinyray_shared"]
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers",
+        "tinyray(nodes=[{'num_cpus': 2}], kill_timeout=5, node_timeout=10, head_timeout=60, namespace=None, "
+        "strict=False): shapes the tinyray_cluster fixture",
+    )
+
+
+@pytest.fixture(scope="session")
+def _tinyray_run() -> Iterator[Run]:
+    from tinyray.testing._pytest import Run
+
+    with contextlib.closing(Run()) as run:
+        yield run
+
+
+@pytest.fixture
+def tinyray_cluster(request: pytest.FixtureRequest, _tinyray_run: Run) -> Iterator[Cluster]:
+    """A fresh cluster, connected, with one node of 2 CPUs. It is audited for leaks afterwards."""
+    yield from _tinyray_run.fresh(request.node)
+
+
+@pytest.fixture
+def tinyray_shared(request: pytest.FixtureRequest, _tinyray_run: Run) -> Iterator[Cluster]:
+    """A new job on a cluster that the whole run shares. It is audited for leaks afterwards."""
+    yield from _tinyray_run.shared(request.node)

@@ -1,0 +1,99 @@
+"""What the fixtures do for one run of pytest."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Generator, Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import cloudpickle
+import pytest
+
+from tinyray._api import checks, node_options
+from tinyray._process import machine
+from tinyray._process.tree import ProcessTree
+from tinyray.testing._sandbox import Sandbox
+
+_JOB_OPTIONS = ("namespace",)
+_CLUSTER_OPTIONS = ("nodes", *node_options.SETTINGS)
+
+
+class Run:
+    def __init__(self) -> None:
+        machine.raise_descriptor_limit()
+        self.tree = ProcessTree()
+        self._shared: Sandbox | None = None
+
+    def close(self) -> None:
+        with contextlib.closing(self.tree):
+            self._drop_shared()
+
+    def fresh(self, item: pytest.Item, **defaults: Any) -> Iterator[Sandbox]:
+        job, shape = _options(item, defaults)
+        with Sandbox(self.tree, **shape) as cluster:
+            problems = yield from _host(item, cluster, job)
+        _fail_for(problems)
+
+    def shared(self, item: pytest.Item) -> Iterator[Sandbox]:
+        job, shape = _options(item, {})
+        if shape:
+            raise ValueError(f"{', '.join(shape)} cannot be set on the shared cluster: use tinyray_cluster")
+        cluster = self._shared = self._shared or Sandbox(self.tree)
+        nodes = cluster.list_all_nodes()
+        problems = yield from _host(item, cluster, job)
+        if problems or cluster.list_all_nodes() != nodes:  # the next test must not pay for this one
+            self._drop_shared()
+        _fail_for(problems)
+
+    def _drop_shared(self) -> None:
+        cluster, self._shared = self._shared, None
+        if cluster:
+            cluster.shutdown()
+
+
+def _options(item: pytest.Item, defaults: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Those for the job and those for the cluster. The mark that is nearest to the test wins."""
+    options = dict(defaults)
+    for mark in reversed(list(item.iter_markers("tinyray"))):
+        if mark.args:
+            raise TypeError("pytest.mark.tinyray takes only keyword arguments")
+        options.update(mark.kwargs)
+    known = (*_JOB_OPTIONS, *_CLUSTER_OPTIONS)
+    for name in options.keys() - known:
+        raise TypeError(checks.unknown("an argument of pytest.mark.tinyray", name, known))
+    nodes = options.get("nodes", [{}])
+    if not (nodes and isinstance(nodes, list | tuple) and all(isinstance(node, dict) for node in nodes)):
+        raise TypeError(f"nodes must be a list with a dict for each node, not {nodes!r}")
+    return {name: options.pop(name) for name in _JOB_OPTIONS if name in options}, options
+
+
+def _host(item: pytest.Item, cluster: Sandbox, job: dict[str, Any]) -> Generator[Sandbox, None, list[str]]:
+    with _pickled_by_value(item), cluster._job(**job) as problems:
+        yield cluster
+    return problems
+
+
+def _fail_for(problems: list[str]) -> None:
+    if problems:
+        pytest.fail("\n  ".join(["the test left these behind:", *problems]), pytrace=False)
+
+
+@contextlib.contextmanager
+def _pickled_by_value(item: pytest.Item) -> Iterator[None]:
+    """As a script's are. A worker may be unable to import these modules, and would be slow to load pytest."""
+    plugins = item.config.pluginmanager.get_plugins()
+    modules = [p for p in plugins if isinstance(p, ModuleType) and _is_conftest(p)]
+    with contextlib.ExitStack() as undo:
+        for module in filter(None, [getattr(item, "module", None), *modules]):
+            is_new = module.__name__ not in cloudpickle.list_registry_pickle_by_value()
+            if is_new and sys.modules.get(module.__name__) is module:
+                cloudpickle.register_pickle_by_value(module)
+                undo.callback(cloudpickle.unregister_pickle_by_value, module)
+        yield
+
+
+def _is_conftest(module: ModuleType) -> bool:
+    return Path(getattr(module, "__file__", None) or "").name == "conftest.py"
