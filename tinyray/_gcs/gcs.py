@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from random import Random
 
+import trio
+
 from tinyray._gcs.actors import Actors
 from tinyray._gcs.jobs import Jobs
-from tinyray._gcs.journal import Journal
+from tinyray._gcs.journal import Journal, Table
 from tinyray._gcs.kv import KeyValues
 from tinyray._gcs.nodes import Nodes
 from tinyray._gcs.placement import Placer
+from tinyray._gcs.rows import ClusterRow
+from tinyray._model.ids import new_id
 from tinyray._model.settings import Settings
 from tinyray._wire.directory import Directory
 from tinyray._wire.loop import Loop
@@ -33,8 +37,14 @@ class Gcs(Directory):
             loop.spawn(journal.keep_writing)
         listener = transport.listen()
         super().__init__(Caller(loop, transport, random), listener.address)
-        self.nodes = Nodes(loop, self.caller, settings)
-        self.jobs = Jobs(loop, self.nodes, self)
+        clusters: Table[ClusterRow] = journal.table("cluster")
+        cluster = clusters.stored().get("") or ClusterRow(new_id(random), settings)
+        clusters.put("", cluster)
+        self.settings = settings = cluster.settings  # the nodes still keep to those of the first head
+        self.reconciled = trio.Event()
+        self.reconciled.set()
+        self.nodes = Nodes(loop, self.caller, settings, journal)
+        self.jobs = Jobs(loop, self.nodes, self, journal, settings.node_timeout)
         placer = Placer(self.nodes, self.jobs.warn)
         self.actors = Actors(loop, self, self.nodes, self.jobs, placer)
         self.jobs.end_actors = self.actors.end_job

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 
 import trio
 
+from tinyray._gcs.journal import Journal, Table
+from tinyray._gcs.rows import NodeRow
 from tinyray._model.members import NodeInfo, NodeLoad, NodeView
 from tinyray._model.settings import Settings
 from tinyray._wire import messages as m
@@ -29,12 +31,20 @@ class Node:
 
 
 class Nodes:
-    def __init__(self, loop: Loop, caller: Caller, settings: Settings) -> None:
+    def __init__(self, loop: Loop, caller: Caller, settings: Settings, journal: Journal) -> None:
         self.all: dict[str, Node] = {}
         self.changes = Changes()
         self._caller = caller
         self._settings = settings
         self._joined = Changes()
+        self._loop = loop
+        self._table: Table[NodeRow] = journal.table("nodes")
+        for node_id, row in self._table.stored().items():
+            node = self.all[node_id] = Node(row.info, NodeLoad(0, {}, ()), row.alive, row.workers_are_gone)
+            if not node.alive:
+                node.died.set()
+            elif node.info.is_head:  # it was in the process of the head that this one replaces
+                self._declare_dead(node)
         loop.spawn(self._watch_for_silence)
 
     def handlers(self) -> Handlers:
@@ -60,8 +70,11 @@ class Nodes:
         await node.died.wait()
         return node.workers_are_gone
 
-    def _register(self, request: m.RegisterNode) -> Settings:
+    async def _register(self, request: m.RegisterNode) -> Settings:
         info = request.node
+        if info.ref.id not in self.all:
+            self._table.put(info.ref.id, NodeRow(info))
+            await self._table.saved(info.ref.id)  # until then it sends no heartbeats, and takes no work
         if info.ref.id not in self.all:
             self.all[info.ref.id] = Node(info, NodeLoad(0, dict(info.resources), ()))
             self.changes.notify()
@@ -83,15 +96,22 @@ class Nodes:
             if changed:
                 self.changes.notify()
 
-    def _unregister(self, request: m.UnregisterNode) -> None:
+    async def _unregister(self, request: m.UnregisterNode) -> None:
         if node := self.all.get(request.node_id):
             node.workers_are_gone = True
             self._declare_dead(node)
+            await node.died.wait()
 
     def _declare_dead(self, node: Node) -> None:
         node.alive = False
-        node.died.set()
+        self._table.put(node.info.ref.id, NodeRow(node.info, False, node.workers_are_gone))
+        self._loop.spawn(self._announce_death, node)
         self.changes.notify()
+
+    async def _announce_death(self, node: Node) -> None:
+        """Once others act on a death, no later head may take the node for alive."""
+        await self._table.saved(node.info.ref.id)
+        node.died.set()
 
     async def _watch_for_silence(self) -> None:
         """Silence is counted in rounds, so that time in which the GCS was stalled counts against nobody."""

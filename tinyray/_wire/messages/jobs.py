@@ -8,6 +8,14 @@ class RegisterJob(Request[None]):
     job: JobInfo
 
 
+class MoveDriver(Request[None]):
+    """The driver's node has died, and another raylet now watches it."""
+
+    job_id: str
+    old_node_id: str
+    node_id: str
+
+
 class GetJob(Request[JobInfo | None]):
     job_id: str
 
