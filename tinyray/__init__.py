@@ -12,16 +12,19 @@ from tinyray._api.actors import get_actor, kill, method
 from tinyray._api.cluster_info import available_resources, cluster_resources, nodes
 from tinyray._api.context import get_gpu_ids, get_runtime_context
 from tinyray._api.decorator import remote
+from tinyray._api.generators import ObjectRefGenerator
 from tinyray._api.nursery import nursery
 from tinyray._api.objects import cancel, get, put, wait
 from tinyray._api.session import init, is_initialized, shutdown
-from tinyray._client.ref import ObjectRef
+from tinyray._client.ref import DynamicObjectRefGenerator, ObjectRef
 from tinyray.actor import exit_actor
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "DynamicObjectRefGenerator",
     "ObjectRef",
+    "ObjectRefGenerator",
     "actor",
     "available_resources",
     "cancel",

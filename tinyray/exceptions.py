@@ -160,6 +160,10 @@ class ObjectStoreFullError(RayError):
     """Live objects leave no room in the node's store."""
 
 
+class ObjectRefStreamEndOfStreamError(RayError):
+    """A generator has no more items."""
+
+
 class ObjectLostError(RayError):
     """No copy of the object is left."""
 

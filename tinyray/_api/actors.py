@@ -56,7 +56,7 @@ class _Class:
             )
             self.methods[name] = (
                 parameters_of(member, skip_first=is_unbound),
-                getattr(member, _METHOD_OPTIONS, {}),
+                opts.for_code(member) | getattr(member, _METHOD_OPTIONS, {}),
             )
             self.is_async |= inspect.iscoroutinefunction(member) or inspect.isasyncgenfunction(member)
         self._exported: tuple[str, bytes] | None = None
@@ -103,7 +103,7 @@ class ActorClass(Generic[T]):
         """The same class with other options, such as `Counter.options(name="hits").remote()`."""
         return ActorClass(self._class, opts.merged(self._options, options, opts.FOR_ACTORS, "actors"))
 
-    def remote(self, *args: Any, **kwargs: Any) -> ActorHandle[T]:
+    def remote(self, /, *args: Any, **kwargs: Any) -> ActorHandle[T]:
         """Register an actor and return its handle. Its constructor runs in the background."""
         options = self._options
         self._class.signature.check(args, kwargs)

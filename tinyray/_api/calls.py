@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from tinyray._api.generators import ObjectRefGenerator
 from tinyray._api.signatures import Signature
+from tinyray._client.ref import Ref
+from tinyray._client.streams import Stream
 from tinyray._objects.serialization import dump_code
 
 if TYPE_CHECKING:
@@ -18,7 +21,7 @@ class Route:
     """Everything about a call but its arguments, worked out once for one session."""
 
     def __init__(
-        self, client: BlockingClient, signature: Signature, plan: Plan, lane: Lane, pinned: object = None
+        self, client: BlockingClient, signature: Signature, plan: Plan, lane: Lane, pinned: Ref | None = None
     ) -> None:
         self.client = client
         self._signature = signature
@@ -37,9 +40,15 @@ class Route:
             if client.ended:
                 client.check_running()
             refs = client.tasks.submit(self._plan, self._lane, payload, dependencies, (pins, self._pinned))
+            if spec.yields == "streaming":
+                return _generator(client, refs[0])
         if spec.num_returns == 1:
             return refs[0]
         return refs[:] if spec.num_returns else None
+
+
+def _generator(client: BlockingClient, done: Ref) -> ObjectRefGenerator:
+    return ObjectRefGenerator(Stream(client, done._id[:-4], done), done)
 
 
 def pickle_code(code: object, name: str) -> bytes:

@@ -14,7 +14,6 @@ from tinyray._api.signatures import Signature, parameters_of
 from tinyray._client import current
 from tinyray._client.ref import ObjectRef
 from tinyray._client.tasks import Code, Plan
-from tinyray._model.specs import CallSpec
 
 if TYPE_CHECKING:
     from tinyray._client.blocking import BlockingClient
@@ -125,13 +124,8 @@ class RemoteFunction(Generic[P, R]):
 
     def _find_route(self, client: BlockingClient) -> Route:
         options, code = self._options, self._function.code(client)
-        spec = CallSpec(
-            name=options.get("name", self._function.name),
-            target=code.digest,
-            num_returns=options.get("num_returns", 1),
-            retry_exceptions=opts.retried_exceptions(options),
-            # GPU libraries keep their memory, and read CUDA_VISIBLE_DEVICES only once.
-            max_calls=options.get("max_calls", 1 if options.get("num_gpus") else 0),
+        spec = opts.call_spec(
+            opts.for_code(self._function.function) | options, self._function.name, code.digest
         )
         plan = Plan(spec, options.get("max_retries", _DEFAULT_RETRIES), code)
         return Route(
@@ -140,7 +134,7 @@ class RemoteFunction(Generic[P, R]):
 
 
 def make_remote(function: Callable[..., Any], options: opts.Options) -> RemoteFunction[..., Any]:
-    if inspect.iscoroutinefunction(function):
+    if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
         raise ValueError(
             "a task cannot be an `async def`: call asyncio.run() in a plain one, or use an async actor"
         )

@@ -11,7 +11,6 @@ from tinyray._api.calls import Route
 from tinyray._api.signatures import Parameters, Signature
 from tinyray._client.ref import Ref
 from tinyray._client.tasks import Plan
-from tinyray._model.specs import CallSpec
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -49,7 +48,7 @@ class ActorMethod:
         merged = opts.merged(self._options, options, opts.FOR_METHODS, "actor methods")
         return ActorMethod(self._ref, self._interface, self._name, merged)
 
-    def remote(self, *args: Any, **kwargs: Any) -> Any:
+    def remote(self, /, *args: Any, **kwargs: Any) -> Any:
         """Queue a call, and return a ref to its result at once."""
         route = self._route or self._find_route()
         if route.client.ended:
@@ -60,12 +59,7 @@ class ActorMethod:
         client = self._ref._blocking_client
         interface, options = _read_interface(self._interface), self._options
         label = f"{interface.class_name}.{self._name}"
-        spec = CallSpec(
-            options.get("name", label),
-            self._name,
-            options.get("num_returns", 1),
-            opts.retried_exceptions(options),
-        )
+        spec = opts.call_spec(options, label, self._name)
         with client.guard:
             line = client.actors.line(self._ref, interface.class_name, interface.in_order)
         signature = Signature(label, interface.methods[self._name][0])

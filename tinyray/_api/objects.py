@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, TypeVar, overload
 
 from tinyray._api import checks, session
+from tinyray._api.generators import ObjectRefGenerator
 from tinyray._client import current
 from tinyray._client.ref import ObjectRef, Ref
 
@@ -48,6 +49,8 @@ def get(object_refs: Any, *, timeout: float | None = None) -> Any:
                 pass  # the long way round explains it
         return client.get((object_refs,), timeout)[0]
     if not isinstance(object_refs, list):
+        if isinstance(object_refs, ObjectRefGenerator):
+            return object_refs
         raise ValueError(f"get() takes an ObjectRef or a list of them, not {_described(object_refs)}")
     _check_items("get", object_refs)
     return session.client_of(object_refs).get(object_refs, timeout)
@@ -67,7 +70,8 @@ def wait(
     refs = ray_waitables
     if not isinstance(refs, list):
         raise TypeError(f"wait() takes a list of ObjectRefs, not {_described(refs)}")
-    _check_items("wait", refs)
+    if not set(map(type, refs)) <= _ONLY_REFS:
+        return _wait_with_generators(refs, num_returns, timeout)
     timeout = checks.seconds("timeout", timeout)
     if not refs:
         return [], []
@@ -80,13 +84,21 @@ def wait(
     return session.client_of(refs[:1]).wait(refs, num_returns, timeout)
 
 
-def cancel(ray_waitable: Ref, *, force: bool = False, recursive: bool = True) -> None:
+def _wait_with_generators(items: list[Any], num_returns: int, timeout: float | None) -> tuple[Any, Any]:
+    refs = [item._next_ref if isinstance(item, ObjectRefGenerator) else item for item in items]
+    _check_items("wait", refs)
+    item_of = dict(zip(refs, items, strict=True))
+    ready, rest = wait(refs, num_returns=num_returns, timeout=timeout)
+    return [item_of[ref] for ref in ready], [item_of[ref] for ref in rest]
+
+
+def cancel(ray_waitable: Ref | ObjectRefGenerator, *, force: bool = False, recursive: bool = True) -> None:
     """Cancel the task behind a ref, and unless `recursive` is False its descendants.
 
     A task that has not started never will. One that is running gets a KeyboardInterrupt, or with
     `force=True` loses its worker. Nothing happens to one that has finished.
     """
-    ref = ray_waitable
+    ref = ray_waitable.completed() if isinstance(ray_waitable, ObjectRefGenerator) else ray_waitable
     if type(ref) is not ObjectRef:
         raise TypeError(f"cancel() takes an ObjectRef, not {_described(ref)}; for an actor, use kill()")
     checks.flag("force", force)

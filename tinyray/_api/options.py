@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
-
-import cloudpickle
 
 from tinyray._api import checks
 from tinyray._api.strategies import NodeAffinitySchedulingStrategy
 from tinyray._model.resources import Affinity, Demand, to_shape
+from tinyray._model.specs import CallSpec
+from tinyray._objects.serialization import dump_code
 
 Options = dict[str, Any]
 Checks = Mapping[str, Callable[[str, Any], Any]]
@@ -32,6 +33,16 @@ def _exceptions(name: str, value: Any) -> bool | tuple[type[BaseException], ...]
     raise TypeError(f"{name} must be True, False or a list of exception classes, not {value!r}")
 
 
+def _returns(name: str, value: Any) -> int | str:
+    return (
+        _one_of("streaming", "dynamic")(name, value) if isinstance(value, str) else checks.whole(name, value)
+    )
+
+
+def _backpressure(name: str, value: Any) -> int:
+    return 0 if value == -1 else checks.whole(name, value, least=1)
+
+
 def _one_of(*choices: str) -> Callable[[str, Any], str]:
     def check(name: str, value: Any) -> str:
         if value not in choices:
@@ -48,7 +59,12 @@ _PLACEMENT: Checks = {
     "resources": checks.resources,
     "scheduling_strategy": _strategy,
 }
-_CALLS: Checks = {"name": checks.text, "num_returns": checks.whole, "retry_exceptions": _exceptions}
+_CALLS: Checks = {
+    "name": checks.text,
+    "num_returns": _returns,
+    "retry_exceptions": _exceptions,
+    "_generator_backpressure_num_objects": _backpressure,
+}
 
 FOR_TASKS: Checks = {**_PLACEMENT, **_CALLS, "max_retries": checks.limit, "max_calls": checks.whole}
 FOR_METHODS: Checks = {**_CALLS, "max_task_retries": checks.limit}
@@ -90,6 +106,21 @@ def demand(options: Options, default_cpus: float) -> Demand:
     return Demand(to_shape(quantities), Affinity(strategy.node_id, strategy.soft) if is_pinned else None)  # type: ignore[union-attr]
 
 
-def retried_exceptions(options: Options) -> bool | bytes:
-    retried = options.get("retry_exceptions", False)
-    return retried if isinstance(retried, bool) else bytes(cloudpickle.dumps(retried))
+def call_spec(options: Options, name: str, target: bytes | str) -> CallSpec:
+    retried, returns = options.get("retry_exceptions", False), options.get("num_returns", 1)
+    return CallSpec(
+        name=options.get("name", name),
+        target=target,
+        num_returns=1 if isinstance(returns, str) else returns,
+        retry_exceptions=retried if isinstance(retried, bool) else dump_code(retried),
+        # GPU libraries keep their memory, and read CUDA_VISIBLE_DEVICES only once.
+        max_calls=options.get("max_calls", 1 if options.get("num_gpus") else 0),
+        yields=returns if returns in ("streaming", "dynamic") else None,
+        backpressure=options.get("_generator_backpressure_num_objects", 0),
+    )
+
+
+def for_code(function: Callable[..., Any]) -> Options:
+    """The defaults that follow from how a function is written."""
+    yields = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+    return {"num_returns": "streaming"} if yields else {}

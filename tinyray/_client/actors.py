@@ -50,7 +50,7 @@ class Actors:
         spec: ActorSpec,
         values: Payload,
         dependencies: Sequence[tuple[int | str, Ref]],
-        pins: object,
+        pins: Ref | None,
         family: Family | None,
     ) -> Ref:
         client = self._client
@@ -111,7 +111,7 @@ class Actors:
         are_due: bool,
         values: Payload,
         dependencies: Sequence[tuple[int | str, Ref]],
-        pins: object,
+        pins: Ref | None,
     ) -> None:
         """Hold the constructor's refs for as long as it may still have to run."""
         directory = self._client.directory

@@ -13,11 +13,13 @@ from tinyray._client.borrowing import Borrowing
 from tinyray._client.cancelling import Canceller
 from tinyray._client.families import Families
 from tinyray._client.guard import Guard
+from tinyray._client.lineage import Lineage
 from tinyray._client.links import Links
 from tinyray._client.ownership import Ownership
 from tinyray._client.ref import ObjectRef, Ref
 from tinyray._client.results import Results
 from tinyray._client.shared_memory import SharedMemory
+from tinyray._client.streams import Stream
 from tinyray._client.task_queue import TaskQueue
 from tinyray._client.tasks import Tasks
 from tinyray._model.ids import object_id
@@ -28,7 +30,7 @@ from tinyray._model.settings import Settings
 from tinyray._objects.serialization import Pickled, dump_error
 from tinyray._wire import messages as m
 from tinyray._wire.directory import Directory
-from tinyray._wire.loop import Loop, race, sleep_awake
+from tinyray._wire.loop import Loop, SharedChanges, race, sleep_awake
 from tinyray._wire.rpc import Handlers
 from tinyray._wire.transport import CallNetwork
 from tinyray.exceptions import HeadUnreachableError, RaySystemError
@@ -70,6 +72,8 @@ class Client:
         self.shared_memory = SharedMemory(self)
         self.families = Families(self)
         self.tasks = Tasks(self)
+        self.streams: dict[bytes, Stream] = {}  # of the generator tasks that are pending
+        self.lineage = Lineage(self)
         self.links = Links(self)
         self.actors = Actors(self)
         self.canceller = Canceller(self)
@@ -83,8 +87,14 @@ class Client:
             m.CancelObject: self.canceller.on_cancel_object,
             m.EndDescendants: self.canceller.on_end_descendants,
             m.ReportFailure: self.families.on_report_failure,
+            m.RebuildObject: self.lineage.on_rebuild_object,
+            m.AwaitConsumed: self._await_consumed,
             m.CollectGarbage: _collect_garbage,
         }
+
+    async def _await_consumed(self, request: m.AwaitConsumed) -> int | None:
+        stream = self.streams.get(request.task_id)
+        return await stream.await_consumed(request.count) if stream else None
 
     def queue(self, demand: Demand) -> TaskQueue:
         with self.guard:
@@ -92,6 +102,9 @@ class Client:
             if queue is None:
                 queue = self._queues[demand] = TaskQueue(self, demand)
             return queue
+
+    def new_changes(self) -> SharedChanges:
+        return SharedChanges(self.loop)
 
     def new_ref(self) -> Ref:
         return ObjectRef(self, object_id(self.tasks.new_id(), 0), self.peer)

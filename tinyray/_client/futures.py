@@ -60,10 +60,10 @@ class Futures:
         client = self._client
         client.check_usable(ref)
         if ref._payload is None:
-            await self._ready(ref)
+            await self.ready(ref)
         if not isinstance(ref._payload, Stored):
             return client.values.of(ref)
-        errand = client.loop.submit(client.shared_memory.open, [ref._payload])
+        errand = client.loop.submit(client.lineage.open, [ref._payload])
         try:
             await finished(errand)
         except BaseException:
@@ -71,7 +71,7 @@ class Futures:
             raise
         return client.values.of(ref, errand.result()[0])
 
-    async def _ready(self, ref: Ref) -> None:
+    async def ready(self, ref: Ref) -> None:
         client = self._client
         wake, woken = new_wakeup()
         nursery = client.open_nursery()

@@ -112,7 +112,9 @@ class Lease:
             self.close()
             self._take_back_unstarted(outcome)
             for task in reversed(self.link.withdraw(self.tasks.values())):
-                returns = (object_id(task.id, index) for index in range(task.plan.spec.num_returns))
+                stream = self._client.streams.get(task.id)
+                indexes = [stream.received + 1] if stream else range(task.plan.spec.num_returns)
+                returns = (object_id(task.id, index) for index in indexes)
                 self._client.ownership.free_stored(
                     self.node, [result_key(id_, task.attempt) for id_ in returns]
                 )

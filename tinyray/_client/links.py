@@ -12,7 +12,18 @@ from tinyray._client.tasks import CANCELLED, Task
 from tinyray._model.members import Peer
 from tinyray._model.payloads import Failure, Stored, refs_in
 from tinyray._model.specs import CallSpec
-from tinyray._wire.calls import CALL, CALLER, CODE, HAS_DESCENDANTS, LEASE_OVER, RETRYABLE, SKIPPED, SPEC
+from tinyray._wire.calls import (
+    CALL,
+    CALLER,
+    CODE,
+    HAS_DESCENDANTS,
+    ITEM,
+    LEASE_OVER,
+    RETRYABLE,
+    SKIPPED,
+    SPEC,
+    STORED,
+)
 from tinyray._wire.codec import Frame
 from tinyray._wire.loop import SharedChanges
 from tinyray._wire.transport import CallLink, ChannelClosed
@@ -84,8 +95,12 @@ class Link:
         settle = self._client.tasks.settle
         lane = None
         for ticket, flags, results, seconds, loan in frames:
-            task = self.in_flight.pop(ticket, None)
-            if task is None:
+            if flags & ITEM:
+                task = self.in_flight.get(ticket)
+                stream = self._client.streams.get(task.id) if task else None
+                if not (stream and stream.accept(seconds, results[0])):
+                    self._discard(results)
+            elif (task := self.in_flight.pop(ticket, None)) is None:
                 self._discard(results)
             else:
                 if lane is not task.lane:
@@ -118,6 +133,8 @@ class Link:
             self._discard(results)
             tasks.settle(task, CANCELLED)
         else:
+            if flags & STORED:
+                self._client.lineage.record(task, results)
             tasks.settle(task, results)
 
     def _discard(self, results: Any) -> None:

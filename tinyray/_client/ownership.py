@@ -29,6 +29,7 @@ from tinyray.exceptions import ObjectLostError
 
 if TYPE_CHECKING:
     from tinyray._client.client import Client
+    from tinyray._client.lineage import Recipe
 
 _DROP_BATCH_SECONDS = 0.002
 _WATCH_DELAY_SECONDS = 0.1
@@ -37,10 +38,11 @@ _WATCH_DELAY_SECONDS = 0.1
 class Tracker(weakref.ref[Any]):
     """What must still be known of a ref once the last local reference to it is gone."""
 
-    __slots__ = ("id", "on_drop", "owner", "stored")
+    __slots__ = ("id", "on_drop", "origin", "owner", "stored")
     id: bytes
     owner: Peer
     stored: Stored | None
+    origin: tuple[Recipe, int] | None  # how to make it again
     on_drop: Callable[[], None] | None
 
 
@@ -70,7 +72,8 @@ class Ownership:
     def track(self, ref: Ref) -> Tracker:
         if ref._tracker is None:
             tracker = ref._tracker = self.live[ref._id] = Tracker(ref, self._on_drop)
-            tracker.id, tracker.owner, tracker.stored, tracker.on_drop = ref._id, ref._owner, None, None
+            tracker.id, tracker.owner = ref._id, ref._owner
+            tracker.stored = tracker.origin = tracker.on_drop = None
         return ref._tracker
 
     def name(self, ref: Ref) -> RefName:

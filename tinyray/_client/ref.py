@@ -85,6 +85,10 @@ class ObjectRef(Reference, Generic[T_co]):
 Ref = ObjectRef[Any]
 
 
+class DynamicObjectRefGenerator(list[Ref]):
+    """The value of a task with `num_returns="dynamic"`: a ref for each item that it yielded."""
+
+
 def _unpickle(name: tuple[bytes, Peer]) -> Ref:
     if current.client is None:
         raise ValueError("call tinyray.init() before you unpickle an ObjectRef or an actor handle")

@@ -88,7 +88,7 @@ class Task:
         lane: Lane,
         arguments: Payload,
         dependencies: Sequence[tuple[int | str, Ref]],
-        pins: object,
+        pins: Sequence[Ref | None],
     ) -> None:
         self.id = task_id
         self.plan = plan
@@ -126,7 +126,7 @@ class Tasks:
         lane: Lane,
         arguments: Payload,
         dependencies: Sequence[tuple[int | str, Ref]],
-        pins: object,
+        pins: Sequence[Ref | None],
     ) -> list[Ref]:
         client = self._client
         task_id = self._prefix + next(self._numbers).to_bytes(8)
@@ -176,7 +176,7 @@ class Tasks:
     def settle(self, task: Task, results: Sequence[Payload] | Failure) -> None:
         """Of a reply, a cancel and a death, the first wins and the rest are ignored."""
         if task.link is None:  # until then, the worker may be counting on these pins
-            task.pins, task.dependencies, task.arguments = None, (), b""
+            task.pins, task.dependencies, task.arguments = (), (), b""
         returns, task.returns = task.returns, None
         if returns is None:
             return

@@ -2,23 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import pickle
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import trio
 
+from tinyray._client.lineage import Rebuilt
 from tinyray._client.ref import ObjectRef, Ref
 from tinyray._model.members import Peer
 from tinyray._model.payloads import INLINE_LIMIT, Failure, Inline, Payload, Stored
-from tinyray._objects.serialization import Pickled, dump, load, load_error
-from tinyray.exceptions import GetTimeoutError, RaySystemError
+from tinyray._objects.serialization import Buffer, Pickled, dump, load, load_error
+from tinyray.exceptions import GetTimeoutError, ObjectLostError, RaySystemError
 
 if TYPE_CHECKING:
     from tinyray._client.blocking import BlockingClient
 
-Views = list[memoryview]
+Views = Sequence[Buffer]
 RefArguments = Sequence[tuple[int | str, Ref]]
 
 NO_ARGUMENTS = b""
@@ -64,7 +66,7 @@ class Values:
 
     def arguments(
         self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], *, inline: bool = False
-    ) -> tuple[Payload, RefArguments, object]:
+    ) -> tuple[Payload, RefArguments, Ref | None]:
         """Their payload, the refs among them, and what has to be pinned while the call is pending."""
         if not args and not kwargs:
             return NO_ARGUMENTS, (), None
@@ -79,8 +81,10 @@ class Values:
         if isinstance(pickled, bytes):
             return pickled, refs, None
         if inline:
-            return self._client.describe_inline(pickled), refs, pickled.refs
-        holder = self._own(pickled)
+            holder = self._client.new_ref()
+            holder._payload, holder._nested = self._client.describe_inline(pickled), pickled.refs
+        else:
+            holder = self._own(pickled)
         assert holder._payload is not None
         return holder._payload, refs, holder
 
@@ -98,13 +102,20 @@ class Values:
         views = iter(self.open(stored, seconds))
         return [self.of(ref, next(views) if type(ref._payload) is Stored else None) for ref in refs]
 
-    def open(self, stored: Sequence[Stored], seconds: float | None = None) -> list[Views]:
-        async def pin() -> list[Views]:
-            with trio.move_on_after(math.inf if seconds is None else max(seconds, _LEAST_FETCH_SECONDS)):
-                return await self._client.shared_memory.open(stored)
-            raise GetTimeoutError("get() timed out while the object was being copied to this node")
+    def open(self, stored: Sequence[Stored], seconds: float | None = None) -> Sequence[Views]:
+        client = self._client
 
-        return self._client.loop.run(pin)
+        async def in_time(
+            open_all: Callable[[Sequence[Stored]], Awaitable[Sequence[Views]]],
+        ) -> Sequence[Views]:
+            with trio.move_on_after(math.inf if seconds is None else max(seconds, _LEAST_FETCH_SECONDS)):
+                return await open_all(stored)
+            raise GetTimeoutError("get() timed out while the object was being copied or rebuilt")
+
+        with contextlib.suppress(ObjectLostError):
+            return client.loop.run(in_time, client.shared_memory.open)
+        with client.lending_cpu():  # the tasks that rebuild it may need this very CPU
+            return client.loop.run(in_time, client.lineage.open)
 
     def of(self, ref: Ref, views: Views | None = None) -> Any:
         payload = ref._payload
@@ -123,7 +134,7 @@ def unpickle(payload: Payload, views: Views | None, refs: Sequence[Ref]) -> Any:
         if isinstance(payload, Inline):
             return load(payload.data, payload.buffers, refs)
         assert views is not None
-        return load(views[0], views[1:], refs)
+        return load(views[0], views[1:], views.refs if isinstance(views, Rebuilt) else refs)
     except Exception as error:
         raise RaySystemError(f"a value would not unpickle: {type(error).__name__}: {error}") from error
 

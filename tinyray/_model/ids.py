@@ -2,7 +2,7 @@
 
 from random import Random
 
-TASK_ID_BYTES = 24
+OBJECT_ID_BYTES = 28
 
 
 def new_id(random: Random) -> str:

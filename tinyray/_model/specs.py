@@ -21,6 +21,8 @@ class CallSpec(Record):
     num_returns: int = 1
     retry_exceptions: bool | bytes = False  # bytes: a pickled tuple of classes
     max_calls: int = 0
+    yields: Literal["streaming", "dynamic"] | None = None
+    backpressure: int = 0  # how many items a generator may be ahead of its reader; 0 for any number
 
 
 class Supervisor(Record):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import marshal
 import pickle
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -18,6 +18,26 @@ from tinyray.exceptions import RaySystemError
 Buffer = bytes | memoryview
 
 _ATOMS = frozenset({type(None), bool, int, float})
+
+
+_custom: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {}
+
+
+def register_serializer(
+    cls: type, *, serializer: Callable[[Any], Any], deserializer: Callable[[Any], Any]
+) -> None:
+    """Send instances of exactly `cls` as `serializer(instance)`. It holds for this process only."""
+    if not (isinstance(cls, type) and callable(serializer) and callable(deserializer)):
+        raise TypeError("register_serializer() takes a class and two functions")
+    _custom[cls] = serializer, deserializer
+
+
+def deregister_serializer(cls: type) -> None:
+    _custom.pop(cls, None)
+
+
+def _call(deserializer: Callable[[Any], Any], state: object) -> object:
+    return deserializer(state)
 
 
 class Reference:
@@ -45,6 +65,8 @@ class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: object) -> object:
         if type(value) is CodeType:  # cloudpickle drops the file's name, which tracebacks and coverage need
             return marshal.loads, (marshal.dumps(value),)
+        if custom := _custom.get(type(value)):
+            return _call, (custom[1], custom[0](value))
         return super().reducer_override(value)
 
 

@@ -25,6 +25,8 @@ SKIPPED = 1  # the task did not start and never will here
 LEASE_OVER = 2  # send no more under this lease
 RETRYABLE = 4  # it raised an exception that `retry_exceptions` covers
 HAS_DESCENDANTS = 8  # work that it started is still going
+STORED = 16  # a result is in the store, where it could be lost
+ITEM = 32  # not the reply, but one of a generator's items; its number stands in the place of `seconds`
 
 
 class LeaseTerms(Record):

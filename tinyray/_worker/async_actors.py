@@ -15,6 +15,7 @@ from tinyray._client.tasks import CANCELLED
 from tinyray._wire import messages as m
 from tinyray._worker.execution import Outcome
 from tinyray._worker.inbox import Call
+from tinyray._worker.streaming import Streamer
 
 if TYPE_CHECKING:
     from tinyray._worker.runner import MainThread
@@ -76,6 +77,8 @@ class _Host:
         value = function(*args, **kwargs)
         if inspect.iscoroutine(value):
             value = await value
+        if call.spec.yields:
+            value = await Streamer(self._main.client, call, self._main.flush).run_async(value)
         return self._main.executor.returned(call, value)
 
     def _land(self, call: Call, cancel: Callable[[], object]) -> None:

@@ -16,7 +16,7 @@ from tinyray._client.values import pickle_or_explain, unpickle
 from tinyray._model.ids import object_id
 from tinyray._model.payloads import Dependencies, Failure, Payload, RefName, Stored, refs_in, result_key
 from tinyray._objects.serialization import dump_error, load_error
-from tinyray._wire.calls import RETRYABLE, LeaseTerms
+from tinyray._wire.calls import RETRYABLE, STORED, LeaseTerms
 from tinyray._worker.inbox import Call, Inbox
 from tinyray._worker.tracebacks import as_task_error
 from tinyray.exceptions import RaySystemError, TaskCancelledError
@@ -126,7 +126,7 @@ class Executor:
         except BaseException:
             client.ownership.free_stored(client.node.ref, [r.key for r in results if isinstance(r, Stored)])
             raise
-        return results, 0, refs
+        return results, STORED if Stored in map(type, results) else 0, refs
 
     def raised(self, call: Call, error: BaseException) -> Outcome:
         spec = call.spec

@@ -24,11 +24,13 @@ from tinyray._wire.switchboard import Switchboard
 from tinyray._worker.control import Control
 from tinyray._worker.execution import Executor, Outcome, load_code
 from tinyray._worker.inbox import Call, Caller, Inbox
+from tinyray._worker.streaming import Streamer
 from tinyray._worker.tracebacks import describe
 
 _MAX_QUEUED_CALLS = 10_000  # the rest wait in their sockets and with their callers
 _READ_AGAIN_SECONDS = 0.005  # even with calls queued: for other callers' sake, and to notice who left
 _SLOW_CALLER_SECONDS = 1.0
+_MAX_BACKLOG_BYTES = 32 << 20  # past this, a caller that does not read slows its calls to a crawl
 _RESIGNAL_SECONDS = 0.05
 
 
@@ -127,13 +129,19 @@ class MainThread:
             del self.inbox.running[call.task_id]
             return now
         self.inbox.answer(call, outcome[0], outcome[1], now - started, outcome[2])
+        if call.caller.is_slow or call.caller.link.backlog:
+            self.flush(call)
+        return now
+
+    def flush(self, call: Call) -> None:
+        """What comes next may hold the GIL or crash, and must not hold back what has been sent."""
         caller = call.caller
         if not caller.link.backlog:
             caller.is_slow = False
-        elif not caller.is_slow and (channel := self._callers.get(caller)):
-            # The next call may hold the GIL or crash, and must not hold this result back.
+        elif (channel := self._callers.get(caller)) and (
+            not caller.is_slow or channel.backlog > _MAX_BACKLOG_BYTES
+        ):
             caller.is_slow = not channel.flush(_SLOW_CALLER_SECONDS)
-        return now
 
     def _attempt(self, call: Call) -> Outcome | None:
         try:
@@ -145,10 +153,14 @@ class MainThread:
                     if call.cancelled:
                         self._on_interrupt()
                     value = function(*args, **kwargs)
+                    if call.spec.yields:
+                        value = Streamer(self.client, call, self.flush).run(value)
                 finally:
                     self._interruptible = call.interrupt = None
             else:
                 value = function(*args, **kwargs)
+                if call.spec.yields:
+                    value = Streamer(self.client, call, self.flush).run(value)
             self.leave_if_forked()
             return self.executor.returned(call, value)
         except BaseException as error:

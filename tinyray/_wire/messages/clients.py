@@ -44,4 +44,18 @@ class AwaitObjects(Request[dict[bytes, Payload]]):
     object_ids: tuple[bytes, ...]
 
 
+class RebuildObject(Request[Payload]):
+    """The reply is what a new run of the lost object's task gave."""
+
+    key: bytes
+    reason: str
+
+
+class AwaitConsumed(Request[int | None]):
+    """The reply is how many of a generator's items have been taken, or None if nobody will take more."""
+
+    task_id: bytes
+    count: int
+
+
 class CollectGarbage(Request[None]): ...

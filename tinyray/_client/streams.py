@@ -1,0 +1,72 @@
+"""The owner's side of a generator task: a ref for each item, as it is yielded. Call it under the guard."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import TYPE_CHECKING
+
+from tinyray._client.ref import ObjectRef, Ref
+from tinyray._model.ids import object_id
+from tinyray._model.payloads import Failure, Payload
+from tinyray._objects.serialization import dump_error
+from tinyray.exceptions import ObjectRefStreamEndOfStreamError
+
+if TYPE_CHECKING:
+    from tinyray._client.client import Client
+
+END = dump_error(ObjectRefStreamEndOfStreamError("the generator has no more items"))
+
+
+class Stream:
+    """`refs` always ends in one that stands for whatever comes next: an item, the task's error, or `END`."""
+
+    def __init__(self, client: Client, task_id: bytes, done: Ref) -> None:
+        self.task_id = task_id
+        self.received = 0
+        self.consumed = 0
+        self.is_dropped = False
+        self._client = client
+        self._changes = client.new_changes()
+        self._next = self._new_ref()
+        self.refs = deque([self._next])
+        client.streams[task_id] = self
+        if done._payload is None:
+            client.results.listen(done, self._finish)
+        else:
+            self._finish(done)
+
+    def accept(self, index: int, payload: Payload) -> bool:
+        """False for an item that an earlier attempt has already yielded."""
+        if index != self.received:
+            return False
+        self.received += 1
+        ref, self._next = self._next, self._new_ref()
+        self.refs.append(self._next)
+        if self.is_dropped:
+            self.refs.clear()
+        self._client.results.resolve(ref, payload)
+        return True
+
+    def take(self) -> None:
+        self.refs.popleft()
+        self.consumed += 1
+        self._changes.notify()
+
+    def drop(self) -> None:
+        """Nobody will read on. The task runs to its end, and its items are freed. Safe in a finalizer."""
+        self.is_dropped = True
+        self.refs.clear()
+        self._changes.notify()
+
+    async def await_consumed(self, count: int) -> int | None:
+        await self._changes.until(lambda: self.consumed >= count or self.is_dropped)
+        return None if self.is_dropped else self.consumed
+
+    def _finish(self, done: Ref) -> None:
+        if isinstance(done._payload, Failure):
+            self.accept(self.received, done._payload)
+        self._client.results.resolve(self._next, END)
+        del self._client.streams[self.task_id]
+
+    def _new_ref(self) -> Ref:
+        return ObjectRef(self._client, object_id(self.task_id, self.received + 1), self._client.peer)
