@@ -12,7 +12,7 @@ from tinyray._api import node_options
 from tinyray._node.plan import DEFAULT_PORT, NodePlan, StartFailed, become_node, start_node
 from tinyray._wire.addresses import parse_address
 
-_FOR_THE_HEAD = ("port", *node_options.SETTINGS)
+_FOR_THE_HEAD = ("port", "storage", "storage_namespace", *node_options.SETTINGS)
 
 
 def _json_object(_: click.Context, __: click.Parameter, text: str | None) -> object:
@@ -46,6 +46,12 @@ def _own_ip(_: click.Context, __: click.Parameter, text: str | None) -> str | No
     metavar="IP",
     help="Where to listen. A head's default is loopback; another node's, its address on the way to the head.",
 )
+@click.option(
+    "--storage",
+    metavar="URL",
+    help="Where the head keeps its tables: memory (the default), sqlite:///PATH or redis[s]://HOST.",
+)
+@click.option("--storage-namespace", metavar="NAME", help="This cluster's part of it. Redis needs one.")
 @click.option("--num-cpus", type=float, help="By default, all that this process may use.")
 @click.option("--num-gpus", type=float, help="By default, all that are visible.")
 @click.option("--resources", callback=_json_object, metavar="JSON", help='Custom ones, as {"disk": 2}.')
@@ -85,4 +91,6 @@ def _plan(address: str | None, options: dict[str, Any]) -> NodePlan:
         address=None if address is None else str(parse_address(address)),
         port=DEFAULT_PORT if options["port"] is None else options["port"],
         settings=vars(node_options.settings(**{name: options.get(name) for name in node_options.SETTINGS})),
+        storage="memory" if options["storage"] is None else options["storage"],
+        storage_namespace=options["storage_namespace"],
     )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from tinyray._gcs.rows import ActorRow
 from tinyray._model.death import Cause, Death
 from tinyray._model.members import Peer
 from tinyray._model.recent import Recent
@@ -42,6 +43,33 @@ class Actor:
     death: Death | None = None
     last_worker: Peer | None = None
     obeyed: Recent[str, int] = field(default_factory=lambda: Recent(64))
+    constructor_error: str = ""
+
+    @classmethod
+    def from_row(cls, row: ActorRow) -> Actor:
+        view = row.view
+        actor = cls(
+            row.spec, row.arguments, ActorState(view.state), view.version, view.incarnation, row.worker
+        )
+        actor.order = KillOrder(*row.order) if row.order else None
+        actor.doomed, actor.death, actor.last_worker = row.doomed, view.death, view.worker
+        actor.obeyed.update(row.obeyed)
+        actor.constructor_error = row.constructor_error
+        return actor
+
+    @property
+    def row(self) -> ActorRow:
+        obeyed = tuple(self.obeyed.items())
+        return ActorRow(
+            self.spec,
+            self.arguments,
+            self.view,
+            self.worker,
+            self.order,
+            self.doomed,
+            obeyed,
+            self.constructor_error,
+        )
 
     @property
     def view(self) -> ActorView:

@@ -9,19 +9,23 @@ import trio
 from tinyray._gcs.actor import Actor, KillOrder
 from tinyray._gcs.incarnation import Incarnation
 from tinyray._gcs.jobs import Jobs
+from tinyray._gcs.journal import Journal, Table
 from tinyray._gcs.nodes import Nodes
 from tinyray._gcs.placement import Placer
+from tinyray._gcs.rows import ActorRow
 from tinyray._model.death import Cause, Death
 from tinyray._model.members import NodeRef, Peer
 from tinyray._model.recent import Recent
 from tinyray._model.specs import ActorSpec, ActorState, ActorView
 from tinyray._wire import messages as m
+from tinyray._wire.codec import encode
 from tinyray._wire.directory import Directory, NodeDied
 from tinyray._wire.loop import Changes, Loop
 from tinyray._wire.rpc import Handlers
 from tinyray.exceptions import ActorAlreadyExistsError, RaySystemError
 
 _ARMING_PATIENCE_SECONDS = 0.1
+_MAX_STORED_BYTES = 128 << 20  # a row that storage refused would hold up every later write
 _UNBORN = (ActorState.DEPENDENCIES_UNREADY, ActorState.PENDING_CREATION)  # which is news to nobody
 
 _FORGOTTEN = ActorView(
@@ -30,7 +34,9 @@ _FORGOTTEN = ActorView(
 
 
 class Actors:
-    def __init__(self, loop: Loop, directory: Directory, nodes: Nodes, jobs: Jobs, placer: Placer) -> None:
+    def __init__(
+        self, loop: Loop, directory: Directory, nodes: Nodes, jobs: Jobs, placer: Placer, journal: Journal
+    ) -> None:
         self.living: dict[str, Actor] = {}
         self.dead: Recent[str, Actor] = Recent()
         self._loop = loop
@@ -42,6 +48,16 @@ class Actors:
         self._changes: dict[Actor, Changes] = {}
         self._destroyed_early: Recent[str, Cause] = Recent()
         self._watched_owners: dict[str, None] = {}
+        self._journal = journal
+        self._table: Table[ActorRow] = journal.table("actors")
+        self._dead_table: Table[ActorRow] = journal.table("dead_actors", self.dead.limit)
+        self._early_table: Table[Cause] = journal.table("early_kills", self._destroyed_early.limit)
+        self._destroyed_early.update(self._early_table.stored())
+        self.dead.update(
+            (actor_id, Actor.from_row(row)) for actor_id, row in self._dead_table.stored().items()
+        )
+        for row in self._table.stored().values():
+            self._take_on(Actor.from_row(row))
 
     def handlers(self) -> Handlers:
         return {
@@ -59,39 +75,57 @@ class Actors:
             [actor for actor in self.living.values() if actor.spec.job_id == job_id], "job_ended"
         )
 
-    def _register(self, request: m.RegisterActor) -> None:
+    async def _register(self, request: m.RegisterActor) -> None:
+        if request.spec.id not in self.living and request.spec.id not in self.dead:
+            self._create(request)
+        await self._table.saved(request.spec.id)
+
+    def _create(self, request: m.RegisterActor) -> None:
         spec = request.spec
-        if spec.id in self.living or spec.id in self.dead:
-            return
         job = self._jobs.get(spec.owner.job_id)
         if job is None:
             raise RaySystemError("cannot create an actor: this job has ended")
-        actor = Actor(spec)
-        if spec.name is not None and self._names.setdefault((spec.namespace, spec.name), actor) is not actor:
+        if self._journal.is_durable and len(encode(request)) > _MAX_STORED_BYTES:
+            raise RaySystemError(
+                f"cannot store actor {spec.class_name}: with its arguments it is over "
+                f"{_MAX_STORED_BYTES >> 20} MiB. put() what is large, and pass the ref"
+            )
+        if (spec.namespace, spec.name) in self._names:
             raise ActorAlreadyExistsError(
                 f"an actor named {spec.name!r} already exists in namespace {spec.namespace!r}: "
                 "fetch it with get_actor(), pass get_if_exists=True, or choose another name"
             )
-        self.living[spec.id] = actor
-        self._changes[actor] = Changes()
+        actor = Actor(spec)
         if spec.detached:
             self._jobs.add(job.replace(id=spec.job_id))
         if request.arguments:
             actor.supply(request.arguments)
         if cause := self._destroyed_early.get(spec.id):
-            self._kill(actor, KillOrder(cause, 0))
+            actor.kill(KillOrder(cause, 0), final=True)
+        self._take_on(actor)
+        self._publish(actor)
+
+    def _take_on(self, actor: Actor) -> None:
+        """It is new, or at any stage at which an earlier head left it."""
+        spec = actor.spec
+        self.living[spec.id] = actor
+        self._changes[actor] = Changes()
+        if spec.name is not None and not actor.doomed:
+            self._names[spec.namespace, spec.name] = actor
         if _needs_owner(actor) and spec.owner.id not in self._watched_owners:
             self._watched_owners[spec.owner.id] = None
             self._loop.spawn(self._watch_owner, spec.owner)
         self._loop.spawn(self._supervise, actor)
 
-    def _supply(self, request: m.SupplyArguments) -> None:
+    async def _supply(self, request: m.SupplyArguments) -> None:
         if actor := self.living.get(request.actor_id):
             actor.supply(request.arguments)
             self._publish(actor)
+        await self._table.saved(request.actor_id)
 
-    def _find(self, request: m.FindActor) -> ActorSpec | None:
-        actor = self._names.get((request.namespace, request.name))
+    async def _find(self, request: m.FindActor) -> ActorSpec | None:
+        if actor := self._names.get((request.namespace, request.name)):
+            await self._table.saved(actor.spec.id)
         return actor.spec.replace(code=b"") if actor else None
 
     async def _supervise(self, actor: Actor) -> None:
@@ -103,6 +137,8 @@ class Actors:
             actor.ended(await incarnation.run())
             self._publish(actor)
         self.dead[actor.spec.id] = self.living.pop(actor.spec.id)
+        self._table.delete(actor.spec.id)
+        self._dead_table.put(actor.spec.id, actor.row)
         del self._changes[actor]
         if actor.spec.detached:
             self._jobs.stop(actor.spec.job_id)
@@ -111,22 +147,25 @@ class Actors:
         spec = actor.spec
         if actor.doomed and spec.name is not None and self._names.get((spec.namespace, spec.name)) is actor:
             del self._names[spec.namespace, spec.name]
+        if self._journal.is_durable:
+            self._table.put(spec.id, actor.row)
         self._changes[actor].notify()
-
-    def _kill(self, actor: Actor, order: KillOrder, *, final: bool = True) -> bool:
-        applies = actor.kill(order, final=final)
-        self._publish(actor)
-        return applies
 
     async def _destroy(self, request: m.DestroyActor) -> int:
         actor = self.living.get(request.actor_id)
         if actor is None:
-            self._destroyed_early[request.actor_id] = request.cause
+            if request.actor_id not in self.dead:
+                self._destroyed_early[request.actor_id] = request.cause
+                self._early_table.put(request.actor_id, request.cause)
+            await self._early_table.saved(request.actor_id)
+            await self._table.saved(request.actor_id)
             return _FORGOTTEN.version
         if request.order_id not in actor.obeyed:  # a repeat must not hit the next incarnation
-            applies = self._kill(actor, KillOrder(request.cause, request.grace_seconds), final=request.final)
+            applies = actor.kill(KillOrder(request.cause, request.grace_seconds), final=request.final)
             actor.obeyed[request.order_id] = actor.incarnation + applies
+            self._publish(actor)
         spared = actor.obeyed[request.order_id]
+        await self._table.saved(request.actor_id)
         # The caller may go on to hold the GIL that the raylet needs, so first let the order take effect.
         with trio.move_on_after(_ARMING_PATIENCE_SECONDS):
             if actor.worker and actor.incarnation < spared:
@@ -142,11 +181,14 @@ class Actors:
             return _FORGOTTEN
         while actor in self._changes and (actor.version <= request.version or actor.state in _UNBORN):
             await self._changes[actor].next()
-        return actor.view
+        view = actor.view
+        await self._table.saved(request.actor_id)
+        return view
 
     async def _await_exit(self, request: m.AwaitActorExit) -> None:
         if actor := self.living.get(request.actor_id):
             await self._until_past(actor, request.incarnation)
+        await self._table.saved(request.actor_id)
 
     async def _until_past(self, actor: Actor, incarnation: int) -> None:
         while actor.incarnation < incarnation and actor in self._changes:
@@ -154,7 +196,8 @@ class Actors:
 
     async def _end_all(self, actors: list[Actor], cause: Cause) -> None:
         for actor in actors:
-            self._kill(actor, KillOrder(cause, 0))
+            actor.kill(KillOrder(cause, 0), final=True)
+            self._publish(actor)
         for actor in actors:
             await self._until_past(actor, actor.incarnation + 1)
 

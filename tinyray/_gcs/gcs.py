@@ -46,7 +46,7 @@ class Gcs(Directory):
         self.nodes = Nodes(loop, self.caller, settings, journal)
         self.jobs = Jobs(loop, self.nodes, self, journal, settings.node_timeout)
         placer = Placer(self.nodes, self.jobs.warn)
-        self.actors = Actors(loop, self, self.nodes, self.jobs, placer)
+        self.actors = Actors(loop, self, self.nodes, self.jobs, placer, journal)
         self.jobs.end_actors = self.actors.end_job
         parts = (self.nodes, self.jobs, placer, self.actors, KeyValues(journal))
         loop.spawn(

@@ -30,6 +30,8 @@ class NodePlan(NamedTuple):
     address: str | None = None  # of the head to join; None to be the head
     port: int = DEFAULT_PORT
     settings: dict[str, float] | None = None
+    storage: str = "memory"
+    storage_namespace: str | None = None
 
 
 class Started(NamedTuple):

@@ -12,6 +12,8 @@ from random import Random
 import trio
 
 from tinyray._gcs.gcs import Gcs
+from tinyray._gcs.storage.urls import open_storage
+from tinyray._gcs.takeover import take_over
 from tinyray._model.settings import Settings
 from tinyray._node import registry
 from tinyray._node.plan import NodePlan
@@ -68,8 +70,13 @@ class StandaloneNode:
         raise RaySystemError("this node has lost its place in the cluster")
 
     async def _start_gcs(self, loop: Loop) -> Gcs:
-        transport = TcpTransport(loop, self._ip, self._token, head_port=self._plan.port)
-        return Gcs(loop, transport, Random(), Settings(**self._plan.settings or {}))
+        plan = self._plan
+        storage = open_storage(loop, plan.storage, plan.storage_namespace)
+        journal = await take_over(storage) if storage else None
+        transport = TcpTransport(loop, self._ip, self._token, head_port=plan.port)
+        gcs = Gcs(loop, transport, Random(), Settings(**plan.settings or {}), journal)
+        loop.spawn(_yield_to_newer_head, gcs)
+        return gcs
 
     async def _join(self, loop: Loop, address: str) -> Raylet:
         plan = self._plan
@@ -95,3 +102,8 @@ class StandaloneNode:
         if self._raylet:
             with trio.move_on_after(self._kill_timeout + _STOP_PATIENCE_SECONDS):
                 await self._raylet.stop(graceful=True)
+
+
+async def _yield_to_newer_head(gcs: Gcs) -> None:
+    await gcs.journal.superseded.wait()
+    raise RaySystemError("another head has taken over this cluster's storage")

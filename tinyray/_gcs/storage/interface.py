@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
 
-class StorageError(Exception):
+class StorageError(OSError):
     """A head cannot use this storage. The message says why, and holds no password."""
 
 

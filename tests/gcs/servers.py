@@ -1,0 +1,56 @@
+"""Real Redis and Valkey servers on loopback."""
+
+import os
+import shutil
+import socket
+import subprocess
+
+import pytest
+
+from tests.support import wait_until
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def require(program):
+    if not shutil.which(program):
+        if os.environ.get("TINYRAY_TEST_REQUIRE_SERVERS"):
+            pytest.fail(f"{program} is not installed, and this run may not skip its tests")
+        pytest.skip(f"{program} is not installed")
+
+
+class Server:
+    """It syncs every write to `directory`, so it survives `kill` and `start`."""
+
+    def __init__(self, program, directory, *options):
+        self.port = free_port()
+        self.url = f"redis://127.0.0.1:{self.port}"
+        self._command = [program, "--bind", "127.0.0.1", "--port", str(self.port), "--dir", str(directory)]
+        self._command += ["--save", "", "--appendonly", "yes", "--appendfsync", "always", *map(str, options)]
+        self.start()
+
+    def start(self):
+        self.process = subprocess.Popen(self._command, stdout=subprocess.DEVNULL)
+        wait_until(self._answers)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+    def _answers(self):
+        assert self.process.poll() is None, "the server did not start"
+        try:
+            with socket.create_connection(("127.0.0.1", self.port), timeout=10) as sock:
+                sock.sendall(b"PING\r\n")
+                return sock.recv(100).startswith((b"+PONG", b"-NOAUTH"))
+        except OSError:
+            return False
