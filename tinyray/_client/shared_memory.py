@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import trio
 
+from tinyray._client.remote_memory import Ticket, download, upload
 from tinyray._model.payloads import Stored
-from tinyray._objects.arena import Mapping, layout, parts
+from tinyray._objects.arena import Mapping, is_on_this_host, layout, parts
+from tinyray._objects.serialization import Pickled
 from tinyray._wire import messages as m
 from tinyray._wire.directory import NodeDied
 from tinyray._wire.loop import Doorbell
@@ -46,14 +48,25 @@ class SharedMemory:
         window, pin = self._new_window()
         return window, await self._call(m.CreateObject(stored, self._client.peer, pin.number))
 
+    def write(self, stored: Stored, value: Pickled) -> None:
+        """On a user's thread."""
+        window, offset = self._client.loop.run(self.create, stored)
+        if isinstance(window, Ticket):
+            self._client.loop.run(upload, self._call, self._client.peer.id, window.pin, value)
+        else:
+            window.mapping.write(offset, value)
+
     async def open(self, objects: Sequence[Stored]) -> list[list[memoryview]]:
         # The windows come first, so that a request that is given up on is still unpinned.
         windows = [self._new_window() for _ in objects]
         offsets = await self._call(m.PinObjects(tuple(objects), self._client.peer, windows[0][1].number))
         views = []
         for stored, offset, (window, pin) in zip(objects, offsets, windows, strict=True):
-            pin.block = offset, layout(stored.sizes)[-1]
-            views.append(parts(window, offset, stored.sizes))
+            if isinstance(window, Ticket):
+                views.append(await download(self._call, self._client.node.ref, stored))
+            else:
+                pin.block = offset, layout(stored.sizes)[-1]
+                views.append(parts(window, offset, stored.sizes))
         return views
 
     def copy_out_live_views(self) -> None:
@@ -63,8 +76,9 @@ class SharedMemory:
             window.mapping.make_private(*block)
 
     def _new_window(self) -> tuple[Any, _Pin]:
-        self._mapping = self._mapping or Mapping(self._client.node.arena)
-        window = self._mapping.window()
+        if self._mapping is None and is_on_this_host(self._client.node.arena):
+            self._mapping = Mapping(self._client.node.arena)
+        window = self._mapping.window() if self._mapping else Ticket(self._next_pin)
         pin = self._pins[self._next_pin] = _Pin(window, self._on_drop)
         pin.number, pin.block = self._next_pin, None
         self._next_pin += 1

@@ -7,7 +7,7 @@ import itertools
 import mmap
 import os
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from tinyray._model.members import ArenaRef
 from tinyray._objects.allocator import whole_pages
@@ -30,6 +30,12 @@ _libc.mmap.restype = _libc.mremap.restype = ctypes.c_ssize_t
 def layout(sizes: Sequence[int]) -> list[int]:
     """Where each part of an object starts in its block. The last number is the block's size."""
     return [0, *itertools.accumulate(-(-size // _ALIGNMENT) * _ALIGNMENT for size in sizes)]
+
+
+def placed_parts(value: Pickled) -> Iterator[tuple[int, bytes | memoryview]]:
+    """Each piece of a value, with its offset in the block."""
+    starts = [*itertools.accumulate(map(len, value.chunks), initial=0)][:-1] + layout(value.sizes)[1:-1]
+    return zip(starts, [*value.chunks, *value.buffers], strict=True)
 
 
 class Arena:
@@ -85,8 +91,7 @@ class Mapping:
 
     def write(self, offset: int, value: Pickled) -> None:
         memory = memoryview(self.window()).cast("B")
-        starts = [*itertools.accumulate(map(len, value.chunks), initial=0)][:-1] + layout(value.sizes)[1:-1]
-        for start, part in zip(starts, [*value.chunks, *value.buffers], strict=True):
+        for start, part in placed_parts(value):
             start += offset
             if len(part) >= _COPY_WITHOUT_GIL_BYTES and isinstance(part, memoryview) and not part.readonly:
                 ctypes.memmove(self._base + start, ctypes.byref(ctypes.c_char.from_buffer(part)), len(part))
@@ -101,7 +106,9 @@ class Mapping:
         _checked(_libc.mremap(copy, size, size, _MREMAP_TO_FIXED_ADDRESS, self._base + offset))
 
 
-def parts(window: ctypes.Array[ctypes.c_char], offset: int, sizes: Sequence[int]) -> list[memoryview]:
+def parts(
+    window: ctypes.Array[ctypes.c_char] | bytearray, offset: int, sizes: Sequence[int]
+) -> list[memoryview]:
     """Read-only views of an object's pickle and of its buffers."""
     block = memoryview(window).cast("B").toreadonly()[offset:]
     return [block[start : start + size] for start, size in zip(layout(sizes), sizes, strict=False)]

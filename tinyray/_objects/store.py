@@ -24,6 +24,7 @@ class Block:
     complete: bool
     pins: int = 0
     freed: bool = False
+    writer: tuple[str, int] = ("", 0)  # the pin under which it is, or was, written
     readers: dict[str, NodeRef] = field(default_factory=dict)  # nodes that may hold a copy
 
 
@@ -70,6 +71,15 @@ class Store:
     def release(self, block: Block) -> None:
         block.pins -= 1
         self._reuse_if_done(block)
+
+    def keep(self, block: Block) -> None:
+        """Make a copy the original, which is not evicted."""
+        block.is_copy = False
+        self._copies.pop(block, None)
+
+    def is_being_written(self, key: bytes) -> bool:
+        block = self.blocks.get(key)
+        return block is not None and block.writer[1] in self.pins.get(block.writer[0], ())
 
     def free(self, key: bytes) -> Block | None:
         self._freed[key] = None

@@ -13,6 +13,7 @@ from tinyray._objects.arena import Arena, layout
 from tinyray._objects.store import Block, Store
 from tinyray._wire import messages as m
 from tinyray._wire.directory import Directory, NodeDied
+from tinyray._wire.heirs import find_heir, free_objects
 from tinyray._wire.loop import Changes, Loop, race, sleep_awake
 from tinyray._wire.rpc import Handlers
 from tinyray.exceptions import ObjectLostError, ObjectStoreFullError, OwnerDiedError
@@ -34,6 +35,8 @@ class ObjectService:
     ) -> None:
         """`is_alive` also makes sure that `forget` is called when that peer dies."""
         self.store = Store(arena.ref.size)
+        self.is_leaving = False  # it adopts no object
+        self.is_closed = False  # it takes no new one at all
         self._loop = loop
         self._directory = directory
         self._node = node
@@ -50,6 +53,9 @@ class ObjectService:
             m.UnpinObjects: self._unpin,
             m.FreeObjects: self._free,
             m.ReadObject: self._read,
+            m.WriteObject: self._write,
+            m.AdoptObject: self._adopt,
+            m.HoldsObject: lambda request: self._is_original(request.key),
         }
 
     def forget(self, peer_id: str) -> None:
@@ -61,11 +67,38 @@ class ObjectService:
         self.store.free_where(lambda stored: stored.owner.job_id == job_id)
         self._changes.notify()
 
+    def originals(self) -> list[Stored]:
+        """The objects that would be lost with this node."""
+        return [block.stored for block in self.store.blocks.values() if not block.is_copy]
+
+    async def written(self, key: bytes) -> None:
+        await self._changes.until(lambda: not self.store.is_being_written(key))
+
+    def _is_original(self, key: bytes) -> bool:
+        return key in self.store.blocks and not self.store.blocks[key].is_copy
+
+    async def _adopt(self, request: m.AdoptObject) -> None:
+        if not self.is_leaving:
+            block = await self._obtain(request.stored)
+            if not self.is_leaving:
+                self.store.keep(block)
+            self.store.release(block)
+        if self.is_leaving:
+            raise ObjectStoreFullError("this node is being drained too")
+
+    def _write(self, request: m.WriteObject) -> None:
+        block = self.store.pins.get(request.client_id, {}).get(request.pin)
+        if block and 0 <= request.start <= block.size - len(request.data):
+            self._arena.write(block.offset + request.start, request.data)
+
     async def _create(self, request: m.CreateObject) -> int:
         stored, client = request.stored, request.client
         if block := self.store.pins.get(client.id, {}).get(request.pin):
             return block.offset
+        if self.is_closed:
+            await trio.sleep_forever()  # the writer is about to hear that this node has gone
         block = await self._find_or_allocate(stored, is_copy=False)
+        block.writer = client.id, request.pin
         self._hand_over(block, client, request.pin)
         if not self._is_alive(stored.owner):
             self.store.free(stored.key)
@@ -101,8 +134,15 @@ class ObjectService:
                 await self._changes.next()  # another request is copying it
             elif stored.node == self._node:
                 raise ObjectLostError("the object is no longer in its node's store")
-            elif copy := await self._copy(stored):
-                return copy
+            else:
+                try:
+                    if copy := await self._copy(stored):
+                        return copy
+                except NodeDied:
+                    heir = await find_heir(self._directory, stored.key)
+                    if heir is None:
+                        raise ObjectLostError(f"the object was lost with node {stored.node.id}") from None
+                    stored = stored.replace(node=heir)
 
     async def _copy(self, stored: Stored) -> Block | None:
         """None if another request got there first."""
@@ -115,8 +155,6 @@ class ObjectService:
                 request = m.ReadObject(stored.key, start, min(_CHUNK_BYTES, block.size - start), self._node)
                 self._arena.write(block.offset + start, await self._directory.call_node(stored.node, request))
             block.complete = True
-        except NodeDied:
-            raise ObjectLostError(f"the object was lost with node {stored.node.id}") from None
         finally:
             if not block.complete:
                 self.store.discard(block)
@@ -165,7 +203,7 @@ class ObjectService:
                 for reader in block.readers.values():
                     copies.setdefault(reader, []).append(key)
         for reader, keys in copies.items():
-            self._loop.spawn(self._directory.tell_node, reader, m.FreeObjects(tuple(keys)))
+            self._loop.spawn(free_objects, self._directory, reader, keys)
         self._changes.notify()
 
     def _read(self, request: m.ReadObject) -> bytes:

@@ -13,6 +13,15 @@ class CreateObject(Request[int]):
     pin: int
 
 
+class WriteObject(Request[None]):
+    """From a writer that cannot map the arena."""
+
+    client_id: str
+    pin: int
+    start: int
+    data: bytes
+
+
 class PinObjects(Request[tuple[int, ...]]):
     objects: tuple[Stored, ...]
     client: Peer
@@ -33,3 +42,13 @@ class ReadObject(Request[bytes]):
     start: int
     length: int
     reader: NodeRef
+
+
+class AdoptObject(Request[None]):
+    """Copy it from `stored.node`, and keep it until its owner frees it."""
+
+    stored: Stored
+
+
+class HoldsObject(Request[bool]):
+    key: bytes

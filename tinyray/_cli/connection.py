@@ -1,0 +1,54 @@
+"""Finds a running cluster and makes a request of it, without joining it as a job."""
+
+from __future__ import annotations
+
+from random import Random
+from typing import TypeVar
+
+import click
+import trio
+
+from tinyray._node.registry import find_cluster
+from tinyray._wire.loop import open_loop
+from tinyray._wire.messages import Request
+from tinyray._wire.rpc import Caller
+from tinyray._wire.sockets import transport_towards
+from tinyray._wire.transport import ChannelClosed, NobodyListens, Rejected
+from tinyray.exceptions import RayError
+
+R = TypeVar("R")
+
+_PATIENCE_SECONDS = 15
+
+
+def _find(_: click.Context, __: click.Parameter, address: str | None) -> str:
+    try:
+        return find_cluster(address)
+    except OSError as error:
+        raise click.ClickException(str(error)) from None
+
+
+address_option = click.option(
+    "--address",
+    callback=_find,
+    metavar="HOST:PORT",
+    help="The cluster's head. By default TINYRAY_ADDRESS, or else the cluster on this host.",
+)
+
+
+def ask(address: str, request: Request[R], seconds: float = _PATIENCE_SECONDS) -> R:
+    """`address` is that of the head, a raylet or a worker. Any failure is a `ClickException`."""
+
+    async def call() -> R:
+        with trio.move_on_after(seconds):
+            async with open_loop() as loop:
+                caller = Caller(loop, transport_towards(loop, address), Random())
+                return await caller.call(address, request, give_up_on=(NobodyListens, Rejected))
+        raise ChannelClosed(f"no answer within {seconds:g} s")
+
+    try:
+        return trio.run(call)
+    except ChannelClosed as error:
+        raise click.ClickException(f"cannot reach {address}: {error}") from None
+    except (OSError, ValueError, RayError) as error:
+        raise click.ClickException(str(error)) from None
