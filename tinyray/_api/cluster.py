@@ -15,7 +15,8 @@ from tinyray._model.settings import Settings
 from tinyray._process import machine
 
 if TYPE_CHECKING:
-    from tinyray._node.embedded import EmbeddedCluster
+    from tinyray._api.faults.cluster import RelayedCluster
+    from tinyray._api.faults.injector import Faults
     from tinyray._process.tree import ProcessTree
 
 _NODE_DEFAULTS = {"num_cpus": 1, "num_gpus": 0}
@@ -47,7 +48,7 @@ class Cluster:
             raise RuntimeError("connect=True needs initialize_head=True")
         self.head_node: Node | None = None
         self.worker_nodes: set[Node] = set()
-        self._embedded: EmbeddedCluster | None = None
+        self._embedded: RelayedCluster | None = None
         self._teardown = contextlib.ExitStack()
         self._pid = os.getpid()
         self._shutdown_at_exit = shutdown_at_exit
@@ -60,6 +61,12 @@ class Cluster:
     def address(self) -> str | None:
         """None until there is a head."""
         return self._embedded.address if self._embedded else None
+
+    @property
+    def faults(self) -> Faults:
+        if self._embedded is None:
+            raise RuntimeError("this cluster has no head to put faults in: call add_node() first")
+        return self._embedded.faults
 
     def connect(self, namespace: str | None = None) -> None:
         if self.address is None:
@@ -106,6 +113,8 @@ class Cluster:
             return
         with self._teardown:
             if current.client and current.client.directory.gcs_address == self.address:
+                assert self._embedded is not None
+                self._embedded.clear_faults()
                 session.shutdown()
             self._embedded = self.head_node = None
             self.worker_nodes.clear()
@@ -121,12 +130,12 @@ class Cluster:
 
         return self._teardown.enter_context(contextlib.closing(ProcessTree()))
 
-    def _start(self, settings: Settings) -> EmbeddedCluster:
+    def _start(self, settings: Settings) -> RelayedCluster:
         machine.raise_descriptor_limit()
         tree = self._open_tree()
-        from tinyray._node.embedded import EmbeddedCluster
+        from tinyray._api.faults.cluster import RelayedCluster
 
         if self._shutdown_at_exit:
             atexit.register(self.shutdown)
             self._teardown.callback(atexit.unregister, self.shutdown)
-        return self._teardown.enter_context(contextlib.closing(EmbeddedCluster(tree, settings)))
+        return self._teardown.enter_context(contextlib.closing(RelayedCluster(tree, settings)))

@@ -17,6 +17,7 @@ from tinyray._wire.loop import Loop
 from tinyray._wire.transport import AddressGone, ChannelClosed
 
 UNIX_SCHEME = "unix:"
+RELAY_SUFFIX = "+faults"  # ends the address of a cluster whose connections all pass through a relay
 
 HANDSHAKE_SECONDS = 10
 MAX_STRANGERS = 256  # connections to one listener that have yet to finish the handshake
@@ -115,8 +116,14 @@ def handshake_deadline() -> Iterator[None]:
         raise ChannelClosed(f"no handshake within {HANDSHAKE_SECONDS} s")
 
 
-def transport_towards(loop: Loop, address: str, ip: str | None = None) -> SocketTransport:
+def transport_towards(
+    loop: Loop, address: str, ip: str | None = None, home: str | None = None
+) -> SocketTransport:
     """The transport for a process that joins whoever is at `address`."""
+    if address.startswith(UNIX_SCHEME) and address.endswith(RELAY_SUFFIX):
+        from tinyray._wire.relayed import RelayedTransport
+
+        return RelayedTransport(loop, address, home)
     if address.startswith(UNIX_SCHEME):
         return SocketTransport(loop)
     from tinyray._wire.access import read_token

@@ -57,7 +57,7 @@ def _take_on_environment(job: JobInfo) -> None:
 
 
 async def _join(loop: Loop, boot: WorkerBoot, claims: Claims) -> MainThread:
-    transport = transport_towards(loop, boot.gcs_address, boot.node.ip)
+    transport = transport_towards(loop, boot.gcs_address, boot.node.ip, boot.node.ref.address)
     control, calls = transport.listen(), transport.listen()
     peer = Peer(boot.worker_id, boot.job.id, boot.node.ref, os.getpid(), control.address, calls.address)
     directory = Directory(Caller(loop, transport, Random()), boot.gcs_address)

@@ -46,4 +46,5 @@ class Sandbox(Cluster):
         with contextlib.ExitStack() as ending:
             ending.callback(lambda: problems.extend(audit.leaks(is_up=self._embedded is not None)))
             ending.callback(session.shutdown)
+            ending.callback(self._embedded.clear_faults)
             yield problems

@@ -1,0 +1,1 @@
+"""Fault injection for a `Cluster`. Every connection of its processes passes through one relay."""

@@ -1,0 +1,173 @@
+"""`cluster.faults`."""
+
+from __future__ import annotations
+
+import math
+import secrets
+import signal
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from tinyray._api import checks
+from tinyray._api.cluster import Node
+from tinyray._api.faults.relay import Relay
+from tinyray._api.faults.rules import Chaos, Cut, Leg, MessageRule, Rule
+from tinyray._api.handles import ActorHandle
+from tinyray._model.record import RECORD_TYPES
+from tinyray._raylet.raylet import Raylet
+from tinyray._raylet.workers import Worker
+from tinyray._wire import messages as m
+
+if TYPE_CHECKING:
+    from tinyray._api.faults.cluster import RelayedCluster
+
+    Target = Node | ActorHandle[Any] | int
+
+_REMEMBERED_FAULTS = 1000
+
+
+class Faults:
+    """Loses, delays and repeats a cluster's control messages, and breaks its nodes and workers.
+
+    A rule on messages takes a message's name, the `leg` that it acts on ("request" or "reply"), and how
+    many `times` it acts: by default, until it is released.
+    """
+
+    def __init__(self, cluster: RelayedCluster, relay: Relay) -> None:
+        self._cluster = cluster
+        self._loop = cluster.loop
+        self._relay = relay
+        self._fired: deque[tuple[float, str]] = deque(maxlen=_REMEMBERED_FAULTS)
+
+    def drop(self, name: str, leg: Leg = "request", *, times: int | None = None) -> Rule:
+        """Lose the message. Its sender repeats it, and each repeat counts as a hit."""
+        return self._on_message("drop", name, leg, times, ())
+
+    def delay(self, name: str, leg: Leg = "request", *, seconds: float, times: int | None = None) -> Rule:
+        """Deliver the message late. Others overtake it."""
+        return self._on_message("delay", name, leg, times, (checks.number("seconds", seconds),))
+
+    def duplicate(self, name: str, leg: Leg = "request", *, times: int | None = None) -> Rule:
+        """Deliver the message twice."""
+        return self._on_message("duplicate", name, leg, times, (0, 0))
+
+    def hold(self, name: str, leg: Leg = "request", *, times: int | None = None) -> Rule:
+        """Keep the message back until the rule is released. Others overtake it."""
+        return self._on_message("hold", name, leg, times, (math.inf,))
+
+    def chaos(self, seed: int | None = None, *, rate: float = 0.2) -> Rule:
+        """Drop, delay or duplicate that share of all control messages, at random. It prints its seed."""
+        if seed is not None and not isinstance(seed, int):
+            raise TypeError(f"seed must be an int, not {seed!r}")
+        if checks.number("rate", rate) > 1:
+            raise ValueError(f"rate must be from 0 to 1, not {rate!r}")
+        rule = Chaos(self, secrets.randbits(32) if seed is None else seed, rate)
+        print(f"tinyray: {rule._text}")
+        return self._enforce(lambda: rule)
+
+    def partition(self, node: Node) -> Rule:
+        """Cut a node off from all others. The GCS and the drivers are on the head node."""
+
+        def make() -> Rule:
+            node_id = self._raylet(node).node.ref.id
+            return Cut(self, f"partition node {node_id}", lambda a, b: (a == node_id) != (b == node_id))
+
+        return self._enforce(make)
+
+    def freeze(self, target: Target) -> Rule:
+        """Stop a worker, given as an actor's handle or a pid, or a whole node, until the rule is released."""
+
+        def make() -> Rule:
+            raylet, workers, text = self._find(target)
+            node_id = raylet.node.ref.id if isinstance(target, Node) else None
+            self._cluster.signal(workers, signal.SIGSTOP)
+            return Cut(
+                self,
+                f"freeze {text}",
+                lambda *ends: node_id in ends,
+                lambda: self._cluster.signal(workers, signal.SIGCONT),
+            )
+
+        return self._enforce(make)
+
+    def crash(self, target: Target) -> None:
+        """SIGKILL a worker, given as an actor's handle or a pid, or end a whole node without a word.
+
+        It returns when the processes are gone. The cluster misses a node only after `node_timeout`.
+        """
+
+        async def crash() -> None:
+            raylet, workers, text = self._find(target)
+            self._note(f"crash {text}")
+            if isinstance(target, Node):
+                pids = [worker.peer.pid for worker in workers if worker.peer]
+                await self._cluster.raylets[target.node_id].close()
+                for pid in pids:
+                    await self._cluster.launcher(self._loop).await_exit(pid)
+            else:
+                self._cluster.signal(workers, signal.SIGKILL)
+                await raylet.pool.death(workers[0].id)
+
+        self._loop.run(crash)
+
+    def heal(self) -> None:
+        """Release every rule."""
+        self._loop.run(self._release, self._relay.rules)
+
+    def _on_message(
+        self, action: str, name: str, leg: Leg, times: int | None, delays: Iterable[float]
+    ) -> Rule:
+        names = [key for key, kind in RECORD_TYPES.items() if m.Request in kind.__mro__[1:]]
+        if checks.text("a message's name", name) not in names:
+            raise ValueError(checks.unknown("a control message", name, names))
+        if leg not in ("request", "reply"):
+            raise ValueError(f'leg must be "request" or "reply", not {leg!r}')
+        limit = math.inf if times is None else checks.whole("times", times, 1)
+        return self._enforce(lambda: MessageRule(self, action, name, leg, limit, tuple(delays)))
+
+    def _enforce(self, make: Callable[[], Rule]) -> Rule:
+        async def enforce() -> Rule:
+            rule = make()
+            self._relay.rules[rule] = None
+            if not isinstance(rule, MessageRule):
+                self._note(rule._text)
+            return rule
+
+        return self._loop.run(enforce)
+
+    async def _release(self, rules: Iterable[Rule]) -> None:
+        for rule in [rule for rule in rules if rule in self._relay.rules]:
+            del self._relay.rules[rule]
+            self._note(f"release {rule._text}")
+            if rule._undo:
+                rule._undo()
+        self._relay.changes.notify()
+
+    def _note(self, text: str) -> None:
+        self._fired.append((time.time(), text))
+
+    def _raylet(self, node: Node) -> Raylet:
+        if not isinstance(node, Node):
+            raise TypeError(f"expected a node that add_node() returned, not {node!r}")
+        part = self._cluster.raylets.get(node.node_id)
+        if part is None or part.ended.is_set():
+            raise ValueError(f"{node!r} is not a running node of this cluster")
+        return part.value
+
+    def _find(self, target: Target) -> tuple[Raylet, list[Worker], str]:
+        if isinstance(target, Node):
+            raylet = self._raylet(target)
+            return raylet, list(raylet.pool.workers.values()), f"node {target.node_id}"
+        if isinstance(target, ActorHandle):
+            actor = self._cluster.gcs.actors.living.get(target._actor_ref.hex())
+            pid = actor.worker.pid if actor and actor.worker else None
+        elif isinstance(target, int):
+            pid = target
+        else:
+            raise TypeError(f"expected a node, an actor's handle or a worker's pid, not {target!r}")
+        for raylet, worker in self._cluster.workers():
+            if worker.peer and worker.peer.pid == pid:
+                return raylet, [worker], f"worker {worker.id} (pid {pid})"
+        raise ValueError(f"no worker of this cluster is running for {target!r}")
