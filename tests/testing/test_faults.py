@@ -53,11 +53,10 @@ def test_the_repeats_of_a_delayed_message_do_not_overtake_it(faults, leg):
 
 
 def test_a_duplicate_is_delivered(faults):
-    requests, replies = faults.duplicate("FindActor"), faults.delay("FindActor", "reply", seconds=0)
-    with pytest.raises(ValueError, match="nobody"):
-        tinyray.get_actor("nobody")
+    requests, replies = faults.duplicate("GetLoad"), faults.delay("GetLoad", "reply", seconds=0)
+    tinyray.available_resources()
     replies.wait(2)
-    assert replies.hits == 2 * requests.hits
+    assert (requests.hits, replies.hits) == (1, 2)
 
 
 def test_other_messages_pass_a_held_one(faults):

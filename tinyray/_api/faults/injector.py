@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     Target = Node | ActorHandle[Any] | int
 
 _REMEMBERED_FAULTS = 1000
+_ECHO_SECONDS = 0.01  # a copy that comes while the original is being handled is simply ignored
 
 
 class Faults:
@@ -50,8 +51,8 @@ class Faults:
         return self._on_message("delay", name, leg, times, (checks.number("seconds", seconds),))
 
     def duplicate(self, name: str, leg: Leg = "request", *, times: int | None = None) -> Rule:
-        """Deliver the message twice."""
-        return self._on_message("duplicate", name, leg, times, (0, 0))
+        """Deliver the message, and again a moment later."""
+        return self._on_message("duplicate", name, leg, times, (0, _ECHO_SECONDS))
 
     def hold(self, name: str, leg: Leg = "request", *, times: int | None = None) -> Rule:
         """Keep the message back until the rule is released. Others overtake it."""
