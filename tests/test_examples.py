@@ -68,3 +68,14 @@ def test_parameter_server_learns():
 
 def test_parameter_server_needs_a_trainer():
     assert "--trainers must be at least 1" in run("parameter_server.py", "--trainers=0", code=2).stderr
+
+
+def test_the_kill_ladder_shows_each_step(python):
+    output = python(EXAMPLES / "kill_ladder.py").succeed().stdout
+    steps = re.findall(r"^(.*): ended by (\w+) after", output, re.MULTILINE)
+    assert steps == [
+        ("polite, asked", "exit_request"),
+        ("stubborn, asked", "sigkill"),
+        ("stubborn, forced", "sigkill"),
+    ]
+    assert output.count("tidying up") == output.count("refusing to leave") == 1
