@@ -87,7 +87,7 @@ class Attendance(ABC, Generic[C]):
     async def _end_with_cluster(self) -> None:
         client = self.client
 
-        async def job_ended() -> Exception:
+        async def job_ended() -> RaySystemError:
             await client.directory.job_end(client.job.id)
             return RaySystemError("this job has been ended by its cluster")
 
@@ -95,9 +95,9 @@ class Attendance(ABC, Generic[C]):
         if not client.ended:
             self.is_cut_off = True
             client.abandon(error)
-            client.loop.stop()  # which ends every wait on the cluster
+            client.loop.stop(error)  # which ends every wait on the cluster
 
-    async def _head_lost(self) -> Exception:
+    async def _head_lost(self) -> RaySystemError:
         client = self.client
         caller = client.directory.caller
         try:
