@@ -7,8 +7,6 @@ from tinyray._gcs.storage.interface import StorageError, StorageUnreachable
 from tinyray._gcs.storage.memory import MemoryStorage
 from tinyray._gcs.takeover import LEASE_SECONDS, HeadIsAlive, take_over
 
-pytestmark = pytest.mark.usefixtures("autojump_clock")
-
 
 class Line:
     """One head's connection to a storage."""
@@ -49,7 +47,7 @@ async def inherited(line, name):
     return (await take_over(line.storage)).table(name).stored()
 
 
-async def test_the_next_head_gets_the_rows_in_order_and_within_their_limit(line, journal):
+async def test_the_next_head_gets_the_rows_in_order_and_within_their_limit(autojump_clock, line, journal):
     table = journal.table("t", limit=3)
     for key in "zyxw":
         table.put(key, (key, 1))
@@ -60,7 +58,7 @@ async def test_the_next_head_gets_the_rows_in_order_and_within_their_limit(line,
     assert list((await inherited(line, "t")).items()) == [("y", ("y", 2)), ("w", ("w", 1))]
 
 
-async def test_a_live_head_keeps_its_namespace_even_when_idle(line, journal):
+async def test_a_live_head_keeps_its_namespace_even_when_idle(autojump_clock, line, journal):
     await trio.sleep(60)
     with trio.fail_after(1), pytest.raises(HeadIsAlive):
         await take_over(line.storage)
@@ -68,7 +66,7 @@ async def test_a_live_head_keeps_its_namespace_even_when_idle(line, journal):
     assert not journal.superseded.is_set()
 
 
-async def test_of_two_new_heads_one_wins(line):
+async def test_of_two_new_heads_one_wins(autojump_clock, line):
     await take_over(line)
     outcomes = []
 
@@ -85,7 +83,7 @@ async def test_of_two_new_heads_one_wins(line):
     assert outcomes == [2, "refused"]
 
 
-async def test_a_replaced_head_writes_and_confirms_nothing(line, journal):
+async def test_a_replaced_head_writes_and_confirms_nothing(autojump_clock, line, journal):
     table = journal.table("t")
     table.put("early", 1)
     await table.saved("early")
@@ -102,7 +100,7 @@ async def test_a_replaced_head_writes_and_confirms_nothing(line, journal):
 
 
 @pytest.mark.parametrize("fault", ["refuses", "hangs", "loses the reply"])
-async def test_in_an_outage_only_changed_rows_wait_and_none_is_lost(line, journal, fault):
+async def test_in_an_outage_only_changed_rows_wait_and_none_is_lost(autojump_clock, line, journal, fault):
     table = journal.table("t")
     table.put("old", 1)
     await table.saved("old")
@@ -121,7 +119,7 @@ async def test_in_an_outage_only_changed_rows_wait_and_none_is_lost(line, journa
     assert await inherited(line, "t") == {"old": 1, "new": 3}
 
 
-async def test_storage_that_went_back_in_time_is_mended(line, journal):
+async def test_storage_that_went_back_in_time_is_mended(autojump_clock, line, journal):
     table = journal.table("t")
     table.put("deleted", 1)
     await journal.saved()
@@ -138,7 +136,7 @@ async def test_storage_that_went_back_in_time_is_mended(line, journal):
 
 
 @pytest.mark.parametrize("damage", [lambda data: data[:-1], lambda data: data[:-1] + b"?", lambda _: b"?"])
-async def test_a_damaged_record_is_named_and_nothing_is_written(line, journal, damage):
+async def test_a_damaged_record_is_named_and_nothing_is_written(autojump_clock, line, journal, damage):
     journal.table("t").put("key", "value")
     await journal.saved()
     line.fault = "refuses"
