@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from tinyray._api.generators import ObjectRefGenerator
 from tinyray._api.signatures import Signature
+from tinyray._client import current
 from tinyray._client.ref import Ref
 from tinyray._client.streams import Stream
 from tinyray._objects.serialization import dump_code
@@ -53,7 +54,7 @@ def _generator(client: BlockingClient, done: Ref) -> ObjectRefGenerator:
 
 def pickle_code(code: object, name: str) -> bytes:
     try:
-        return dump_code(code)
+        return (current.share_code or dump_code)(code)
     except Exception as error:
         raise TypeError(
             f"could not serialize {name}: {type(error).__name__}: {error}. "

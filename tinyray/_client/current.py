@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tinyray._client.blocking import BlockingClient
 
 client: BlockingClient | None = None
+share_code: Callable[[object], bytes] | None = None  # in local mode, what stands in for pickling code
 
 
 def _forget() -> None:

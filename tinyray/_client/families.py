@@ -116,6 +116,7 @@ class Families:
         self.only_call: RunningCall | None = None  # where one runs at a time, its threads count too
         self.undelivered: dict[int, Callable[[], object]] = {}  # by the id of a failure in a nursery
         self.nurseries: dict[str, Nursery] = {}
+        self.root: Family | None = None  # of what is started outside any task or nursery
         self._client = client
 
     def running_call(self) -> RunningCall | None:
@@ -132,7 +133,7 @@ class Families:
         if current_nursery.get() and (nursery := self.nursery()):
             return nursery
         call = self.only_call or current_call.get()
-        return self.of(call) if call else None
+        return self.of(call) if call else self.root
 
     def of(self, call: RunningCall) -> Family:
         if call.family is None:  # an earlier attempt may have left one

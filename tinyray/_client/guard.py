@@ -35,7 +35,8 @@ class Guard:
             self._usual_handler = _set_handler(_SIGINT, self._defer)
         self._lock.acquire()
         self._was_collecting = gc.isenabled()
-        gc.disable()
+        if self._was_collecting:  # or it could undo another thread's `enable` for good
+            gc.disable()
 
     def __exit__(self, *_: object) -> None:
         was_collecting = self._was_collecting

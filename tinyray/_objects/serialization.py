@@ -61,7 +61,7 @@ class _Sink:
         self.write = chunks.append
 
 
-class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
+class CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: object) -> object:
         if type(value) is CodeType:  # cloudpickle drops the file's name, which tracebacks and coverage need
             return marshal.loads, (marshal.dumps(value),)
@@ -73,11 +73,11 @@ class _CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
 def dump_code(value: object) -> bytes:
     """A pickle that stands alone. A ref inside it stays pinned for good."""
     chunks: list[bytes] = []
-    _CodePickler(_Sink(chunks), protocol=5).dump(value)
+    CodePickler(_Sink(chunks), protocol=5).dump(value)
     return b"".join(chunks)
 
 
-class _Pickler(_CodePickler):
+class _Pickler(CodePickler):
     def __init__(self) -> None:
         self.chunks: list[Any] = []
         self.buffers: list[pickle.PickleBuffer] = []

@@ -9,6 +9,7 @@ import signal
 import sys
 import threading
 import traceback
+from collections.abc import Callable, Iterator
 from time import perf_counter, sleep
 from types import FrameType
 from typing import Any, NoReturn
@@ -87,6 +88,9 @@ class MainThread:
 
     def run(self) -> NoReturn:
         signal.signal(signal.SIGINT, self._on_interrupt)
+        self.serve()
+
+    def serve(self) -> NoReturn:
         self._serve_one_at_a_time()
         if (request := self._construction) and not self.is_exiting:
             self._construction = None
@@ -191,7 +195,7 @@ class MainThread:
         code = request.code if isinstance(request.code, int) else int(request.code is not None)
         self.leave_if_forked(code)
         if code or not self.client.actor:
-            os._exit(code)
+            self._end_process(code)
         self.is_exiting = True
         self.client.loop.run(self.control.announce_exit)
         self.wake()
@@ -227,9 +231,14 @@ class MainThread:
             return "\n" + describe(error, f"{request.spec.class_name}.__init__", self.client.node.ip)
         return None
 
-    def _serve_on_threads(self, count: int) -> None:
+    @contextlib.contextmanager
+    def _open_pool(self, count: int) -> Iterator[Callable[[Callable[[], None]], object]]:
         from concurrent.futures import ThreadPoolExecutor
 
+        with ThreadPoolExecutor(count, thread_name_prefix="actor") as threads:
+            yield threads.submit
+
+    def _serve_on_threads(self, count: int) -> None:
         def work() -> None:
             while not self.is_exiting and (call := self.inbox.take()):
                 current_call.set(call)
@@ -240,11 +249,11 @@ class MainThread:
                 self.wake()
 
         busy: list[None] = []
-        with ThreadPoolExecutor(count, thread_name_prefix="actor") as threads:
+        with self._open_pool(count) as submit:
             while not self.is_exiting:
                 for _ in range(min(len(self.inbox.queue), count - len(busy))):
                     busy.append(None)
-                    threads.submit(work)
+                    submit(work)
                 if not self.read(-1):
                     sleep(_READ_AGAIN_SECONDS)
 
@@ -264,8 +273,12 @@ class MainThread:
             self.shutdown_hook()
         except BaseException:
             traceback.print_exc()
-        atexit._run_exitfuncs()
-        with contextlib.suppress(Exception):
-            sys.stdout.flush()
-            sys.stderr.flush()
-        os._exit(0)
+        self._end_process(0, run_hooks=True)
+
+    def _end_process(self, code: int, *, run_hooks: bool = False) -> NoReturn:
+        if run_hooks:
+            atexit._run_exitfuncs()
+            with contextlib.suppress(Exception):
+                sys.stdout.flush()
+                sys.stderr.flush()
+        os._exit(code)
