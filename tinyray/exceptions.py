@@ -122,6 +122,22 @@ class ActorUnschedulableError(RayError):
     """The actor is pinned to a place where it can never run."""
 
 
+class TaskPlacementGroupRemoved(RayError):
+    """The placement group was removed before the task could run in it, or before it was ready."""
+
+
+class ActorPlacementGroupRemoved(RayError):
+    """The placement group was removed before the actor could start in it."""
+
+
+class RuntimeEnvSetupError(RayError):
+    """A `runtime_env` could not be packed, or a worker could not be set up with it."""
+
+
+class PendingCallsLimitExceeded(RayError):
+    """This process already has `max_pending_calls` unfinished calls on the actor."""
+
+
 class RayActorError(RayError):
     """A call failed because of what happened to its actor."""
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 from tinyray._api import checks, session
 from tinyray._api import options as opts
 from tinyray._api.calls import pickle_code
+from tinyray._api.demands import demand
 from tinyray._api.handles import ActorHandle, Interface
 from tinyray._api.signatures import Parameters, Signature, parameters_of
 from tinyray._client import current
@@ -142,17 +143,19 @@ class ActorClass(Generic[T]):
             name: (parameters, inherited | own) for name, (parameters, own) in described.methods.items()
         }
         interface = Interface(described.name, concurrency == 1 and not backend, methods)
-        names_a_resource = any(name in options for name in ("num_gpus", "memory", "resources"))
+        names_a_resource = "num_gpus" in options or any(map(options.get, ("resources", "accelerator_type")))
         return ActorSpec(
             id=new_id(client.random),
             class_name=described.name,
             code=described.code(client),
             interface=pickle_code(interface, f"the options of {described.name}"),
             owner=client.peer,
-            demand=opts.demand(options, default_cpus=int(names_a_resource)),
+            demand=demand(options, default_cpus=int(names_a_resource)),
             namespace=options.get("namespace", client.job.namespace),
             name=options.get("name"),
-            detached=options.get("lifetime") == "detached",
+            detached=options["lifetime"] == "detached"
+            if "lifetime" in options
+            else client.job.detaches_actors,
             max_restarts=options.get("max_restarts", 0),
             max_concurrency=concurrency,
             async_backend=backend,

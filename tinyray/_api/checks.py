@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import math
 import numbers
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -25,6 +26,13 @@ def text(name: str, value: Any) -> str:
     if not value:
         raise ValueError(f"{name} cannot be an empty string")
     return value
+
+
+def node_id(name: str, value: Any) -> str:
+    digits = value.hex() if hasattr(value, "hex") else text(name, value)
+    if not re.fullmatch(r"([0-9a-f]{2}){16,}", digits):
+        raise ValueError(f"Invalid {name} {value!r}: it must be a hex string, as nodes() gives them")
+    return str(digits)
 
 
 def whole(name: str, value: Any, least: int = 0) -> int:

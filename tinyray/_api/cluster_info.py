@@ -22,6 +22,7 @@ def nodes() -> list[dict[str, Any]]:
             "NodeManagerAddress": node.info.ip,
             "NodeManagerHostname": node.info.hostname,
             "NodeName": node.info.ip,
+            "Labels": node.info.labels,
             "Resources": to_quantities(node.info.resources) if node.alive else {},
         }
         for node in session.client().request(m.ListNodes(fresh_load=False))

@@ -5,7 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from tinyray._api import session
+from tinyray._api.environments import describe
 from tinyray._api.handles import ActorHandle
+from tinyray._api.runtime_env import RuntimeEnv
 from tinyray._model.members import NOBODY
 from tinyray._model.resources import to_quantities
 
@@ -30,6 +32,16 @@ class RuntimeContext:
         call = session.client().families.running_call()
         return call.spec.name if call else None
 
+    def get_placement_group_id(self) -> str | None:
+        terms = session.client().terms
+        return terms.group.id if terms and terms.group else None
+
+    def get_node_labels(self) -> dict[str, str]:
+        return dict(session.client().node.labels)
+
+    def get_runtime_env_string(self) -> str:
+        return self.runtime_env.serialize()
+
     def get_actor_id(self) -> str | None:
         actor = session.client().actor
         return actor[0].id if actor else None
@@ -48,6 +60,15 @@ class RuntimeContext:
     @property
     def namespace(self) -> str:
         return session.client().job.namespace
+
+    @property
+    def runtime_env(self) -> RuntimeEnv:
+        return describe(session.client().job.environment)
+
+    @property
+    def should_capture_child_tasks_in_placement_group(self) -> bool:
+        terms = session.client().terms
+        return bool(terms and terms.group and terms.group.captures)
 
     @property
     def gcs_address(self) -> str:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, Generic, NoReturn, ParamSpec
 from tinyray._api import options as opts
 from tinyray._api import session
 from tinyray._api.calls import Route, pickle_code
+from tinyray._api.demands import demand
 from tinyray._api.signatures import Signature, parameters_of
 from tinyray._client import current
 from tinyray._client.ref import ObjectRef
@@ -128,9 +129,7 @@ class RemoteFunction(Generic[P, R]):
             opts.for_code(self._function.function) | options, self._function.name, code.digest
         )
         plan = Plan(spec, options.get("max_retries", _DEFAULT_RETRIES), code)
-        return Route(
-            client, self._function.signature, plan, client.queue(opts.demand(options, default_cpus=1))
-        )
+        return Route(client, self._function.signature, plan, client.queue(demand(options, default_cpus=1)))
 
 
 def make_remote(function: Callable[..., Any], options: opts.Options) -> RemoteFunction[..., Any]:

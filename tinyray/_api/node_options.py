@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from tinyray._api import checks
+from tinyray._api.labels import node_labels
 from tinyray._model.resources import Amounts, to_amounts
 from tinyray._model.settings import Settings
 from tinyray._process import machine
@@ -13,14 +14,18 @@ from tinyray._process import machine
 _STORE_SHARE = 0.3  # of the memory; a page costs nothing until it is written
 _LEAST_STORE_BYTES = 1 << 16
 
-NODE_ARGUMENTS = ("num_cpus", "num_gpus", "resources", "object_store_memory")
+NODE_ARGUMENTS = ("num_cpus", "num_gpus", "resources", "object_store_memory", "labels")
 SETTINGS = ("kill_timeout", "node_timeout", "head_timeout")
 
 
 def node_resources(
-    num_cpus: Any = None, num_gpus: Any = None, resources: Any = None, object_store_memory: Any = None
-) -> tuple[Amounts, int]:
-    """A node's resources, and the size of its store in bytes."""
+    num_cpus: Any = None,
+    num_gpus: Any = None,
+    resources: Any = None,
+    object_store_memory: Any = None,
+    labels: Any = None,
+) -> tuple[Amounts, int, dict[str, str]]:
+    """A node's resources, the size of its store in bytes, and its labels."""
     memory = machine.usable_memory_bytes()
     store = int(memory * _STORE_SHARE)
     if object_store_memory is not None:
@@ -40,7 +45,7 @@ def node_resources(
         "object_store_memory": store,
         **checks.resources("resources", {} if resources is None else resources),
     }
-    return to_amounts(quantities), store
+    return to_amounts(quantities), store, node_labels("labels", {} if labels is None else labels)
 
 
 def settings(**given: Any) -> Settings:

@@ -1,4 +1,4 @@
-"""The options of tasks, actors and methods: which exist, and what they mean for scheduling."""
+"""The options of tasks, actors and methods: which exist, and how each is checked."""
 
 from __future__ import annotations
 
@@ -7,20 +7,12 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tinyray._api import checks
-from tinyray._api.strategies import NodeAffinitySchedulingStrategy
-from tinyray._model.resources import Affinity, Demand, to_shape
+from tinyray._api import checks, demands
 from tinyray._model.specs import CallSpec
 from tinyray._objects.serialization import dump_code
 
 Options = dict[str, Any]
 Checks = Mapping[str, Callable[[str, Any], Any]]
-
-
-def _strategy(name: str, value: Any) -> Any:
-    if value != "DEFAULT" and not isinstance(value, NodeAffinitySchedulingStrategy):
-        raise ValueError(f'{name} must be "DEFAULT" or a NodeAffinitySchedulingStrategy, not {value!r}')
-    return value
 
 
 def _exceptions(name: str, value: Any) -> bool | tuple[type[BaseException], ...]:
@@ -52,13 +44,6 @@ def _one_of(*choices: str) -> Callable[[str, Any], str]:
     return check
 
 
-_PLACEMENT: Checks = {
-    "num_cpus": checks.quantity,
-    "num_gpus": checks.gpus,
-    "memory": checks.quantity,
-    "resources": checks.resources,
-    "scheduling_strategy": _strategy,
-}
 _CALLS: Checks = {
     "name": checks.text,
     "num_returns": _returns,
@@ -66,10 +51,10 @@ _CALLS: Checks = {
     "_generator_backpressure_num_objects": _backpressure,
 }
 
-FOR_TASKS: Checks = {**_PLACEMENT, **_CALLS, "max_retries": checks.limit, "max_calls": checks.whole}
+FOR_TASKS: Checks = {**demands.CHECKS, **_CALLS, "max_retries": checks.limit, "max_calls": checks.whole}
 FOR_METHODS: Checks = {**_CALLS, "max_task_retries": checks.limit}
 FOR_ACTORS: Checks = {
-    **_PLACEMENT,
+    **demands.CHECKS,
     "name": checks.text,
     "namespace": checks.text,
     "lifetime": _one_of("detached", "non_detached"),
@@ -91,19 +76,8 @@ def merged(base: Options, given: Options, table: Checks, kind: str) -> Options:
             options.pop(name, None)
         else:
             options[name] = table[name](name, value)
+    demands.check_together(options)
     return options
-
-
-def demand(options: Options, default_cpus: float) -> Demand:
-    quantities = {
-        "CPU": options.get("num_cpus", default_cpus),
-        "GPU": options.get("num_gpus", 0),
-        "memory": options.get("memory", 0),
-        **options.get("resources", {}),
-    }
-    strategy = options.get("scheduling_strategy")
-    is_pinned = isinstance(strategy, NodeAffinitySchedulingStrategy)
-    return Demand(to_shape(quantities), Affinity(strategy.node_id, strategy.soft) if is_pinned else None)  # type: ignore[union-attr]
 
 
 def call_spec(options: Options, name: str, target: bytes | str) -> CallSpec:

@@ -8,9 +8,10 @@ import logging
 import os
 import threading
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
-from tinyray._api import checks, node_options
+from tinyray._api import checks, environments, node_options
+from tinyray._api.runtime_env import JobConfig
 from tinyray._client import current
 from tinyray._client.ref import Ref
 from tinyray._model.resources import Amounts
@@ -58,7 +59,10 @@ def init(
     num_gpus: float | None = None,
     resources: dict[str, float] | None = None,
     object_store_memory: float | None = None,
+    labels: dict[str, str] | None = None,
     namespace: str | None = None,
+    runtime_env: dict[str, Any] | None = None,
+    job_config: JobConfig | None = None,
     ignore_reinit_error: bool | None = False,
     log_to_driver: bool | None = True,
     logging_level: int | str | None = None,
@@ -78,6 +82,7 @@ def init(
         "num_gpus": num_gpus,
         "resources": resources,
         "object_store_memory": object_store_memory,
+        "labels": labels,
     }
     limits = {"kill_timeout": kill_timeout, "node_timeout": node_timeout, "head_timeout": head_timeout}
     with _lock:
@@ -87,13 +92,25 @@ def init(
                     "init() was called twice: call shutdown() first, or pass ignore_reinit_error=True"
                 )
             return _session or Session(current.client, contextlib.ExitStack())
-        if namespace is not None:
+        config = JobConfig() if job_config is None else job_config
+        if not isinstance(config, JobConfig):
+            raise TypeError(f"job_config must be a JobConfig, not {job_config!r}")
+        if (namespace := config.ray_namespace if namespace is None else namespace) is not None:
             checks.text("namespace", namespace)
         if logging_level is not None:
             logger.setLevel(logging_level.upper() if isinstance(logging_level, str) else logging_level)
         if include_dashboard:
             logger.warning("include_dashboard=True does nothing: tinyray has no dashboard")
-        job = (namespace, log_to_driver is None or bool(log_to_driver))
+        environment, uploads = environments.for_job(
+            config.runtime_env if runtime_env is None else runtime_env
+        )
+        job = (
+            namespace,
+            log_to_driver is None or bool(log_to_driver),
+            environment,
+            config.default_actor_lifetime == "detached",
+            tuple(map(os.path.abspath, config.code_search_path)),
+        )
         machine.raise_descriptor_limit()
         with contextlib.ExitStack() as teardown:
             if address in (None, "auto"):
@@ -109,6 +126,7 @@ def init(
                         'or TINYRAY_ADDRESS asks: address="local" starts a new one'
                     )
                 driver = _join(teardown, job, checks.text("address", address))
+            environments.upload(driver.client, uploads)
             _session = Session(driver.client, teardown.pop_all())
             current.client = driver.client
         return _session
@@ -116,8 +134,8 @@ def init(
 
 def _start(
     teardown: contextlib.ExitStack,
-    job: tuple[str | None, bool],
-    node: tuple[Amounts, int],
+    job: tuple[Any, ...],
+    node: tuple[Amounts, int, dict[str, str]],
     settings: Settings,
 ) -> Driver:
     from tinyray._process.tree import ProcessTree
@@ -137,7 +155,7 @@ def _start(
     return driver
 
 
-def _join(teardown: contextlib.ExitStack, job: tuple[str | None, bool], address: str) -> Driver:
+def _join(teardown: contextlib.ExitStack, job: tuple[Any, ...], address: str) -> Driver:
     from tinyray._node.driver import Driver, JobOptions
     from tinyray._node.registry import find_cluster
     from tinyray._wire.background import Background

@@ -22,6 +22,15 @@ def _json_object(_: click.Context, __: click.Parameter, text: str | None) -> obj
         raise click.BadParameter(f'it must be JSON, such as {{"disk": 2}}: {error}') from None
 
 
+def _labels(context: click.Context, parameter: click.Parameter, text: str | None) -> object:
+    if not text or text.lstrip().startswith("{"):
+        return _json_object(context, parameter, text or None)
+    pairs = [[part.strip() for part in pair.split("=")] for pair in text.split(",")]
+    if any(len(pair) != 2 for pair in pairs):
+        raise click.BadParameter("it must be pairs such as zone=a,disk=ssd")
+    return dict(map(tuple, pairs))  # type: ignore[arg-type]
+
+
 def _own_ip(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
     if text is None:
         return None
@@ -55,6 +64,9 @@ def _own_ip(_: click.Context, __: click.Parameter, text: str | None) -> str | No
 @click.option("--num-cpus", type=float, help="By default, all that this process may use.")
 @click.option("--num-gpus", type=float, help="By default, all that are visible.")
 @click.option("--resources", callback=_json_object, metavar="JSON", help='Custom ones, as {"disk": 2}.')
+@click.option(
+    "--labels", callback=_labels, metavar="K=V,...", help="For label selectors, as zone=a,disk=ssd."
+)
 @click.option("--object-store-memory", type=float, metavar="BYTES", help="By default, 30% of the memory.")
 @click.option("--kill-timeout", type=float, metavar="SECONDS", help="The time for an actor's exit hooks.")
 @click.option("--node-timeout", type=float, metavar="SECONDS", help="The silence after which a node is dead.")

@@ -15,7 +15,13 @@ from tinyray._model.specs import ActorState, ActorView
 from tinyray._objects.serialization import dump_error
 from tinyray._wire import messages as m
 from tinyray._wire.loop import race
-from tinyray.exceptions import ActorDiedError, ActorUnavailableError, ActorUnschedulableError
+from tinyray.exceptions import (
+    ActorDiedError,
+    ActorPlacementGroupRemoved,
+    ActorUnavailableError,
+    ActorUnschedulableError,
+    RuntimeEnvSetupError,
+)
 
 if TYPE_CHECKING:
     from tinyray._client.client import Client
@@ -118,13 +124,7 @@ class ActorLine:
                 self._client.tasks.retry_or_fail(link.withdraw(link.in_flight.values()), failure)
 
     def _fail_for_good(self, view: ActorView) -> None:
-        client, death = self._client, view.death
-        assert death is not None
-        failure = dump_error(
-            ActorUnschedulableError(f"actor {self._class_name} cannot be scheduled: {death.detail}")
-            if death.cause == "unschedulable"
-            else ActorDiedError(f"actor {self._class_name} is dead: {death}", self._id.hex(), death)
-        )
+        client, failure = self._client, dump_error(self._explain(view))
         with client.guard:
             self._failure = failure
             lost = self._link.withdraw(self._link.in_flight.values()) if self._link else []
@@ -132,6 +132,17 @@ class ActorLine:
             self.waiting.clear()
             for task in lost:
                 client.tasks.settle(task, CANCELLED if task.cancelled else failure.replace())
+
+    def _explain(self, view: ActorView) -> Exception:
+        death, actor = view.death, f"actor {self._class_name}"
+        assert death is not None
+        if death.cause == "unschedulable":
+            return ActorUnschedulableError(f"{actor} cannot be scheduled: {death.detail}")
+        if death.cause == "setup_failed":
+            return RuntimeEnvSetupError(f"Failed to set up the runtime_env of {actor}: {death.detail}")
+        if death.cause == "group_removed" and view.worker is None:
+            return ActorPlacementGroupRemoved(f"{actor} cannot start: its placement group has been removed")
+        return ActorDiedError(f"{actor} is dead: {death}", self._id.hex(), death)
 
     async def _linger(self) -> None:
         while True:

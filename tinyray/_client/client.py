@@ -19,6 +19,7 @@ from tinyray._client.ownership import Ownership
 from tinyray._client.ref import ObjectRef, Ref
 from tinyray._client.results import Results
 from tinyray._client.shared_memory import SharedMemory
+from tinyray._client.spread_queue import SpreadQueue
 from tinyray._client.streams import Stream
 from tinyray._client.task_queue import TaskQueue
 from tinyray._client.tasks import Tasks
@@ -100,7 +101,7 @@ class Client:
         with self.guard:
             queue = self._queues.get(demand)
             if queue is None:
-                queue = self._queues[demand] = TaskQueue(self, demand)
+                queue = self._queues[demand] = (SpreadQueue if demand.spread else TaskQueue)(self, demand)
             return queue
 
     def new_changes(self) -> SharedChanges:

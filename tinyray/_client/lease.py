@@ -46,6 +46,10 @@ class Lease:
         link.lease = self
         link.channel.send((LEASE, terms))
 
+    @property
+    def is_used(self) -> bool:
+        return self.link.next_ticket > self._first_ticket
+
     def index_of(self, task: Task) -> int:
         return task.ticket - self._first_ticket
 

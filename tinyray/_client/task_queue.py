@@ -21,7 +21,12 @@ from tinyray._model.resources import Demand
 from tinyray._objects.serialization import dump_error
 from tinyray._wire import messages as m
 from tinyray._wire.leasing import LeaseSeeker
-from tinyray.exceptions import RaySystemError, TaskUnschedulableError
+from tinyray.exceptions import (
+    RaySystemError,
+    RuntimeEnvSetupError,
+    TaskPlacementGroupRemoved,
+    TaskUnschedulableError,
+)
 
 if TYPE_CHECKING:
     from tinyray._client.client import Client
@@ -147,10 +152,8 @@ class TaskQueue:
         with client.guard:
             self._searches.remove(search)
             client.open_searches -= 1
-            if isinstance(answer, m.Unschedulable):
-                self._fail_waiting(TaskUnschedulableError(f"the task cannot be scheduled: {answer.reason}"))
-            elif isinstance(answer, m.LeaseDenied):
-                self._fail_waiting(RaySystemError(f"the task cannot run: {answer.reason}"))
+            if isinstance(answer, m.Unschedulable | m.LeaseDenied):
+                self._fail_waiting(_explain(answer))
             elif answer and link and self.waiting:
                 lease = Lease(client, self, seeker.lease_id, link, answer.terms)
                 self.leases.append(lease)
@@ -218,6 +221,17 @@ class TaskQueue:
                 self._client.loop.spawn(
                     self._client.directory.tell_node, search.seeker.node, m.ReportBacklog(*report)
                 )
+
+
+def _explain(refusal: m.Unschedulable | m.LeaseDenied) -> Exception:
+    match refusal.cause:
+        case "unschedulable":
+            return TaskUnschedulableError(f"the task cannot be scheduled: {refusal.reason}")
+        case "group_removed":
+            return TaskPlacementGroupRemoved("the task cannot run: its placement group has been removed")
+        case "setup_failed":
+            return RuntimeEnvSetupError(f"Failed to set up the task's runtime_env: {refusal.reason}")
+    return RaySystemError(f"the task cannot run: {refusal.reason}")
 
 
 def _room_in_pipeline(task: Task) -> int:

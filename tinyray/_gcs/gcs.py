@@ -7,10 +7,12 @@ from random import Random
 import trio
 
 from tinyray._gcs.actors import Actors
+from tinyray._gcs.groups import Groups
 from tinyray._gcs.jobs import Jobs
 from tinyray._gcs.journal import Journal, Table
 from tinyray._gcs.kv import KeyValues
 from tinyray._gcs.nodes import Nodes
+from tinyray._gcs.packages import Packages
 from tinyray._gcs.placement import Placer
 from tinyray._gcs.rows import ClusterRow
 from tinyray._model.ids import new_id
@@ -45,10 +47,12 @@ class Gcs(Directory):
         self.reconciled.set()
         self.nodes = Nodes(loop, self.caller, settings, journal)
         self.jobs = Jobs(loop, self.nodes, self, journal, settings.node_timeout)
-        placer = Placer(self.nodes, self.jobs.warn)
+        self.groups = Groups(loop, self, self.nodes, self.jobs, journal)
+        self.packages = Packages(loop, self.jobs, journal)
+        placer = Placer(self.nodes, self.groups, self.jobs.warn)
         self.actors = Actors(loop, self, self.nodes, self.jobs, placer, journal)
         self.jobs.end_actors = self.actors.end_job
-        parts = (self.nodes, self.jobs, placer, self.actors, KeyValues(journal))
+        parts = (self.nodes, self.jobs, placer, self.actors, self.groups, self.packages, KeyValues(journal))
         loop.spawn(
             serve, listener, {name: handler for part in parts for name, handler in part.handlers().items()}
         )

@@ -41,11 +41,9 @@ class Incarnation:
         if actor.order:
             await seeker.withdraw()
             return Death(actor.order.cause)
-        if isinstance(answer, m.Unschedulable):
-            return Death("unschedulable", detail=answer.reason)
-        if isinstance(answer, m.LeaseDenied):
+        if isinstance(answer, m.Unschedulable | m.LeaseDenied):
             actor.doomed = True
-            return Death("crashed", detail=answer.reason)
+            return Death(answer.cause, detail=answer.reason)
         assert answer is not None
         actor.placed(answer.worker)
         death = await self._live(answer.worker)

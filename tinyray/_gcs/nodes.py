@@ -86,12 +86,12 @@ class Nodes:
         if node is None or not node.alive:
             return False
         node.silent_seconds = 0
-        self._update_load(node, request.load)
+        self.update_load(node, request.load)
         return True
 
-    def _update_load(self, node: Node, load: NodeLoad) -> None:
+    def update_load(self, node: Node, load: NodeLoad) -> None:
         if load.sequence > node.load.sequence:
-            changed = load.available != node.load.available
+            changed = (load.available, load.bundles) != (node.load.available, node.load.bundles)
             node.load = load
             if changed:
                 self.changes.notify()
@@ -127,11 +127,14 @@ class Nodes:
 
     async def _list(self, request: m.ListNodes) -> tuple[NodeView, ...]:
         if request.fresh_load:
-            with trio.move_on_after(_FRESH_LOAD_SECONDS):
-                async with trio.open_nursery() as nursery:
-                    for node in self.alive():
-                        nursery.start_soon(self._refresh, node)
+            await self.refresh_loads()
         return tuple(NodeView(node.info, node.load, node.alive) for node in self.all.values())
 
+    async def refresh_loads(self) -> None:
+        with trio.move_on_after(_FRESH_LOAD_SECONDS):
+            async with trio.open_nursery() as nursery:
+                for node in self.alive():
+                    nursery.start_soon(self._refresh, node)
+
     async def _refresh(self, node: Node) -> None:
-        self._update_load(node, await self._caller.call(node.info.ref.address, m.GetLoad()))
+        self.update_load(node, await self._caller.call(node.info.ref.address, m.GetLoad()))

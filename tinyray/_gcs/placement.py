@@ -4,18 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from tinyray._gcs.groups import Groups
 from tinyray._gcs.nodes import Node, Nodes
-from tinyray._model.members import NodeRef
-from tinyray._model.resources import Demand, fits, to_quantities
+from tinyray._gcs.packing import take
+from tinyray._model.labels import NODE_ID_LABEL, matches
+from tinyray._model.members import NodeLoad, NodeRef
+from tinyray._model.resources import Amounts, Demand, fits, to_quantities
 from tinyray._wire import messages as m
 from tinyray._wire.rpc import Handlers
 
 
 class Placer:
-    def __init__(self, nodes: Nodes, warn: Callable[[str, str], None]) -> None:
+    def __init__(self, nodes: Nodes, groups: Groups, warn: Callable[[str, str], None]) -> None:
         self._nodes = nodes
+        self._groups = groups
         self._warn = warn
         self._turn = 0
+        self._last_turns: dict[str, int] = {}
 
     def handlers(self) -> Handlers:
         return {
@@ -25,33 +30,73 @@ class Placer:
 
     async def choose(self, demand: Demand, near: str | None) -> m.Placement | m.Unschedulable:
         """With no `near`, nodes take turns."""
-        if affinity := demand.affinity:
-            node = self._nodes.all.get(affinity.node_id)
-            if node and node.alive and _can_hold(node, demand):
-                return m.Placement(node.info.ref, pinned=True)
-            if not affinity.soft:
-                fault = "unknown" if node is None else "too small for it" if node.alive else "dead"
-                return m.Unschedulable(f"it is pinned to node {affinity.node_id}, which is {fault}")
+        if demand.affinity and (answer := self._follow_affinity(demand)):
+            return answer
         await self._nodes.changes.until(self._nodes.alive)
-        nodes = self._nodes.alive()
-        nodes = [node for node in nodes if _can_hold(node, demand)] or nodes
+        while (nodes := await self._able(demand)) == [] and demand.group:
+            await self._nodes.changes.next()
+        if nodes is None:
+            return m.Unschedulable("", "group_removed")
+        if not nodes and _names_nodes(demand):
+            return m.Unschedulable(f"no live node that can hold it has the labels {_labels_of(demand)}")
+        nodes = nodes or self._nodes.alive()  # it waits there, and counts as demand
         nodes = [node for node in nodes if _has_room(node, demand)] or nodes
-        chosen = next((node for node in nodes if node.info.ref.id == near), None)
+        nodes = [node for node in nodes if matches(demand.preferred, node.info.labels)] or nodes
+        chosen = next((node for node in nodes if node.info.ref.id == near and not demand.spread), None)
         if chosen is None:
             nodes = [node for node in nodes if "CPU" in node.info.resources] or nodes
-            self._turn += 1
-            chosen = nodes[self._turn % len(nodes)]
+            chosen = min(nodes, key=lambda node: self._last_turns.get(node.info.ref.id, 0))
+            self._turn = self._last_turns[chosen.info.ref.id] = self._turn + 1
         return m.Placement(_book(chosen, demand), pinned=False)
+
+    def _follow_affinity(self, demand: Demand) -> m.Placement | m.Unschedulable | None:
+        affinity = demand.affinity
+        assert affinity is not None
+        node = self._nodes.all.get(affinity.node_id)
+        if node is None or not node.alive:
+            fault = "dead" if node else "unknown"
+        elif not fits(demand.shape, node.info.resources):
+            fault = "too small for it"
+        elif not demand.allows(node.info.labels):
+            fault = "without the labels that it needs"
+        elif affinity.waits or _has_room(node, demand):
+            return m.Placement(node.info.ref, pinned=affinity.waits or not affinity.soft)
+        else:
+            fault = "busy"
+        return (
+            None
+            if affinity.soft
+            else m.Unschedulable(f"it is pinned to node {affinity.node_id}, which is {fault}")
+        )
+
+    async def _able(self, demand: Demand) -> list[Node] | None:
+        """The nodes that could hold it if they were idle. None if its placement group is gone."""
+        if demand.group:
+            view = await self._groups.view(demand.group.id)
+            if view is None or view.state == "REMOVED":
+                return None
+            hosts = {
+                node
+                for index, (node, bundle) in enumerate(zip(view.nodes, view.spec.bundles, strict=True))
+                if demand.group.allows(index) and fits(demand.shape, dict(bundle.shape))
+            }
+            nodes = [node for node in self._nodes.alive() if node.info.ref.id in hosts]
+        else:
+            nodes = [node for node in self._nodes.alive() if fits(demand.shape, node.info.resources)]
+        for selector in demand.selectors:
+            if matching := [node for node in nodes if matches(selector, node.info.labels)]:
+                return matching
+        return [] if demand.selectors else nodes
 
     async def _await_better_node(self, request: m.AwaitBetterNode) -> NodeRef:
         demand = request.demand
         while True:
-            able = [node for node in self._nodes.alive() if _can_hold(node, demand)]
+            able = await self._able(demand) or []
             others = [node for node in able if node.info.ref.id != request.node_id]
             roomy = [node for node in others if _has_room(node, demand)]
             if roomy or (others and len(others) == len(able)):
                 return _book(max(roomy or others, key=lambda node: node.load.available.get("CPU", 0)), demand)
-            if not able:
+            if not able and not demand.group:
                 self._warn(request.job_id, self._explain(demand))
             await self._nodes.changes.next()
 
@@ -61,21 +106,41 @@ class Placer:
             name for name, amount in demand.shape if not any(fits(((name, amount),), t) for t in totals)
         ]
         cause = f"enough {', '.join(lacking)}" if lacking else "all of that at once"
+        if demand.selectors and not lacking:
+            cause = f"that and the labels {_labels_of(demand)}"
         return f"work that needs {to_quantities(demand.shape)} stays pending: no node has {cause}"
 
 
-def _can_hold(node: Node, demand: Demand) -> bool:
-    return fits(demand.shape, node.info.resources)
+def _names_nodes(demand: Demand) -> bool:
+    """No node that joins later can have one of those ids."""
+    return bool(demand.selectors) and all(
+        any(test.key == NODE_ID_LABEL and test.values and not test.negated for test in selector)
+        for selector in demand.selectors
+    )
+
+
+def _labels_of(demand: Demand) -> str:
+    return " or ".join(f"{{{', '.join(map(str, selector))}}}" for selector in demand.selectors)
+
+
+def _room(load: NodeLoad, demand: Demand) -> Amounts | None:
+    group = demand.group
+    rooms = (
+        [free for id_, i, free in load.bundles if id_ == group.id and group.allows(i)]
+        if group
+        else [load.available]
+    )
+    return next((free for free in rooms if fits(demand.shape, free)), None)
 
 
 def _has_room(node: Node, demand: Demand) -> bool:
-    return fits(demand.shape, node.load.available)
+    return _room(node.load, demand) is not None
 
 
 def _book(node: Node, demand: Demand) -> NodeRef:
     """Count the room as taken until the node's next report, so that a crowd is not sent to one gap."""
-    available = dict(node.load.available)
-    for name, amount in demand.shape:
-        available[name] = available.get(name, 0) - amount
-    node.load = node.load.replace(available=available)
+    bundles = tuple((id_, index, dict(free)) for id_, index, free in node.load.bundles)
+    node.load = node.load.replace(available=dict(node.load.available), bundles=bundles)
+    if room := _room(node.load, demand):
+        take(room, demand.shape)
     return node.info.ref

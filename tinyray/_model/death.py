@@ -17,6 +17,8 @@ Cause = Literal[
     "unschedulable",
     "cancelled",
     "idle",
+    "group_removed",
+    "setup_failed",
 ]
 Step = Literal["none", "exit_request", "sigkill"]
 
@@ -32,6 +34,8 @@ _CAUSES: dict[Cause, str] = {
     "unschedulable": "it cannot be scheduled",
     "cancelled": "its task was cancelled by force",
     "idle": "it was idle",
+    "group_removed": "its placement group was removed",
+    "setup_failed": "its runtime_env could not be set up",
 }
 
 

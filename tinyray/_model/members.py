@@ -1,5 +1,8 @@
 """The members of a cluster: nodes, jobs, and the processes that run a client."""
 
+from dataclasses import field
+
+from tinyray._model.environments import Environment
 from tinyray._model.record import Record
 from tinyray._model.resources import Amounts, Shape
 
@@ -25,12 +28,14 @@ class NodeInfo(Record):
     resources: Amounts
     arena: ArenaRef
     is_head: bool
+    labels: dict[str, str] = field(default_factory=dict)
 
 
 class NodeLoad(Record):
     sequence: int
     available: Amounts
     waiting: tuple[tuple[Shape, int], ...]
+    bundles: tuple[tuple[str, int, Amounts], ...] = ()  # group, index, and what is free in it
 
 
 class NodeView(Record):
@@ -73,3 +78,5 @@ class JobInfo(Record):
     sys_path: tuple[str, ...]
     variables: dict[str, str] | None
     log_to_driver: bool
+    environment: Environment | None = None  # of the process that holds this record
+    detaches_actors: bool = False  # those that name no lifetime

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+from tinyray._model.environments import Environment
+from tinyray._model.labels import Selector, matches
 from tinyray._model.record import Record
 
 UNIT = 10_000
@@ -29,6 +31,16 @@ def fits(shape: Shape, amounts: Amounts) -> bool:
 class Affinity(Record):
     node_id: str
     soft: bool
+    waits: bool = True  # for room on that node
+
+
+class GroupSlot(Record):
+    id: str
+    index: int  # of a bundle, or -1 for any
+    captures: bool  # the work that it starts goes into the group too
+
+    def allows(self, index: int) -> bool:
+        return self.index in (-1, index)
 
 
 class Demand(Record):
@@ -36,8 +48,21 @@ class Demand(Record):
 
     shape: Shape = ()
     affinity: Affinity | None = None
+    group: GroupSlot | None = None
+    spread: bool = False
+    selectors: tuple[Selector, ...] = ()  # the first that some node matches holds
+    preferred: Selector = ()
+    environment: Environment | None = None
 
     @property
     def is_constrained(self) -> bool:
         """Whether only the GCS can say at which node to ask."""
-        return self.affinity is not None
+        return bool(self.affinity or self.group or self.spread or self.selectors or self.preferred)
+
+    @property
+    def heritage(self) -> tuple[Environment | None, str | None]:
+        """What its children inherit. A worker only ever has one, so nothing is looked up for each call."""
+        return self.environment, self.group.id if self.group and self.group.captures else None
+
+    def allows(self, labels: Mapping[str, str]) -> bool:
+        return not self.selectors or any(matches(selector, labels) for selector in self.selectors)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from tinyray._client.blocking import BlockingClient
 from tinyray._client.client import Membership
+from tinyray._model.environments import Environment
 from tinyray._model.ids import new_id
 from tinyray._model.members import JobInfo, NodeInfo, Peer
 from tinyray._node.attendance import Attendance
@@ -27,6 +28,9 @@ from tinyray.exceptions import RaySystemError
 class JobOptions(NamedTuple):
     namespace: str | None
     log_to_driver: bool
+    environment: Environment | None = None
+    detaches_actors: bool = False
+    search_path: tuple[str, ...] = ()
 
 
 class Driver(Attendance[BlockingClient]):
@@ -71,9 +75,11 @@ class Driver(Attendance[BlockingClient]):
             driver=driver,
             namespace=self._options.namespace or new_id(self._random),
             directory=_working_directory(),
-            sys_path=absolute_sys_path(),
+            sys_path=(*self._options.search_path, *absolute_sys_path()),
             variables=dict(os.environ) if self._address.startswith(UNIX_SCHEME) else None,
             log_to_driver=self._options.log_to_driver,
+            environment=self._options.environment,
+            detaches_actors=self._options.detaches_actors,
         )
 
     def _make_client(

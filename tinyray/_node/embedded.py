@@ -35,9 +35,15 @@ class EmbeddedCluster:
         self.gcs = self.loop.run(start_part, self.loop, self._start_gcs).value
         self.address = self.gcs.gcs_address
 
-    def add_node(self, resources: dict[str, int], store_bytes: int) -> str:
+    def add_node(
+        self, resources: dict[str, int], store_bytes: int, labels: dict[str, str] | None = None
+    ) -> str:
         options = NodeOptions(
-            resources, store_bytes, is_head=not self.gcs.nodes.all, hostname=socket.gethostname()
+            resources,
+            store_bytes,
+            is_head=not self.gcs.nodes.all,
+            hostname=socket.gethostname(),
+            labels=labels,
         )
 
         async def build(loop: Loop) -> Raylet:

@@ -82,7 +82,12 @@ class StandaloneNode:
         plan = self._plan
         transport = TcpTransport(loop, self._ip, self._token)
         options = NodeOptions(
-            plan.resources, plan.store_bytes, not plan.address, ip=self._ip, hostname=socket.gethostname()
+            plan.resources,
+            plan.store_bytes,
+            not plan.address,
+            ip=self._ip,
+            hostname=socket.gethostname(),
+            labels=plan.labels,
         )
         try:
             with trio.move_on_after(_JOIN_SECONDS):

@@ -12,6 +12,7 @@ import sys
 
 OUTLIVE_VARIABLE = "TINYRAY_OUTLIVE_WORKER"
 PATH_VARIABLE = "_TINYRAY_SPAWNER_PATH"
+SCRATCH_VARIABLE = "_TINYRAY_SCRATCH"  # a directory that workers may create, and that ends with them
 
 PR_SET_PDEATHSIG = 1
 PR_SET_NAME = 15
@@ -70,6 +71,8 @@ def sweep() -> None:
     while doomed := [pid for pid in children() if not is_spared(pid) and kill_child(pid)]:
         for pid in doomed:
             os.waitpid(pid, 0)
+    if os.path.isdir(scratch := os.environ.get(SCRATCH_VARIABLE, "")):
+        __import__("shutil").rmtree(scratch, ignore_errors=True)
 
 
 def main() -> None:
@@ -79,6 +82,8 @@ def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGCHLD):
         signal.signal(number, signal.SIG_DFL)
     prctl(PR_SET_CHILD_SUBREAPER, 1)
+    temporary = os.path.abspath(os.environ.get("TMPDIR") or "/tmp")
+    os.environ[SCRATCH_VARIABLE] = f"{temporary}/tinyray-packages-{os.urandom(8).hex()}"
     spawner = os.fork()
     if spawner == 0:
         sys.path[:] = os.environ.pop(PATH_VARIABLE).split("\n")

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 
-from tinyray._model.members import JobInfo, NodeRef
+from tinyray._model.death import Cause
+from tinyray._model.members import JobInfo, NodeInfo, NodeRef
 from tinyray._model.recent import Recent
-from tinyray._model.resources import Amounts, Shape, fits
+from tinyray._model.resources import Amounts, Demand, Shape, fits
 from tinyray._model.transitions import advance
 from tinyray._raylet.ledger import Allocation, Ledger
 from tinyray._raylet.workers import Worker, WorkerState
@@ -42,6 +43,7 @@ TRANSITIONS = {
 Answer = m.LeaseGrant | NodeRef | m.LeaseDenied
 
 CANCELLED = m.LeaseDenied("the request was cancelled")
+GROUP_REMOVED = m.LeaseDenied("", "group_removed")
 
 
 @dataclass(eq=False)
@@ -67,13 +69,15 @@ class Lease:
 
 
 class LeaseTable:
-    def __init__(self, ledger: Ledger, start_worker: Callable[[JobInfo], Worker]) -> None:
-        self.ledger = ledger
+    def __init__(self, node: NodeInfo, start_worker: Callable[[JobInfo, Demand], Worker]) -> None:
+        self.ledger = Ledger(node.resources)
+        self.bundles: dict[str, dict[int, Ledger]] = {}  # by group and index
         self.waiting: dict[str, Lease] = {}
         self.active: dict[str, Lease] = {}
         self.idle: dict[Worker, None] = {}
         # A cancel can overtake its request, and any request can be repeated after its lease has ended.
         self.ended: Recent[str, tuple[Answer, m.LeaseOutcome]] = Recent()
+        self._labels = node.labels
         self._start_worker = start_worker
         self._starting: dict[Worker, None] = {}
 
@@ -82,6 +86,29 @@ class LeaseTable:
 
     def add(self, lease: Lease) -> None:
         self.waiting[lease.request.lease_id] = lease
+        if self.has_lost_its_bundle(lease):
+            self.refuse(lease, GROUP_REMOVED)
+
+    def ledgers_for(self, demand: Demand) -> list[Ledger]:
+        """Those that could meet it if they were unused."""
+        ledgers = [self.ledger]
+        if group := demand.group:
+            ledgers = [ledger for i, ledger in self.bundles.get(group.id, {}).items() if group.allows(i)]
+        return (
+            [one for one in ledgers if fits(demand.shape, one.total)] if demand.allows(self._labels) else []
+        )
+
+    def has_lost_its_bundle(self, lease: Lease) -> bool:
+        """The GCS sends work only to bundles that are settled, and those leave only with their group."""
+        if lease.allocation:
+            return lease.allocation.ledger.is_closed
+        return lease.request.demand.group is not None and lease.request.demand.group.id not in self.bundles
+
+    def take_back_idle(self, shape: Shape) -> None:
+        """Until the node has room for `shape`, if that is enough."""
+        for lease in self._idle_leases():
+            if lease.allocation and lease.allocation.ledger is self.ledger and self.ledger.is_short_of(shape):
+                self.revoke(lease)
 
     def cancel(self, lease_id: str) -> bool:
         """Say whether it is too late, because the lease is granted."""
@@ -122,13 +149,15 @@ class LeaseTable:
         if worker.state in (WorkerState.BUSY, WorkerState.BLOCKED) and worker.state is not wanted:
             assert worker.lease is not None and worker.lease.allocation is not None
             worker.move_to(wanted)
-            self.ledger.lend_cpu(worker.lease.allocation, blocked)
+            worker.lease.allocation.ledger.lend_cpu(worker.lease.allocation, blocked)
 
     def worker_gone(self, worker: Worker) -> None:
         self._starting.pop(worker, None)
         self.idle.pop(worker, None)
         if lease := worker.lease:
-            if lease.state is _S.RESERVED:
+            if lease.state is _S.RESERVED and worker.death and worker.death.cause == "setup_failed":
+                self.refuse(lease, m.LeaseDenied("it took longer than setup_timeout_seconds", "setup_failed"))
+            elif lease.state is _S.RESERVED:
                 self._start_failed(lease, str(worker.death))
             else:
                 self.revoke(lease)
@@ -136,32 +165,33 @@ class LeaseTable:
     def schedule(self, now: float) -> bool:
         """Grant what can be granted. Say whether time alone could let more be."""
         while True:
-            stuck: dict[Shape, list[Lease]] = {}
+            stuck: dict[Demand, list[Lease]] = {}
             # Children go before their parents' siblings, which keeps the number of blocked workers small.
             for lease in sorted(self.waiting.values(), key=lambda lease: -lease.request.depth):
-                shape = lease.request.demand.shape
-                if shape in stuck or not self._try_reserve(lease, now):
-                    stuck.setdefault(shape, []).append(lease)
+                demand = lease.request.demand
+                if demand in stuck or not self._try_reserve(lease, now):
+                    stuck.setdefault(demand, []).append(lease)
             before = len(self.active)
-            patient = [self._reclaim_for(shape, leases, now) for shape, leases in stuck.items()]
+            patient = [self._reclaim_for(demand, leases, now) for demand, leases in stuck.items()]
             if len(self.active) == before:
                 return any(patient)
 
-    def available(self) -> Amounts:
+    def available(self) -> dict[Ledger, Amounts]:
         """An idle lease counts as free, since it is taken back as soon as anyone asks."""
-        amounts = dict(self.ledger.available)
-        for lease in self._task_leases():
-            assert lease.worker is not None and lease.allocation is not None
-            tally = lease.worker.process.claims.read()
-            if not tally.running and tally.finished > lease.finished_before:
-                for name, amount in lease.allocation.shape:
-                    amounts[name] += 0 if name == "CPU" and lease.allocation.cpu_is_lent else amount
-        return amounts
+        bundles = (ledger for group in self.bundles.values() for ledger in group.values())
+        free = {ledger: dict(ledger.available) for ledger in (self.ledger, *bundles)}
+        for lease in self._idle_leases():
+            held = lease.allocation
+            assert held is not None
+            for name, amount in held.shape:
+                free[held.ledger][name] += 0 if name == "CPU" and held.cpu_is_lent else amount
+        return free
 
     def demand(self) -> tuple[tuple[Shape, int], ...]:
         counts: Counter[Shape] = Counter()
         for lease in self.waiting.values():
-            counts[lease.request.demand.shape] += 1 + lease.backlog
+            if not lease.request.demand.group:  # more nodes would not help it
+                counts[lease.request.demand.shape] += 1 + lease.backlog
         return tuple(counts.items())
 
     def _try_reserve(self, lease: Lease, now: float) -> bool:
@@ -169,7 +199,9 @@ class LeaseTable:
         worker = next((worker for worker in reversed(self.idle) if _suits(worker, lease)), None)
         if worker is None and len(self._starting) >= _MAX_STARTING_WORKERS:
             return True
-        lease.allocation = self.ledger.acquire(lease.request.demand.shape)
+        demand = lease.request.demand
+        attempts = (ledger.acquire(demand.shape) for ledger in self.ledgers_for(demand))
+        lease.allocation = next(filter(None, attempts), None)
         if lease.allocation is None:
             return False
         lease.move_to(_S.RESERVED)
@@ -188,14 +220,15 @@ class LeaseTable:
 
     def _starting_worker(self, lease: Lease) -> Worker:
         worker = next((worker for worker in self._starting if _suits(worker, lease)), None)
-        worker = worker or self._start_worker(lease.job)
+        worker = worker or self._start_worker(lease.job, lease.request.demand)
         self._starting[worker] = None
         return worker
 
     def _start_failed(self, lease: Lease, reason: str) -> None:
         lease.start_failures += 1
         if lease.start_failures >= _MAX_START_FAILURES:
-            self.refuse(lease, m.LeaseDenied(f"a worker could not start: {reason}"))
+            cause: Cause = "setup_failed" if lease.request.demand.environment else "crashed"
+            self.refuse(lease, m.LeaseDenied(f"a worker could not start: {reason}", cause))
         else:
             self._give_back(lease)
             lease.move_to(_S.WAITING)
@@ -209,19 +242,21 @@ class LeaseTable:
         worker.used = worker.used or lease.request.actor is None
         tally = worker.process.claims.read()
         lease.granted_at, lease.finished_before = now, tally.finished
-        terms = LeaseTerms(tally.generation, allocation.shape, allocation.gpu_ids, lease.request.depth)
+        request = lease.request
+        terms = LeaseTerms(
+            tally.generation, allocation.shape, allocation.gpu_ids, request.depth, request.demand.group
+        )
         lease.answer = m.LeaseGrant(worker.peer, terms)
         lease.on_answer(lease)
 
-    def _reclaim_for(self, shape: Shape, waiting: list[Lease], now: float) -> bool:
+    def _reclaim_for(self, demand: Demand, waiting: list[Lease], now: float) -> bool:
         """Revoke others' leases that stand in the way. Say whether some were spared for being young."""
-        if not fits(shape, self.ledger.total):
-            return False
-        wanted = self.ledger.shortages(shape)
+        shortages = {ledger: ledger.shortages(demand.shape) for ledger in self.ledgers_for(demand)}
         spared = False
         for lease in self._task_leases():
             assert lease.worker is not None and lease.allocation is not None
             lent = "CPU" if lease.allocation.cpu_is_lent else None
+            wanted = shortages.get(lease.allocation.ledger, ())
             in_the_way = any(name in wanted and name != lent for name, _ in lease.allocation.shape)
             if in_the_way and any(other.competes_with(lease) for other in waiting):
                 tally = lease.worker.process.claims.read()
@@ -238,6 +273,10 @@ class LeaseTable:
     def _task_leases(self) -> list[Lease]:
         return [lease for lease in self.active.values() if lease.state is _S.GRANTED and lease.request.holder]
 
+    def _idle_leases(self) -> list[Lease]:
+        tallies = {lease: lease.worker.process.claims.read() for lease in self._task_leases() if lease.worker}
+        return [lease for lease, t in tallies.items() if not t.running and t.finished > lease.finished_before]
+
     def _end(self, lease: Lease) -> None:
         assert lease.answer is not None
         lease_id = lease.request.lease_id
@@ -249,7 +288,7 @@ class LeaseTable:
 
     def _give_back(self, lease: Lease) -> None:
         if lease.allocation:
-            self.ledger.release(lease.allocation)
+            lease.allocation.ledger.release(lease.allocation)
         if worker := lease.worker:
             worker.lease = None
             if worker.state in (WorkerState.BUSY, WorkerState.BLOCKED):
@@ -261,4 +300,5 @@ class LeaseTable:
 
 def _suits(worker: Worker, lease: Lease) -> bool:
     is_spoken_for = worker.lease or worker.retired or worker.order
-    return worker.job.id == lease.job.id and not is_spoken_for and not (worker.used and lease.request.actor)
+    is_alike = worker.job.id == lease.job.id and worker.heritage == lease.request.demand.heritage
+    return is_alike and not is_spoken_for and not (worker.used and lease.request.actor)

@@ -9,27 +9,47 @@ from tinyray._model.resources import UNIT, Amounts, Shape, fits
 
 @dataclass(eq=False)
 class Allocation:
+    ledger: Ledger
     shape: Shape
     gpu_ids: tuple[int, ...]
     cpu_is_lent: bool = False
 
 
 class Ledger:
-    def __init__(self, total: Amounts) -> None:
+    """Of a whole node, or of one bundle that is carved out of it."""
+
+    def __init__(self, total: Amounts, source: Allocation | None = None) -> None:
         self.total = dict(total)
         self.available = dict(total)  # CPU goes below zero when a task wakes whose CPU was lent out
-        self._gpus = [UNIT] * (total.get("GPU", 0) // UNIT)
+        self.is_closed = False
+        self._source = source
+        self._holders = 0
+        gpus = total.get("GPU", 0)
+        self._gpus = dict.fromkeys(source.gpu_ids if source else range(gpus // UNIT), min(gpus, UNIT))
 
     def acquire(self, shape: Shape) -> Allocation | None:
         if self.is_short_of(shape):
             return None
-        allocation = Allocation(shape, self._pick_gpus(shape) or ())
+        allocation = Allocation(self, shape, self._pick_gpus(shape) or ())
         self._add(allocation, -1)
         return allocation
 
     def release(self, allocation: Allocation) -> None:
         self.lend_cpu(allocation, False)
         self._add(allocation, +1)
+        if self.is_closed:
+            self.close()
+
+    def carve(self, shape: Shape) -> Ledger | None:
+        allocation = self.acquire(shape)
+        return Ledger(dict(shape), allocation) if allocation else None
+
+    def close(self) -> None:
+        """A bundle goes back to its node once nothing runs in it."""
+        self.is_closed = True
+        if self._source and not self._holders:
+            self._source.ledger.release(self._source)
+            self._source = None
 
     def lend_cpu(self, allocation: Allocation, lent: bool) -> None:
         cpu = dict(allocation.shape).get("CPU", 0)
@@ -48,10 +68,11 @@ class Ledger:
         """A fraction comes from one device, the fullest that has room."""
         amount = dict(shape).get("GPU", 0)
         count = -(-amount // UNIT)
-        roomy = sorted((free, gpu) for gpu, free in enumerate(self._gpus) if free >= min(amount, UNIT))
+        roomy = sorted((free, gpu) for gpu, free in self._gpus.items() if free >= min(amount, UNIT))
         return tuple(gpu for _, gpu in roomy[:count]) if len(roomy) >= count else None
 
     def _add(self, allocation: Allocation, sign: int) -> None:
+        self._holders -= sign
         for name, amount in allocation.shape:
             self.available[name] += sign * amount
             if name == "GPU":

@@ -13,6 +13,7 @@ from tinyray._model.death import Cause, Death
 from tinyray._model.ids import new_id
 from tinyray._model.members import JobInfo, NodeInfo
 from tinyray._model.recent import Recent
+from tinyray._model.resources import Demand
 from tinyray._model.settings import Settings
 from tinyray._model.specs import WorkerBoot
 from tinyray._process.launching import Launcher
@@ -50,9 +51,11 @@ class WorkerPool:
         self._on_gone = on_gone
         self._changes: dict[Worker, Changes] = {}  # until its last output is delivered
 
-    def start(self, job: JobInfo) -> Worker:
+    def start(self, job: JobInfo, demand: Demand) -> Worker:
+        job = job.replace(environment=demand.environment)
         boot = WorkerBoot(new_id(self._random), self._node, self._directory.gcs_address, job, self._settings)
-        worker = self.workers[boot.worker_id] = Worker(boot.worker_id, job, self._launcher.launch(boot))
+        worker = Worker(boot.worker_id, job, self._launcher.launch(boot), heritage=demand.heritage)
+        self.workers[worker.id] = worker
         self._changes[worker] = Changes()
         self._loop.spawn(self._supervise, worker)
         return worker
@@ -124,8 +127,10 @@ class WorkerPool:
         self._changes.pop(worker).notify()
 
     async def _insist_on_start(self, worker: Worker) -> None:
-        for _ in range(_START_SECONDS):
+        environment = worker.heritage[0]
+        seconds = environment.setup_seconds if environment else _START_SECONDS
+        for _ in range(seconds):
             await sleep_awake(1)
             if worker.state is not WorkerState.STARTING:
                 return
-        self.end(worker, "crashed", 0)
+        self.end(worker, "setup_failed" if environment else "crashed", 0)

@@ -9,12 +9,14 @@ from typing import NamedTuple
 import trio
 
 from tinyray._model.ids import new_id
+from tinyray._model.labels import NODE_ID_LABEL
 from tinyray._model.members import NodeInfo, NodeLoad, NodeRef
-from tinyray._model.resources import Amounts
+from tinyray._model.resources import UNIT, Amounts
 from tinyray._model.settings import Settings
 from tinyray._objects.arena import Arena
 from tinyray._process.launching import Launcher
 from tinyray._raylet.actors import LocalActors
+from tinyray._raylet.bundles import Bundles
 from tinyray._raylet.pool import WorkerPool
 from tinyray._raylet.scheduler import Scheduler
 from tinyray._raylet.tenants import Tenants
@@ -36,6 +38,7 @@ class NodeOptions(NamedTuple):
     is_head: bool
     ip: str = "127.0.0.1"
     hostname: str = "localhost"
+    labels: dict[str, str] | None = None
 
 
 class Raylet:
@@ -59,6 +62,7 @@ class Raylet:
             **tenants.handlers(),
             **tenants.objects.handlers(),
             **self.scheduler.handlers(),
+            **Bundles(self.scheduler, self.pool).handlers(),
             **LocalActors(self.pool, settings.kill_timeout).handlers(),
         }
         self._directory = directory
@@ -126,7 +130,10 @@ async def start_raylet(
     loop.defer(arena.close)
     listener = transport.listen()
     ref = NodeRef(node_id, listener.address)
-    node = NodeInfo(ref, options.ip, options.hostname, options.resources, arena.ref, options.is_head)
+    own_names = (options.ip, "__internal_head__") if options.is_head else (options.ip,)
+    resources = {f"node:{name}": UNIT for name in own_names} | options.resources
+    labels = {**(options.labels or {}), NODE_ID_LABEL: node_id}
+    node = NodeInfo(ref, options.ip, options.hostname, resources, arena.ref, options.is_head, labels)
     settings = await directory.call_gcs(m.RegisterNode(node))
     raylet = Raylet(loop, directory, launcher, random, node, arena, settings)
     loop.spawn(serve, listener, raylet.handlers)

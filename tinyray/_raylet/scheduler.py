@@ -8,9 +8,8 @@ import trio
 
 from tinyray._model.death import Death
 from tinyray._model.members import JobInfo, NodeInfo, NodeLoad, Peer
-from tinyray._model.resources import UNIT, fits
+from tinyray._model.resources import UNIT
 from tinyray._raylet.leases import Answer, Lease, LeaseState, LeaseTable
-from tinyray._raylet.ledger import Ledger
 from tinyray._raylet.pool import WorkerPool
 from tinyray._raylet.workers import Worker, WorkerState
 from tinyray._wire import messages as m
@@ -35,7 +34,7 @@ class Scheduler:
         kill_timeout: float,
         admit: Callable[[str, Peer | None], Awaitable[JobInfo | None]],
     ) -> None:
-        self.table = LeaseTable(Ledger(node.resources), pool.start)
+        self.table = LeaseTable(node, pool.start)
         self.changes = Changes()
         self.is_alone = True  # while no other node exists, there is nobody to pass requests to
         self.is_open = True
@@ -61,13 +60,20 @@ class Scheduler:
             m.AbortWorkerLease: self._abort,
             m.GetLoad: lambda _: self.load(),
             m.RegisterWorker: self._register_worker,
+            m.ReportFailedSetup: self._setup_failed,
             m.ReportWorker: self._report_worker,
         }
 
     def load(self) -> NodeLoad:
         self._load_sequence += 1
-        available = self.table.available() if self.is_open else {}
-        return NodeLoad(self._load_sequence, available, self.table.demand())
+        table = self.table
+        free = table.available() if self.is_open else {}
+        bundles = tuple(
+            (group_id, index, free.get(ledger, {}))
+            for group_id, group in table.bundles.items()
+            for index, ledger in group.items()
+        )
+        return NodeLoad(self._load_sequence, free.get(table.ledger, {}), table.demand(), bundles)
 
     def reschedule(self) -> None:
         if self.is_open and self.table.schedule(trio.current_time()) and not self._recheck_is_due:
@@ -114,7 +120,7 @@ class Scheduler:
 
     async def _look_elsewhere(self, lease: Lease) -> Answer:
         request = lease.request
-        if fits(request.demand.shape, self.table.ledger.total):
+        if self.table.ledgers_for(request.demand):
             await self._company.until(lambda: not self.is_alone)
             await trio.sleep(_RECHECK_SECONDS)  # an idle lease here is the better offer
         while True:
@@ -127,7 +133,10 @@ class Scheduler:
                 return node
 
     def _is_stuck(self, lease: Lease) -> bool:
-        return not self.is_open or self.table.ledger.is_short_of(lease.request.demand.shape)
+        demand = lease.request.demand
+        return not self.is_open or all(
+            one.is_short_of(demand.shape) for one in self.table.ledgers_for(demand)
+        )
 
     async def _await_company(self) -> None:
         await self._directory.call_gcs(m.AwaitOtherNodes())
@@ -169,6 +178,11 @@ class Scheduler:
             worker.peer = request.worker
             self.table.worker_ready(worker, trio.current_time())
             self.reschedule()
+
+    def _setup_failed(self, report: m.ReportFailedSetup) -> None:
+        if worker := self._pool.workers.get(report.worker_id):
+            self._pool.end(worker, "setup_failed", 0)
+            self.drop(lambda lease: lease.worker is worker, m.LeaseDenied(report.reason, "setup_failed"))
 
     def _report_worker(self, report: m.ReportWorker) -> None:
         worker = self._pool.workers.get(report.worker_id)

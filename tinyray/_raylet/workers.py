@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import TYPE_CHECKING
 
 from tinyray._model.death import Cause, Death, Step
+from tinyray._model.environments import Environment
 from tinyray._model.members import JobInfo, Peer
 from tinyray._model.transitions import advance
 from tinyray._process.launching import Exit, Process
@@ -53,6 +54,7 @@ class Worker:
     lease: Lease | None = None
     order: ExitOrder | None = None
     death: Death | None = None
+    heritage: tuple[Environment | None, str | None] = (None, None)  # of every lease that it serves
     used: bool = False  # an actor gets only a worker that has run nothing
     retired: bool = False  # it takes no more leases
     idle_rounds: int = 0

@@ -15,7 +15,7 @@ A ticket numbers one sending of a task on one connection. `results` is a payload
 """
 
 from tinyray._model.record import Record
-from tinyray._model.resources import Shape
+from tinyray._model.resources import GroupSlot, Shape
 
 CALL, SPEC, CODE, LEASE, CALLER = range(5)
 
@@ -34,3 +34,4 @@ class LeaseTerms(Record):
     shape: Shape
     gpu_ids: tuple[int, ...]
     depth: int
+    group: GroupSlot | None = None

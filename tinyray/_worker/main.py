@@ -17,6 +17,7 @@ from tinyray._client.client import Membership
 from tinyray._model.claims import Claims
 from tinyray._model.members import JobInfo, Peer
 from tinyray._model.specs import WorkerBoot
+from tinyray._process import keeper
 from tinyray._wire import messages as m
 from tinyray._wire.background import Background
 from tinyray._wire.codec import decode
@@ -29,9 +30,31 @@ from tinyray._worker.runner import MainThread
 
 
 def main(shared_fd: int) -> NoReturn:
-    boot: WorkerBoot = decode(os.pread(shared_fd, os.fstat(shared_fd).st_size, 0))
-    os.ftruncate(shared_fd, 0)
+    boot, scratch = _read_boot(shared_fd), os.environ.pop(keeper.SCRATCH_VARIABLE)
     _take_on_environment(boot.job)
+    if boot.job.environment:
+        from tinyray._worker import runtime_env
+
+        runtime_env.exec_if_needed(runtime_env.set_variables(boot.job.environment), shared_fd, scratch)
+    _work(boot, shared_fd, scratch)
+
+
+def start_again() -> NoReturn:
+    """After an exec, which kept the variables and the directory."""
+    shared_fd, scratch = int(sys.argv[1]), sys.argv[2]
+    del sys.argv[1:]
+    os.set_inheritable(shared_fd, False)
+    keeper.prctl(keeper.PR_SET_NAME, b"tinyray-worker")
+    _work(_read_boot(shared_fd), shared_fd, scratch)
+
+
+def _read_boot(shared_fd: int) -> WorkerBoot:
+    boot: WorkerBoot = decode(os.pread(shared_fd, os.fstat(shared_fd).st_size, 0))
+    return boot
+
+
+def _work(boot: WorkerBoot, shared_fd: int, scratch: str) -> NoReturn:
+    os.ftruncate(shared_fd, 0)
     loop = Background(on_crash=lambda: os._exit(1)).loop  # a deaf worker had better be replaced
     runner = loop.run(_join, loop, boot, Claims(functools.partial(os.lseek, shared_fd)))
     client = current.client = runner.client
@@ -41,6 +64,11 @@ def main(shared_fd: int) -> NoReturn:
         return client.actor[0].class_name if client.actor else call.spec.name if call else "worker"
 
     label_output(label)
+    if boot.job.environment:
+        from tinyray._worker import runtime_env
+
+        runtime_env.set_up_or_exit(client, boot.job.environment, scratch)
+        loop.spawn(client.directory.tell_node, boot.node.ref, m.RegisterWorker(client.peer))
     runner.run()
 
 
@@ -65,5 +93,6 @@ async def _join(loop: Loop, boot: WorkerBoot, claims: Claims) -> MainThread:
     runner = MainThread(client, claims)
     loop.spawn(serve, control, runner.control.handlers())
     loop.spawn(calls.serve, runner.attend)
-    loop.spawn(directory.tell_node, boot.node.ref, m.RegisterWorker(peer))
+    if not boot.job.environment:
+        loop.spawn(directory.tell_node, boot.node.ref, m.RegisterWorker(peer))
     return runner

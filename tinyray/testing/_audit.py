@@ -47,6 +47,10 @@ class Audit:
             if job_id not in detached
         ]
         found += [f"actor {spec.class_name} {spec.id}" for spec in actors if spec.job_id not in detached]
+        groups = [group.view.spec for group in gcs.groups.living.values()]
+        found += [
+            f"placement group {spec.id}" for spec in groups if spec.owners and spec.owners[0] not in detached
+        ]
         for node_id, part in self._cluster.raylets.items():
             if not part.ended.is_set():
                 leaks = *_work_on(part.value, detached), *_objects_on(part.value, detached)
@@ -65,8 +69,11 @@ def _work_on(raylet: Raylet, detached: set[str]) -> Iterator[str]:
         if lease.job.id not in detached:
             shape = {name: amount / UNIT for name, amount in lease.request.demand.shape}
             yield f"lease {lease.request.lease_id} for {shape}, {lease.state}"
-        elif held := lease.allocation:
+        elif (held := lease.allocation) and held.ledger is table.ledger:
             taken.subtract({name: n for name, n in held.shape if name != "CPU" or not held.cpu_is_lent})
+    for group in table.bundles.values():
+        for bundle in group.values():
+            taken.subtract(bundle.total)
     for name, amount in taken.items():
         if amount:
             yield f"resource {name}: {abs(amount) / UNIT:g} {'not returned' if amount > 0 else 'too many'}"

@@ -2,5 +2,22 @@
 
 from tinyray._objects.serialization import deregister_serializer, register_serializer
 from tinyray.util import scheduling_strategies, state
+from tinyray.util.placement_group import (
+    get_current_placement_group,
+    get_placement_group,
+    placement_group,
+    placement_group_table,
+    remove_placement_group,
+)
 
-__all__ = ["deregister_serializer", "register_serializer", "scheduling_strategies", "state"]
+__all__ = [
+    "deregister_serializer",
+    "get_current_placement_group",
+    "get_placement_group",
+    "placement_group",
+    "placement_group_table",
+    "register_serializer",
+    "remove_placement_group",
+    "scheduling_strategies",
+    "state",
+]

@@ -1,5 +1,23 @@
 """Values for the `scheduling_strategy` option."""
 
-from tinyray._api.strategies import NodeAffinitySchedulingStrategy
+from tinyray._api.strategies import (
+    DoesNotExist,
+    Exists,
+    In,
+    NodeAffinitySchedulingStrategy,
+    NodeLabelSchedulingStrategy,
+    NotIn,
+    PlacementGroupSchedulingStrategy,
+    SchedulingStrategyT,
+)
 
-__all__ = ["NodeAffinitySchedulingStrategy"]
+__all__ = [
+    "DoesNotExist",
+    "Exists",
+    "In",
+    "NodeAffinitySchedulingStrategy",
+    "NodeLabelSchedulingStrategy",
+    "NotIn",
+    "PlacementGroupSchedulingStrategy",
+    "SchedulingStrategyT",
+]

@@ -7,10 +7,12 @@ from tinyray._wire.messages.actors import *
 from tinyray._wire.messages.calls import *
 from tinyray._wire.messages.clients import *
 from tinyray._wire.messages.drivers import *
+from tinyray._wire.messages.groups import *
 from tinyray._wire.messages.jobs import *
 from tinyray._wire.messages.kv import *
 from tinyray._wire.messages.leases import *
 from tinyray._wire.messages.nodes import *
 from tinyray._wire.messages.objects import *
+from tinyray._wire.messages.packages import *
 from tinyray._wire.messages.request import Request as Request
 from tinyray._wire.messages.workers import *

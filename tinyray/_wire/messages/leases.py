@@ -15,6 +15,7 @@ class LeaseGrant(Record):
 
 class LeaseDenied(Record):
     reason: str
+    cause: Cause = "crashed"
 
 
 class LeaseOutcome(Record):

@@ -1,5 +1,6 @@
 """Messages to the GCS, about nodes."""
 
+from tinyray._model.death import Cause
 from tinyray._model.members import NodeInfo, NodeLoad, NodeRef, NodeView
 from tinyray._model.record import Record
 from tinyray._model.resources import Demand
@@ -55,6 +56,7 @@ class Placement(Record):
 
 class Unschedulable(Record):
     reason: str
+    cause: Cause = "unschedulable"
 
 
 class ChooseNode(Request[Placement | Unschedulable]):

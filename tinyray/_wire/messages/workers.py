@@ -14,6 +14,13 @@ class RegisterWorker(Request[None]):
     worker: Peer
 
 
+class ReportFailedSetup(Request[None]):
+    """Sent in place of `RegisterWorker`."""
+
+    worker_id: str
+    reason: str
+
+
 class ReportWorker(Request[None]):
     worker_id: str
     sequence: int

@@ -1,0 +1,15 @@
+"""What a worker process is set up with before it takes any work."""
+
+from tinyray._model.record import Record
+
+HOOK = "worker_process_setup_hook"
+PACKAGE_SCHEME = "gcs://"  # uploaded, and named by its content
+FILE_SCHEME = "file://"  # at that path on every node
+CHUNK_BYTES = 4 << 20
+
+
+class Environment(Record):
+    """A `runtime_env` that is checked, has all that it inherits, and names nothing that is local."""
+
+    text: str  # JSON with sorted keys, so that equal environments are equal
+    setup_seconds: int
