@@ -2,6 +2,7 @@
 
 from tinyray._objects.serialization import deregister_serializer, register_serializer
 from tinyray.util import scheduling_strategies, state
+from tinyray.util.actor_pool import ActorPool
 from tinyray.util.placement_group import (
     get_current_placement_group,
     get_placement_group,
@@ -11,6 +12,7 @@ from tinyray.util.placement_group import (
 )
 
 __all__ = [
+    "ActorPool",
     "deregister_serializer",
     "get_current_placement_group",
     "get_placement_group",

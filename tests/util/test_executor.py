@@ -1,0 +1,53 @@
+import concurrent.futures
+import os
+import threading
+
+import joblib
+import pytest
+
+from tests.support import PATIENCE, fetch, run, wait_ended
+from tinyray.util.executor import Executor
+from tinyray.util.joblib import register_ray
+
+pytestmark = [pytest.mark.portable, pytest.mark.usefixtures("session")]
+
+
+def test_results_and_errors_arrive_in_futures():
+    with Executor() as executor:
+        assert list(executor.map(pow, range(4), [2] * 4)) == [0, 1, 4, 9]
+        failed = executor.submit(int, "x", base=10)
+        unsent = executor.submit(id, threading.Lock())
+    assert isinstance(failed.exception(0), ValueError)
+    assert isinstance(unsent.exception(0), TypeError)
+    with pytest.raises(RuntimeError, match="shutdown"):
+        executor.submit(int)
+
+
+@pytest.mark.processes
+def test_cancel_ends_a_running_call_and_frees_its_place(board):
+    with Executor(max_workers=1) as executor:
+        stuck = executor.submit(board.hang, "stuck")
+        never, after = executor.submit(board.post, "never"), executor.submit(board.post, "after")
+        pid = board.wait("stuck")
+        assert not concurrent.futures.wait([after], timeout=0.2).done
+        assert never.cancel() and stuck.cancel()
+        wait_ended(pid)
+        assert not concurrent.futures.wait([stuck, never, after], timeout=PATIENCE).not_done
+    assert (board.count("stuck"), board.count("never"), board.count("after")) == (1, 0, 1)
+
+
+def test_a_task_that_waits_on_a_future_lends_its_cpu():
+    assert fetch(run.options(num_cpus=2).remote(lambda: Executor().submit(abs, -3).result())) == 3
+
+
+@pytest.mark.processes
+def test_joblib_runs_in_workers_and_stops_at_an_error(board):
+    register_ray()
+    with joblib.parallel_config(backend="ray", n_jobs=-1):
+        assert joblib.effective_n_jobs(None) == 2
+        assert joblib.Parallel()(joblib.delayed(abs)(-n) for n in range(50)) == list(range(50))
+        assert os.getpid() not in joblib.Parallel()(joblib.delayed(os.getpid)() for _ in range(4))
+        calls = [joblib.delayed(board.hang)("stuck"), joblib.delayed(lambda: board.wait("stuck") / 0)()]
+        with pytest.raises(ZeroDivisionError):
+            joblib.Parallel()(calls)
+    wait_ended(board.wait("stuck"))
