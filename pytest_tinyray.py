@@ -15,6 +15,18 @@ if TYPE_CHECKING:
 __all__ = ["tinyray_cluster", "tinyray_shared"]
 
 
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--tinyray-as-ray", action="store_true", help="make `import ray` give tinyray")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    if early_config.known_args_namespace.tinyray_as_ray:
+        from tinyray import alias_as_ray
+
+        alias_as_ray()
+
+
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",

@@ -8,6 +8,7 @@ if _sys.platform != "linux":
     )
 
 from tinyray import actor, exceptions, util
+from tinyray._alias import alias_as_ray
 from tinyray._api.actors import get_actor, kill, method
 from tinyray._api.cluster_info import available_resources, cluster_resources, nodes
 from tinyray._api.context import get_gpu_ids, get_runtime_context
@@ -26,6 +27,7 @@ __all__ = [
     "ObjectRef",
     "ObjectRefGenerator",
     "actor",
+    "alias_as_ray",
     "available_resources",
     "cancel",
     "cluster_resources",

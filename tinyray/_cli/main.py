@@ -10,6 +10,7 @@ import tinyray
 
 # Each command, and the module of `tinyray._cli` that defines it under that name with `_command` after it.
 _COMMANDS: dict[str, str] = {
+    "run": "run",
     "start": "start",
     "stop": "stop",
 }

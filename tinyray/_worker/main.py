@@ -55,6 +55,8 @@ def _read_boot(shared_fd: int) -> WorkerBoot:
 
 def _work(boot: WorkerBoot, shared_fd: int, scratch: str) -> NoReturn:
     os.ftruncate(shared_fd, 0)
+    if any(entry.endswith("tinyray/_alias/on_path") for entry in boot.job.sys_path):
+        importlib.import_module("tinyray._alias").install()  # this host's own, wherever that is
     loop = Background(on_crash=lambda: os._exit(1)).loop  # a deaf worker had better be replaced
     runner = loop.run(_join, loop, boot, Claims(functools.partial(os.lseek, shared_fd)))
     client = current.client = runner.client

@@ -1,0 +1,119 @@
+"""The alias is for good in a process, so each test here runs a Ray program in a new one."""
+
+import textwrap
+
+import pytest
+
+
+@pytest.fixture
+def ray_program(python, tmp_path):
+    def run(source, *arguments, **options):
+        (tmp_path / "program.py").write_text(textwrap.dedent(source))
+        return python("-m", "tinyray", "run", tmp_path / "program.py", *arguments, **options)
+
+    return run
+
+
+def test_ray_is_tinyray_in_the_driver_the_workers_and_children(ray_program):
+    program = ray_program(
+        """
+        import importlib.metadata, subprocess, sys
+        import ray, tinyray
+        from ray._common.test_utils import SignalActor, run_string_as_driver, wait_for_condition
+
+        assert sys.argv[1:] == ["-m", "--help"] and __name__ == "__main__"
+        assert ray.__version__ == importlib.metadata.version("ray") == "2.61.0"
+        context = ray.init(
+            num_cpus=1, namespace="n", dashboard_port=None, _temp_dir="/x", local_mode=False,
+            _system_config={"object_timeout_milliseconds": 200, "lineage_pinning_enabled": False},
+        )
+
+        @ray.remote(enable_task_events=False, resources={f"node:{context['node_ip_address']}": 0.1})
+        def inside(signal):
+            ray.get(signal.wait.remote())
+            return ray.get is tinyray.get and ray._private.worker.global_worker.mode == ray.WORKER_MODE
+
+        signal = SignalActor.options(name="signal").remote()
+        ref = inside._remote(args=[signal])
+        wait_for_condition(lambda: ray.get(signal.cur_num_waiters.remote()) == 1, timeout=30)
+        run_string_as_driver(
+            "import ray; ray.init('auto', namespace='n'); ray.get(ray.get_actor('signal').send.remote())"
+        )
+        assert ray.get(ref) is True
+        assert ray.get(ray.remote(lambda handle: handle._actor_id).remote(signal)) == signal._actor_id
+        assert ray.get_runtime_context().node_id.hex() == ray.nodes()[0]["NodeID"]
+        """,
+        "-m",
+        "--help",
+    ).succeed()
+    assert "lineage_pinning_enabled" in program.stderr and "object_timeout" not in program.stderr
+
+
+def test_what_tinyray_lacks_imports_and_raises_on_use(ray_program):
+    ray_program(
+        """
+        import typing, pytest, ray
+        import ray.rllib.algorithms.ppo
+        from ray import tune
+        from ray.data import Dataset
+        from ray.exceptions import ObjectLostError, ObjectReconstructionFailedError
+        from ray.util.multiprocessing import Pool
+        from ray.util.queue import *
+
+        class Mine(Dataset):
+            def join(self, other: Dataset | None) -> typing.Optional[Dataset[int]]: ...
+
+        assert not isinstance([], Dataset) and issubclass(ObjectReconstructionFailedError, ObjectLostError)
+        for use in (Mine, ray.data.range, tune.Tuner, ray.train.report, ray.rllib.algorithms.ppo.PPO):
+            with pytest.raises(NotImplementedError, match='engine="ray"'):
+                use()
+        with pytest.raises(NotImplementedError, match="Ray Client"):
+            ray.init("ray://localhost:10001")
+        with pytest.raises(RuntimeError, match="num_cpu"):
+            ray.init(num_cpu=1)
+        with pytest.raises(ModuleNotFoundError):
+            import ray.no_such_module
+        assert not hasattr(ray, "no_such_name") and not hasattr(ray.util, "no_such_name")
+        assert Queue.__module__ == "tinyray.util.queue" and not ray.is_initialized()
+        """
+    ).succeed()
+
+
+def test_a_cluster_takes_rays_arguments_and_is_what_init_joins(ray_program):
+    ray_program(
+        """
+        import ray
+        from ray.cluster_utils import Cluster
+        from ray.util.multiprocessing import Pool
+
+        cluster = Cluster(initialize_head=True, head_node_args={"dashboard_port": None, "min_worker_port": 0})
+        node = cluster.add_node(num_cpus=2)
+        with Pool(1) as pool:
+            assert isinstance(next(pool.imap(int, "x")).underlying, ValueError)
+        assert ray.cluster_resources()["CPU"] == 3 and ray.cluster_resources()["node:__internal_head__"] == 1
+        node.kill_raylet()
+        assert ray.cluster_resources()["CPU"] == 1
+        cluster.shutdown()
+        assert ray.init()["address"] != node.gcs_address
+        """
+    ).succeed()
+
+
+def test_run_takes_a_module_and_passes_on_its_exit_code(python, tmp_path):
+    (tmp_path / "tool.py").write_text(
+        "import ray, sys; sys.exit(7 if 'tinyray' in ray.get.__module__ else 0)"
+    )
+    assert python("-m", "tinyray", "run", "-m", "tool", cwd=tmp_path).wait() == 7
+    missing = python("-m", "tinyray", "run", "tool", cwd=tmp_path)
+    assert missing.wait() == 2 and "-m tool" in missing.stderr
+
+
+def test_the_alias_is_refused_once_it_is_too_late(python):
+    late = python("-c", "import sys, tinyray; sys.modules['ray'] = sys; tinyray.alias_as_ray()")
+    assert late.wait() == 1 and "imported already" in late.stderr
+
+
+def test_the_pytest_option_comes_before_conftest(python, tmp_path):
+    (tmp_path / "conftest.py").write_text("import ray")
+    (tmp_path / "test_it.py").write_text("import ray, tinyray\ndef test_it(): assert ray.put is tinyray.put")
+    assert "1 passed" in python("-m", "pytest", "--tinyray-as-ray", cwd=tmp_path).succeed().stdout

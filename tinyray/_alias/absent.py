@@ -1,0 +1,35 @@
+"""Stands in for what Ray has and tinyray lacks. It can be imported, subclassed and named in annotations."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, NoReturn
+
+
+class _Absent(type):
+    _path: str
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> NoReturn:
+        raise unsupported(cls._path)
+
+    def __getattr__(cls, name: str) -> Any:
+        if name.startswith(("_", "pytest")) or "_path" not in vars(cls):
+            raise AttributeError(name)
+        return absent(f"{cls._path}.{name}")
+
+    def __getitem__(cls, parameters: object) -> _Absent:
+        return cls
+
+
+@functools.cache
+def absent(path: str) -> Any:
+    module, _, name = path.rpartition(".")
+    return _Absent(name, (), {"_path": path, "__module__": module})
+
+
+def unsupported(what: str) -> NotImplementedError:
+    return NotImplementedError(
+        f"{what} needs real Ray. Here `ray` is tinyray, which has Ray Core's public API but not Ray's "
+        "libraries (Data, Train, Tune, RLlib) or internals. Run without the alias; code that imports "
+        'tinyray can share that Ray cluster through the Ray engine: tinyray.init(engine="ray").'
+    )
