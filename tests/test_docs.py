@@ -21,3 +21,11 @@ def test_links_lead_to_files():
     links = [(page, link) for page in PAGES for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text())]
     assert links
     assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_state_diagrams_match_the_tables():
+    from docs import diagrams
+
+    page = diagrams.PAGE.read_text()
+    assert "stateDiagram" in page
+    assert page == diagrams.redrawn(page), "run python docs/diagrams.py"

@@ -176,6 +176,10 @@ class ObjectStoreFullError(RayError):
     """Live objects leave no room in the node's store."""
 
 
+class OutOfDiskError(ObjectStoreFullError):
+    """The node's store is full, and so is the disk that it spills to."""
+
+
 class ObjectRefStreamEndOfStreamError(RayError):
     """A generator has no more items."""
 

@@ -41,7 +41,9 @@ def test_variables_are_inherited_one_by_one_and_stay_out_of_other_work(shutdown_
     actor = Puppet.options(runtime_env=RuntimeEnv(env_vars={"B": "parent"})).remote()
     assert fetch(actor.run.remote(nested)) == expected
     assert fetch(read.remote()) == ["job", "job", None]
-    assert fetch(read.options(**variables(C="${HOME}:${NO_SUCH}:x")).remote())[2] == os.environ["HOME"] + "::x"
+    assert (
+        fetch(read.options(**variables(C="${HOME}:${NO_SUCH}:x")).remote())[2] == os.environ["HOME"] + "::x"
+    )
     seen = fetch(actor.run.remote(lambda: tinyray.get_runtime_context().runtime_env))
     assert seen["env_vars"] == {"A": "job", "B": "parent"}
     assert tinyray.get_runtime_context().runtime_env.env_vars() == {"A": "job", "B": "job"}
@@ -54,7 +56,11 @@ def test_variables_that_python_reads_at_its_start_take_effect(session, tmp_path)
     write(tmp_path, {"on_the_path.py": "VALUE = 3"})
     options = variables(PYTHONHASHSEED="7", PYTHONPATH=f"{tmp_path}:{ROOT}", PATH="/first:${PATH}")
     found = run.options(**options).remote(
-        lambda: (hash("text"), importlib.import_module("on_the_path").VALUE, os.environ["PATH"].count("/first:"))
+        lambda: (
+            hash("text"),
+            importlib.import_module("on_the_path").VALUE,
+            os.environ["PATH"].count("/first:"),
+        )
     )
     assert fetch(found) == (expected, 3, 1)
 

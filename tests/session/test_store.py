@@ -1,4 +1,4 @@
-"""The store here holds three blocks, so a block that is not freed soon shows."""
+"""The store here holds three blocks and does not spill, so a block that is not freed soon shows."""
 
 import gc
 import os
@@ -14,7 +14,7 @@ from tinyray.exceptions import ObjectStoreFullError
 
 @pytest.fixture(autouse=True)
 def small_store():
-    with tinyray.init(num_cpus=2, object_store_memory=LARGE * 7 // 2):
+    with tinyray.init(num_cpus=2, object_store_memory=LARGE * 7 // 2, object_spilling_directory=False):
         yield
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+import os
+from typing import Any, NamedTuple
 
 from tinyray._api import checks
 from tinyray._api.labels import node_labels
@@ -14,8 +15,22 @@ from tinyray._process import machine
 _STORE_SHARE = 0.3  # of the memory; a page costs nothing until it is written
 _LEAST_STORE_BYTES = 1 << 16
 
-NODE_ARGUMENTS = ("num_cpus", "num_gpus", "resources", "object_store_memory", "labels")
+NODE_ARGUMENTS = (
+    "num_cpus",
+    "num_gpus",
+    "resources",
+    "object_store_memory",
+    "labels",
+    "object_spilling_directory",
+)
 SETTINGS = ("kill_timeout", "node_timeout", "head_timeout")
+
+
+class NodeSpec(NamedTuple):
+    resources: Amounts
+    store_bytes: int
+    labels: dict[str, str]
+    spill_directory: str | None
 
 
 def node_resources(
@@ -24,8 +39,8 @@ def node_resources(
     resources: Any = None,
     object_store_memory: Any = None,
     labels: Any = None,
-) -> tuple[Amounts, int, dict[str, str]]:
-    """A node's resources, the size of its store in bytes, and its labels."""
+    object_spilling_directory: Any = None,
+) -> NodeSpec:
     memory = machine.usable_memory_bytes()
     store = int(memory * _STORE_SHARE)
     if object_store_memory is not None:
@@ -45,7 +60,27 @@ def node_resources(
         "object_store_memory": store,
         **checks.resources("resources", {} if resources is None else resources),
     }
-    return to_amounts(quantities), store, node_labels("labels", {} if labels is None else labels)
+    checked_labels = node_labels("labels", {} if labels is None else labels)
+    return NodeSpec(
+        to_amounts(quantities), store, checked_labels, _spill_directory(object_spilling_directory)
+    )
+
+
+def _spill_directory(given: Any) -> str | None:
+    if given is None:
+        usual = (os.environ.get("TMPDIR", ""), "/tmp", "/var/tmp")
+        return next((os.path.abspath(p) for p in usual if os.path.isdir(p) and os.access(p, os.W_OK)), None)
+    if given is False:
+        return None
+    name = "object_spilling_directory"
+    path = os.path.abspath(checks.text(name, os.fspath(given) if isinstance(given, os.PathLike) else given))
+    try:
+        os.makedirs(path, exist_ok=True)
+    except OSError as error:
+        raise ValueError(f"{name} cannot be {path}: {error.strerror}") from None
+    if not os.access(path, os.W_OK):
+        raise ValueError(f"{name} cannot be {path}: it is not writable")
+    return path
 
 
 def settings(**given: Any) -> Settings:

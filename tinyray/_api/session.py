@@ -8,13 +8,12 @@ import logging
 import os
 import threading
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from tinyray._api import checks, environments, node_options
 from tinyray._api.runtime_env import JobConfig
 from tinyray._client import current
 from tinyray._client.ref import Ref
-from tinyray._model.resources import Amounts
 from tinyray._model.settings import Settings
 from tinyray._process import machine
 
@@ -60,6 +59,7 @@ def init(
     resources: dict[str, float] | None = None,
     object_store_memory: float | None = None,
     labels: dict[str, str] | None = None,
+    object_spilling_directory: str | os.PathLike[str] | Literal[False] | None = None,
     namespace: str | None = None,
     runtime_env: dict[str, Any] | None = None,
     job_config: JobConfig | None = None,
@@ -83,6 +83,7 @@ def init(
         "resources": resources,
         "object_store_memory": object_store_memory,
         "labels": labels,
+        "object_spilling_directory": object_spilling_directory,
     }
     limits = {"kill_timeout": kill_timeout, "node_timeout": node_timeout, "head_timeout": head_timeout}
     with _lock:
@@ -135,7 +136,7 @@ def init(
 def _start(
     teardown: contextlib.ExitStack,
     job: tuple[Any, ...],
-    node: tuple[Amounts, int, dict[str, str]],
+    node: node_options.NodeSpec,
     settings: Settings,
 ) -> Driver:
     from tinyray._process.tree import ProcessTree

@@ -68,6 +68,7 @@ def _own_ip(_: click.Context, __: click.Parameter, text: str | None) -> str | No
     "--labels", callback=_labels, metavar="K=V,...", help="For label selectors, as zone=a,disk=ssd."
 )
 @click.option("--object-store-memory", type=float, metavar="BYTES", help="By default, 30% of the memory.")
+@click.option("--object-spilling-directory", metavar="PATH", help="By default, the temporary one.")
 @click.option("--kill-timeout", type=float, metavar="SECONDS", help="The time for an actor's exit hooks.")
 @click.option("--node-timeout", type=float, metavar="SECONDS", help="The silence after which a node is dead.")
 @click.option("--head-timeout", type=float, metavar="SECONDS", help="How long nodes wait for a head.")

@@ -24,6 +24,7 @@ from tinyray._model.payloads import RefName, Stored
 from tinyray._model.recent import Recent
 from tinyray._objects.serialization import dump_error
 from tinyray._wire import messages as m
+from tinyray._wire.heirs import free_objects
 from tinyray._wire.loop import Doorbell
 from tinyray.exceptions import ObjectLostError
 
@@ -126,7 +127,7 @@ class Ownership:
                 self.holders.pop(peer.id).watch.cancel()
 
     def free_stored(self, node: NodeRef, keys: list[bytes]) -> None:
-        self._client.loop.spawn(self._client.directory.tell_node, node, m.FreeObjects(tuple(keys)))
+        self._client.loop.spawn(free_objects, self._client.directory, node, keys)
 
     def _holder(self, peer: Peer) -> _Holder:
         holder = self.holders.get(peer.id)

@@ -50,19 +50,15 @@ class Values:
             stored = ref._payload = client.describe_stored(pickled, ref._id, client.peer)
             with client.guard:  # first, so that the block is freed even if the writing is interrupted
                 client.ownership.track(ref).stored = stored
-            self._write(stored, pickled)
+            self._client.shared_memory.write(stored, pickled)
         return ref
 
     def result(self, pickled: Pickled, key: bytes, owner: Peer) -> Inline | Stored:
         if sum(pickled.sizes) <= INLINE_LIMIT:
             return self._client.describe_inline(pickled)
         stored = self._client.describe_stored(pickled, key, owner)
-        self._write(stored, pickled)
+        self._client.shared_memory.write(stored, pickled)
         return stored
-
-    def _write(self, stored: Stored, pickled: Pickled) -> None:
-        window, offset = self._client.loop.run(self._client.shared_memory.create, stored)
-        window.mapping.write(offset, pickled)
 
     def arguments(
         self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], *, inline: bool = False

@@ -19,6 +19,7 @@ class ArenaRef(Record):
     fd: int
     name: str
     size: int
+    spill: "ArenaRef | None" = None  # the file on disk for what does not fit
 
 
 class NodeInfo(Record):

@@ -36,7 +36,11 @@ class EmbeddedCluster:
         self.address = self.gcs.gcs_address
 
     def add_node(
-        self, resources: dict[str, int], store_bytes: int, labels: dict[str, str] | None = None
+        self,
+        resources: dict[str, int],
+        store_bytes: int,
+        labels: dict[str, str] | None = None,
+        spill_directory: str | None = None,
     ) -> str:
         options = NodeOptions(
             resources,
@@ -44,6 +48,7 @@ class EmbeddedCluster:
             is_head=not self.gcs.nodes.all,
             hostname=socket.gethostname(),
             labels=labels,
+            spill_directory=spill_directory,
         )
 
         async def build(loop: Loop) -> Raylet:

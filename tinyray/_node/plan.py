@@ -27,6 +27,7 @@ class NodePlan(NamedTuple):
     resources: Amounts
     store_bytes: int
     labels: dict[str, str] | None = None
+    spill_directory: str | None = None
     ip: str | None = None
     address: str | None = None  # of the head to join; None to be the head
     port: int = DEFAULT_PORT

@@ -88,6 +88,7 @@ class StandaloneNode:
             ip=self._ip,
             hostname=socket.gethostname(),
             labels=plan.labels,
+            spill_directory=plan.spill_directory,
         )
         try:
             with trio.move_on_after(_JOIN_SECONDS):

@@ -13,15 +13,17 @@ def whole_pages(size: int) -> int:
 class Allocator:
     """First fit from the low end: pages that were used before take a copy ten times quicker than new ones."""
 
-    def __init__(self, capacity: int) -> None:
+    def __init__(self, capacity: int, spill_capacity: int = 0) -> None:
         self.capacity = capacity
         self.used = 0
-        self._gaps = [(0, capacity)]  # starts and ends, in order
+        # Starts and ends, in order. A page that is never free keeps the two regions from joining.
+        self._gaps = [(0, capacity), (capacity + PAGE, capacity + max(PAGE, spill_capacity))]
 
-    def allocate(self, size: int) -> int | None:
+    def allocate(self, size: int, *, spill: bool = False) -> int | None:
+        """With `spill`, from the region on disk, which lies past `capacity`."""
         size = whole_pages(size)
         for index, (start, end) in enumerate(self._gaps):
-            if end - start >= size:
+            if end - start >= size and spill == (start > self.capacity):
                 self._gaps[index : index + 1] = [(start + size, end)] if end - start > size else []
                 self.used += size
                 return start

@@ -1,4 +1,8 @@
-"""A node's shared memory: one anonymous file, which no crash can leave behind, mapped once a process."""
+"""A node's store: a file in memory, and one on disk for what does not fit.
+
+Neither has a name, so no crash can leave one behind. Each process maps the two once, end to end, so a
+spilled object is read like any other, and the kernel decides which of its pages stay in memory.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +10,8 @@ import ctypes
 import itertools
 import mmap
 import os
+import resource
+import tempfile
 import weakref
 from collections.abc import Iterator, Sequence
 
@@ -16,6 +22,10 @@ from tinyray.exceptions import RaySystemError
 
 _ALIGNMENT = 64
 _MREMAP_TO_FIXED_ADDRESS = 1 | 2  # MREMAP_MAYMOVE | MREMAP_FIXED
+_PUNCH_HOLE = 1 | 2  # FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE
+_PROT_NONE = 0
+_MAP_FIXED = 0x10
+_MAX_SPILL_BYTES = 1 << 40
 _COPY_WITHOUT_GIL_BYTES = 1 << 20
 
 # The mmap module would keep a descriptor for as long as any array lives, and cannot remap in place.
@@ -23,6 +33,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _pointer, _size, _int = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 _libc.mmap.argtypes = [_pointer, _size, _int, _int, _int, ctypes.c_long]
 _libc.mremap.argtypes = [_pointer, _size, _size, _int, _pointer]
+_libc.fallocate.argtypes = [_int, _int, ctypes.c_long, ctypes.c_long]
 _libc.munmap.argtypes = [_pointer, _size]
 _libc.mmap.restype = _libc.mremap.restype = ctypes.c_ssize_t
 
@@ -39,23 +50,53 @@ def placed_parts(value: Pickled) -> Iterator[tuple[int, bytes | memoryview]]:
 
 
 class Arena:
-    """The raylet's side."""
+    """The raylet's side. An offset past the memory's size lies in the spill file."""
 
-    def __init__(self, node_id: str, size: int) -> None:
+    def __init__(self, node_id: str, size: int, spill_directory: str | None = None) -> None:
         name = f"tinyray-store-{node_id}"
+        self._size = whole_pages(size)
+        self._spill = tempfile.TemporaryFile(dir=spill_directory) if spill_directory else None  # noqa: SIM115
         self._fd = os.memfd_create(name)
-        os.ftruncate(self._fd, whole_pages(size))
-        self.ref = ArenaRef(os.getpid(), self._fd, name, whole_pages(size))
+        os.ftruncate(self._fd, self._size)
+        spill = _describe_spill_file(self._spill.fileno()) if self._spill else None
+        self.ref = ArenaRef(os.getpid(), self._fd, name, self._size, spill)
 
     def read(self, offset: int, length: int) -> bytes:
-        return os.pread(self._fd, length, offset)
+        fd, offset = self._locate(offset)
+        return os.pread(fd, length, offset)
 
     def write(self, offset: int, data: bytes) -> None:
-        os.pwrite(self._fd, data, offset)
+        fd, offset = self._locate(offset)
+        os.pwrite(fd, data, offset)
+
+    def reserve(self, offset: int, size: int) -> None:
+        """Claim a block's room on disk now. A full disk would meet the writer with SIGBUS."""
+        os.posix_fallocate(*self._locate(offset), whole_pages(size))
+
+    def release(self, offset: int, size: int) -> None:
+        """Room on disk goes back at once. Memory is kept, since used pages take a copy far quicker."""
+        if offset >= self._size:
+            fd, offset = self._locate(offset)
+            _libc.fallocate(fd, _PUNCH_HOLE, offset, whole_pages(size))
 
     def close(self) -> None:
         os.close(self._fd)
         self._fd = -1
+        if self._spill:
+            self._spill.close()
+
+    def _locate(self, offset: int) -> tuple[int, int]:
+        if self._spill and offset >= self._size:
+            return self._spill.fileno(), offset - self._size
+        return self._fd, offset
+
+
+def _describe_spill_file(fd: int) -> ArenaRef:
+    disk = os.fstatvfs(fd)
+    address_space, _ = resource.getrlimit(resource.RLIMIT_AS)  # every client maps all of it
+    limit = _MAX_SPILL_BYTES if address_space == resource.RLIM_INFINITY else address_space // 4
+    size = whole_pages(min(disk.f_blocks * disk.f_frsize or limit, limit))
+    return ArenaRef(os.getpid(), fd, os.readlink(f"/proc/self/fd/{fd}"), size)
 
 
 def is_on_this_host(arena: ArenaRef) -> bool:
@@ -70,18 +111,15 @@ class Mapping:
     """A client's side. It stays mapped for as long as any window on it exists."""
 
     def __init__(self, arena: ArenaRef) -> None:
-        try:
-            fd = os.open(f"/proc/{arena.pid}/fd/{arena.fd}", os.O_RDWR | os.O_CLOEXEC)
-        except OSError as error:
-            raise RaySystemError(f"cannot open the node's object store: {error}") from None
-        try:
-            if arena.name not in os.readlink(f"/proc/self/fd/{fd}"):
-                raise RaySystemError("the node's object store is gone")
-            self._base = _map(arena.size, mmap.MAP_SHARED, fd)
-        finally:
-            os.close(fd)
-        self._window_type = ctypes.c_char * arena.size
-        weakref.finalize(self, _libc.munmap, self._base, arena.size).atexit = False
+        size = arena.size + (arena.spill.size if arena.spill else 0)
+        self._base = _checked(
+            _libc.mmap(None, size, _PROT_NONE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
+        )
+        weakref.finalize(self, _libc.munmap, self._base, size).atexit = False
+        self._window_type = ctypes.c_char * size
+        _map_file(arena, self._base)
+        if arena.spill:
+            _map_file(arena.spill, self._base + arena.size)
 
     def window(self) -> ctypes.Array[ctypes.c_char]:
         """An object that every view cut from it keeps alive, so that a weak reference to it tracks them."""
@@ -114,8 +152,21 @@ def parts(
     return [block[start : start + size] for start, size in zip(layout(sizes), sizes, strict=False)]
 
 
-def _map(size: int, flags: int, fd: int) -> int:
-    return _checked(_libc.mmap(None, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, fd, 0))
+def _map_file(arena: ArenaRef, address: int) -> None:
+    try:
+        fd = os.open(f"/proc/{arena.pid}/fd/{arena.fd}", os.O_RDWR | os.O_CLOEXEC)
+    except OSError as error:
+        raise RaySystemError(f"cannot open the node's object store: {error}") from None
+    try:
+        if arena.name not in os.readlink(f"/proc/self/fd/{fd}"):
+            raise RaySystemError("the node's object store is gone")
+        _map(arena.size, mmap.MAP_SHARED | _MAP_FIXED, fd, address)
+    finally:
+        os.close(fd)
+
+
+def _map(size: int, flags: int, fd: int, address: int | None = None) -> int:
+    return _checked(_libc.mmap(address, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, fd, 0))
 
 
 def _checked(address: int) -> int:

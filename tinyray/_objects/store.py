@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from tinyray._model.members import NodeRef
+from tinyray._model.members import ArenaRef, NodeRef
 from tinyray._model.payloads import Stored
 from tinyray._model.recent import Recent
 from tinyray._objects.allocator import Allocator
@@ -29,18 +29,19 @@ class Block:
 
 
 class Store:
-    def __init__(self, capacity: int) -> None:
-        self.allocator = Allocator(capacity)
+    def __init__(self, arena: ArenaRef, on_release: Callable[[int, int], None]) -> None:
+        self.allocator = Allocator(arena.size, arena.spill.size if arena.spill else 0)
+        self._on_release = on_release
         self.blocks: dict[bytes, Block] = {}
         self.pins: dict[str, dict[int, Block]] = {}
         self._copies: dict[Block, None] = {}
         self._freed: Recent[bytes, None] = Recent()
         self._unpinned: Recent[tuple[str, int], None] = Recent()
 
-    def create(self, stored: Stored, *, is_copy: bool) -> Block | None:
+    def create(self, stored: Stored, *, is_copy: bool, spill: bool = False) -> Block | None:
         """None if there is no room. The caller pins the block before anything else happens."""
         size = layout(stored.sizes)[-1]
-        while (offset := self.allocator.allocate(size)) is None:
+        while (offset := self.allocator.allocate(size, spill=spill)) is None:
             unused = next((block for block in self._copies if not block.pins), None)
             if unused is None:
                 return None
@@ -98,6 +99,13 @@ class Store:
             self._copies.pop(block, None)
             self._reuse_if_done(block)
 
+    def give_back(self, block: Block) -> None:
+        """Undo `create`."""
+        block.pins += 1
+        self.discard(block)
+        self.release(block)
+
     def _reuse_if_done(self, block: Block) -> None:
         if block.freed and not block.pins:
             self.allocator.release(block.offset, block.size)
+            self._on_release(block.offset, block.size)

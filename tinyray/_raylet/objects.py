@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Callable
 
 import trio
@@ -16,11 +17,12 @@ from tinyray._wire.directory import Directory, NodeDied
 from tinyray._wire.heirs import find_heir, free_objects
 from tinyray._wire.loop import Changes, Loop, race, sleep_awake
 from tinyray._wire.rpc import Handlers
-from tinyray.exceptions import ObjectLostError, ObjectStoreFullError, OwnerDiedError
+from tinyray.exceptions import ObjectLostError, ObjectStoreFullError, OutOfDiskError, OwnerDiedError
 
 _CHUNK_BYTES = 1 << 20
 _FREE_PATIENCE_SECONDS = 0.05  # before clients are made to collect garbage
-_FULL_PATIENCE_SECONDS = 2.0
+_FULL_PATIENCE_SECONDS = 2.0  # before an error, where nothing can spill
+_SPILL_FREELY_SECONDS = 2.0  # after one wait for room that came to nothing
 
 
 class ObjectService:
@@ -34,7 +36,7 @@ class ObjectService:
         clients: Callable[[], list[Peer]],
     ) -> None:
         """`is_alive` also makes sure that `forget` is called when that peer dies."""
-        self.store = Store(arena.ref.size)
+        self.store = Store(arena.ref, arena.release)
         self.is_leaving = False  # it adopts no object
         self.is_closed = False  # it takes no new one at all
         self._loop = loop
@@ -44,7 +46,7 @@ class ObjectService:
         self._is_alive = is_alive
         self._clients = clients
         self._changes = Changes()
-        self._collected_at = -math.inf
+        self._collected_at = self._spilled_at = -math.inf
 
     def handlers(self) -> Handlers:
         return {
@@ -163,19 +165,36 @@ class ObjectService:
         return block
 
     async def _find_or_allocate(self, stored: Stored, *, is_copy: bool) -> Block:
-        """A block for the object, pinned. It waits briefly for frees that are under way."""
-        allocator = self.store.allocator
+        """A block for the object, pinned. It waits briefly for frees that are under way, then spills."""
         size = layout(stored.sizes)[-1]
-        give_up = False
+        give_up = size > self.store.allocator.capacity
         while not (block := self.store.blocks.get(stored.key) or self.store.create(stored, is_copy=is_copy)):
-            if give_up or size > allocator.capacity:
-                raise ObjectStoreFullError(
-                    f"no room for an object of {size:,} bytes: live objects take {allocator.used:,} of the "
-                    f"store's {allocator.capacity:,}. Drop refs and arrays, or raise object_store_memory."
-                )
+            if give_up or trio.current_time() < self._spilled_at + _SPILL_FREELY_SECONDS:
+                block = self._spill(stored, size, is_copy=is_copy)
+                break
             give_up = await race(self._await_room, self._press_for_room)
         block.pins += 1
         return block
+
+    def _spill(self, stored: Stored, size: int, *, is_copy: bool) -> Block:
+        allocator, spill = self.store.allocator, self._arena.ref.spill
+        problem = "spilling to disk is off"
+        if spill:
+            problem = f"the disk at {os.path.dirname(spill.name)} (object_spilling_directory) is too small"
+        if block := self.store.create(stored, is_copy=is_copy, spill=True):
+            try:
+                self._arena.reserve(block.offset, block.size)
+            except OSError as error:
+                self.store.give_back(block)
+                problem = problem.replace("is too small", f"is full too: {error.strerror}")
+            else:
+                if trio.current_time() >= self._spilled_at + _SPILL_FREELY_SECONDS:
+                    self._spilled_at = trio.current_time()
+                return block
+        raise (OutOfDiskError if spill else ObjectStoreFullError)(
+            f"no room for an object of {size:,} bytes: the store holds {allocator.capacity:,}, live objects "
+            f"take {allocator.used:,}, and {problem}. Drop refs and arrays, or raise object_store_memory."
+        )
 
     async def _await_room(self) -> bool:
         used = self.store.allocator.used
@@ -188,7 +207,7 @@ class ObjectService:
             self._collected_at = trio.current_time()
             for client in self._clients():
                 self._loop.spawn(self._directory.tell_peer, client, m.CollectGarbage())
-        await sleep_awake(_FULL_PATIENCE_SECONDS)
+        await sleep_awake(_FREE_PATIENCE_SECONDS if self._arena.ref.spill else _FULL_PATIENCE_SECONDS)
         return True
 
     def _unpin(self, request: m.UnpinObjects) -> None:

@@ -39,6 +39,7 @@ class NodeOptions(NamedTuple):
     ip: str = "127.0.0.1"
     hostname: str = "localhost"
     labels: dict[str, str] | None = None
+    spill_directory: str | None = None
 
 
 class Raylet:
@@ -126,7 +127,7 @@ async def start_raylet(
     """To end `loop` without a `stop` first is to crash the node."""
     directory = Directory(Caller(loop, transport, random), gcs_address)
     node_id = new_id(random)
-    arena = Arena(node_id, options.store_bytes)
+    arena = Arena(node_id, options.store_bytes, options.spill_directory)
     loop.defer(arena.close)
     listener = transport.listen()
     ref = NodeRef(node_id, listener.address)

@@ -93,6 +93,9 @@ class SocketChannel:
             if not poller.poll(patience_seconds * 1000):
                 return False
 
+    def flush_before_exit(self, patience_seconds: float) -> bool:
+        return self.flush(patience_seconds)
+
     def receive_now(self) -> list[Frame]:
         """The frames that one read completes, which may be none."""
         try:

@@ -268,7 +268,7 @@ class MainThread:
         while self.inbox.running:  # their replies wait for owners to record our refs
             sleep(_READ_AGAIN_SECONDS)
         for channel in list(self._callers.values()):
-            channel.flush(_SLOW_CALLER_SECONDS)
+            channel.flush_before_exit(_SLOW_CALLER_SECONDS)
         try:
             self.shutdown_hook()
         except BaseException:
