@@ -7,9 +7,19 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+from click.testing import CliRunner
+
 from tests.support import PATIENCE, ROOT
+from tinyray._cli.main import main
 
 TOKEN = "the-token-of-these-tests"
+
+
+def command(*arguments, status=0):
+    """Run a command inside this process, which is quicker, and return all that it wrote."""
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result.output
 
 
 class Node(NamedTuple):

@@ -36,14 +36,20 @@ address_option = click.option(
 )
 
 
-def ask(address: str, request: Request[R], seconds: float = _PATIENCE_SECONDS) -> R:
-    """`address` is that of the head, a raylet or a worker. Any failure is a `ClickException`."""
+def ask(
+    address: str, request: Request[R], seconds: float = _PATIENCE_SECONDS, *, is_patient: bool = False
+) -> R:
+    """`address` is that of the head, a raylet or a worker. Any failure is a `ClickException`.
+
+    A patient request waits for somebody to listen there, as while a head is being replaced.
+    """
+    fatal = (Rejected,) if is_patient else (Rejected, NobodyListens)
 
     async def call() -> R:
         with trio.move_on_after(seconds):
             async with open_loop() as loop:
                 caller = Caller(loop, transport_towards(loop, address), Random())
-                return await caller.call(address, request, give_up_on=(NobodyListens, Rejected))
+                return await caller.call(address, request, give_up_on=fatal)
         raise ChannelClosed(f"no answer within {seconds:g} s")
 
     try:

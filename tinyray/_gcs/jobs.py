@@ -52,6 +52,7 @@ class Jobs:
             m.RegisterJob: self._register,
             m.MoveDriver: self._move_driver,
             m.GetJob: lambda request: self.get(request.job_id),
+            m.ListJobs: self._list,
             m.FinishJob: self._finish,
             m.AwaitJobEnd: lambda request: self.end(request.job_id),
         }
@@ -84,6 +85,13 @@ class Jobs:
         if job and text not in job.warnings:
             job.warnings[text] = None
             self._loop.spawn(self._directory.tell_peer, job.info.driver, m.ShowWarning(text))
+
+    def _list(self, _: m.ListJobs) -> tuple[m.JobView, ...]:
+        return tuple(
+            m.JobView(info.replace(variables=None), info.id in self.running)
+            for info in (*self.ended.values(), *(job.info for job in self.running.values()))
+            if info and info.id == info.origin
+        )
 
     def _store(self, job: Job) -> None:
         self._table.put(job.info.id, JobRow(job.info.replace(variables=None), job.node_id, job.stopping))

@@ -47,4 +47,4 @@ def main(plan_fd: int, report_fd: int | None = None) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    sys.exit(main(*map(int, sys.argv[1:3])))

@@ -6,13 +6,19 @@ import contextlib
 import json
 import logging
 import os
-from collections.abc import Iterator
+import select
+import signal
+import time
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from tinyray._wire.access import home, private_folder
 
 ADDRESS_VARIABLE = "TINYRAY_ADDRESS"
+SUBMISSION_VARIABLE = "TINYRAY_JOB_ID"  # set for the command of a submitted job
+
+_KILL_PATIENCE_SECONDS = 5
 
 logger = logging.getLogger("tinyray")
 
@@ -28,9 +34,13 @@ class Entry(NamedTuple):
         return _birth(self.pid) == self.born
 
 
+def describe(pid: int, address: str, *, is_head: bool) -> Entry:
+    return Entry(pid, _birth(pid) or 0, address, is_head)
+
+
 @contextlib.contextmanager
 def registered(address: str, *, is_head: bool) -> Iterator[None]:
-    entry = Entry(os.getpid(), _birth(os.getpid()) or 0, address, is_head)
+    entry = describe(os.getpid(), address, is_head=is_head)
     path = home() / "nodes" / f"{_host()}-{entry.pid}-{entry.born}.json"
     try:
         private_folder("nodes")
@@ -74,6 +84,39 @@ def find_cluster(address: str | None) -> str:
     if len(found) > 1:
         raise ConnectionError(f"several clusters run on this host: give one address of {', '.join(found)}")
     return found[0]
+
+
+def end_nodes(nodes: list[Entry], grace_seconds: float) -> None:
+    """SIGTERM, and after the grace SIGKILL. Return when they have exited."""
+    with contextlib.ExitStack() as opened:
+        watched: dict[int, int] = {}
+        for node in nodes:
+            with contextlib.suppress(ProcessLookupError):
+                fd = os.pidfd_open(node.pid)
+                opened.callback(os.close, fd)
+                if node.is_running:  # looked at after the opening, so the descriptor is of no stranger
+                    watched[fd] = node.pid
+        left = list(watched)
+        if grace_seconds:
+            left = _signal_and_wait(left, (signal.SIGTERM, signal.SIGCONT), grace_seconds)
+        if left := _signal_and_wait(left, (signal.SIGKILL,), _KILL_PATIENCE_SECONDS):
+            raise TimeoutError(f"SIGKILL has not ended processes {[watched[fd] for fd in left]}")
+
+
+def _signal_and_wait(pidfds: Collection[int], signals: tuple[int, ...], seconds: float) -> list[int]:
+    """Return those that still run."""
+    deadline = time.monotonic() + seconds
+    for fd in pidfds:
+        for number in signals:
+            with contextlib.suppress(ProcessLookupError):
+                signal.pidfd_send_signal(fd, number)
+
+    def has_ended(fd: int) -> bool:
+        poller = select.poll()
+        poller.register(fd)
+        return bool(poller.poll(max(0, deadline - time.monotonic()) * 1000))
+
+    return [fd for fd in pidfds if not has_ended(fd)]
 
 
 def _host() -> str:

@@ -1,6 +1,7 @@
 """Messages to the GCS, about jobs."""
 
 from tinyray._model.members import JobInfo
+from tinyray._model.record import Record
 from tinyray._wire.messages.request import Request
 
 
@@ -18,6 +19,15 @@ class MoveDriver(Request[None]):
 
 class GetJob(Request[JobInfo | None]):
     job_id: str
+
+
+class JobView(Record):
+    info: JobInfo
+    is_running: bool
+
+
+class ListJobs(Request[tuple[JobView, ...]]):
+    """Drivers' jobs, without their variables."""
 
 
 class FinishJob(Request[None]):
