@@ -201,8 +201,7 @@ class _Server:
         if self._channel.backlog > _MAX_REPLY_BACKLOG_BYTES and kind != ABANDON:
             return
         if kind == PROBE:
-            if missing := tuple(number for number in body if number not in self._open):
-                self._channel.send((MISSING, 0, "", missing))
+            self._channel.send((MISSING, 0, "", tuple(number for number in body if number not in self._open)))
         elif number in self._open:
             if kind == ABANDON:
                 self._open[number].cancel()

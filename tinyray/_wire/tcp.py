@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import fcntl
 import hmac
+import ipaddress
+import math
 import os
 import select
 import socket
@@ -15,6 +17,7 @@ import trio
 
 from tinyray._wire.addresses import TcpAddress, parse_address
 from tinyray._wire.channel import SocketChannel
+from tinyray._wire.codec import Frame
 from tinyray._wire.handshake import exchange_versions, read_exactly
 from tinyray._wire.loop import Loop
 from tinyray._wire.sockets import SocketListener, SocketTransport, handshake_deadline, new_socket
@@ -22,6 +25,7 @@ from tinyray._wire.transport import ChannelClosed, NobodyListens, Rejected
 
 _CONNECT_SECONDS = 2
 _HEAD_SILENCE_MILLISECONDS = 2000
+_FROZEN_HEAD_SECONDS = 3
 _NONCE_BYTES = 16
 _NAME_BYTES = 16
 _PROOF_BYTES = 32
@@ -54,6 +58,13 @@ class TcpTransport(SocketTransport):
 
     async def dial(self, address: str) -> SocketChannel:
         target = parse_address(address)
+        if target.name or _is_ip(target.host):
+            return TcpChannel(await self._open(target), self._loop)
+        with trio.move_on_after(_CONNECT_SECONDS + _FROZEN_HEAD_SECONDS):
+            return NamedHeadChannel(await self._open(target), self._loop)
+        raise ChannelClosed("it does not answer")
+
+    async def _open(self, target: TcpAddress) -> socket.socket:
         try:
             sock = await _connect(target)
             try:
@@ -69,7 +80,7 @@ class TcpTransport(SocketTransport):
         if not target.name:
             # A head's host can vanish without a word, and its successor is found only by dialling again.
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _HEAD_SILENCE_MILLISECONDS)
-        return TcpChannel(sock, self._loop)
+        return sock
 
 
 class TcpChannel(SocketChannel):
@@ -86,6 +97,37 @@ class TcpChannel(SocketChannel):
             if time.monotonic() > deadline:
                 return False
         return True
+
+
+class NamedHeadChannel(TcpChannel):
+    """A frozen head's kernel keeps its connections open, while its name may have passed to a new head."""
+
+    _deadline = math.inf
+
+    def send(self, frame: Frame) -> None:
+        super().send(frame)
+        self._deadline = min(self._deadline, time.monotonic() + _FROZEN_HEAD_SECONDS)
+
+    def receive_now(self) -> list[Frame]:
+        self._deadline = math.inf
+        return super().receive_now()
+
+    async def receive(self) -> list[Frame]:
+        while True:
+            with trio.move_on_after(_FROZEN_HEAD_SECONDS / 6):
+                return await super().receive()
+            if self.backlog:  # it cannot answer what it does not have yet, and the kernel times that out
+                self._deadline = math.inf
+            elif time.monotonic() > self._deadline:
+                raise ChannelClosed("it does not answer")
+
+
+def _is_ip(host: str) -> bool:
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return False
+    return True
 
 
 def _unacknowledged_bytes(fd: int) -> int:
