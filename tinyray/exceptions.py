@@ -24,6 +24,10 @@ class HeadUnreachableError(RaySystemError):
     """The cluster's head is gone, or stayed silent for `head_timeout` seconds."""
 
 
+class StorageUnavailableError(RaySystemError):
+    """The head could not store a change within `head_timeout`. It may yet take effect."""
+
+
 class UnserializableException(RayError):
     """A task's exception could not be rebuilt in this process. The message holds its traceback."""
 

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import gc
+import math
 from collections.abc import Awaitable, Callable, Sequence
 from random import Random
 from typing import NamedTuple, TypeVar
 from weakref import WeakValueDictionary
+
+import trio
 
 from tinyray._client.actors import Actors
 from tinyray._client.borrowing import Borrowing
@@ -34,9 +37,11 @@ from tinyray._wire.directory import Directory
 from tinyray._wire.loop import Loop, SharedChanges, race, sleep_awake
 from tinyray._wire.rpc import Handlers
 from tinyray._wire.transport import CallNetwork
-from tinyray.exceptions import HeadUnreachableError, RaySystemError
+from tinyray.exceptions import HeadUnreachableError, RaySystemError, StorageUnavailableError
 
 R = TypeVar("R")
+
+_EXCUSE_SECONDS = 0.25  # for a head that is there to say that its storage is not
 
 
 class Membership(NamedTuple):
@@ -142,12 +147,17 @@ class Client:
         return await self.within_head_timeout(lambda: self.directory.call_gcs(request))
 
     async def within_head_timeout(self, wait: Callable[[], Awaitable[R]]) -> R:
-        if not self.peer.is_driver:  # a worker's raylet keeps that time, and knows a stall from a death
-            return await wait()
+        seconds = self.settings.head_timeout
 
         async def give_up() -> R:
-            await sleep_awake(self.settings.head_timeout)
-            raise HeadUnreachableError(f"the head did not answer within {self.settings.head_timeout:g} s")
+            await sleep_awake(seconds)
+            # A worker leaves a silent head to its raylet, which knows a stall from a death.
+            with trio.move_on_after(_EXCUSE_SECONDS if self.peer.is_driver else math.inf):
+                reason = await self.directory.call_gcs(m.AwaitStorageOutage())
+                raise StorageUnavailableError(
+                    f"the head could not store a change within {seconds:g} s, and will when it can: {reason}"
+                )
+            raise HeadUnreachableError(f"the head did not answer within {seconds:g} s")
 
         return await race(wait, give_up)
 

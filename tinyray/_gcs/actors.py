@@ -132,7 +132,13 @@ class Actors:
         changes = self._changes[actor]
         while actor.state is not ActorState.DEAD:
             incarnation = Incarnation(
-                actor, changes, self._directory, self._placer, lambda: self._publish(actor)
+                actor,
+                changes,
+                self._directory,
+                self._placer,
+                self._nodes.head,
+                lambda: self._publish(actor),
+                lambda: self._table.saved(actor.spec.id),
             )
             actor.ended(await incarnation.run())
             self._publish(actor)

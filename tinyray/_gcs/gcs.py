@@ -14,11 +14,13 @@ from tinyray._gcs.kv import KeyValues
 from tinyray._gcs.nodes import Nodes
 from tinyray._gcs.packages import Packages
 from tinyray._gcs.placement import Placer
+from tinyray._gcs.reconciling import reconcile
 from tinyray._gcs.rows import ClusterRow
 from tinyray._model.ids import new_id
 from tinyray._model.settings import Settings
+from tinyray._wire import messages as m
 from tinyray._wire.directory import Directory
-from tinyray._wire.loop import Loop
+from tinyray._wire.loop import Loop, race
 from tinyray._wire.rpc import Caller, serve
 from tinyray._wire.transport import Transport
 
@@ -44,8 +46,8 @@ class Gcs(Directory):
         clusters.put("", cluster)
         self.settings = settings = cluster.settings  # the nodes still keep to those of the first head
         self.reconciled = trio.Event()
-        self.reconciled.set()
-        self.nodes = Nodes(loop, self.caller, settings, journal)
+        head = m.HeadId(cluster.id, new_id(random), journal.epoch)
+        self.nodes = Nodes(loop, self.caller, settings, journal, head)
         self.jobs = Jobs(loop, self.nodes, self, journal, settings.node_timeout)
         self.groups = Groups(loop, self, self.nodes, self.jobs, journal)
         self.packages = Packages(loop, self.jobs, journal)
@@ -53,9 +55,15 @@ class Gcs(Directory):
         self.actors = Actors(loop, self, self.nodes, self.jobs, placer, journal)
         self.jobs.end_actors = self.actors.end_job
         parts = (self.nodes, self.jobs, placer, self.actors, self.groups, self.packages, KeyValues(journal))
-        loop.spawn(
-            serve, listener, {name: handler for part in parts for name, handler in part.handlers().items()}
-        )
+        handlers = {name: handler for part in parts for name, handler in part.handlers().items()}
+        handlers[m.AwaitStorageOutage] = lambda _: journal.outage()
+        loop.spawn(race, lambda: serve(listener, handlers), journal.superseded.wait)
+        loop.spawn(self._reconcile)
+
+    async def _reconcile(self) -> None:
+        if self.journal.epoch > 1:
+            await reconcile(self, self.nodes, self.jobs, self.actors)
+        self.reconciled.set()
 
     async def node_death(self, node_id: str) -> bool:
         return await self.nodes.death(node_id)

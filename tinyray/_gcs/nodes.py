@@ -31,7 +31,10 @@ class Node:
 
 
 class Nodes:
-    def __init__(self, loop: Loop, caller: Caller, settings: Settings, journal: Journal) -> None:
+    def __init__(
+        self, loop: Loop, caller: Caller, settings: Settings, journal: Journal, head: m.HeadId
+    ) -> None:
+        self.head = head
         self.all: dict[str, Node] = {}
         self.changes = Changes()
         self._caller = caller
@@ -70,7 +73,7 @@ class Nodes:
         await node.died.wait()
         return node.workers_are_gone
 
-    async def _register(self, request: m.RegisterNode) -> Settings:
+    async def _register(self, request: m.RegisterNode) -> tuple[Settings, m.HeadId]:
         info = request.node
         if info.ref.id not in self.all:
             self._table.put(info.ref.id, NodeRow(info))
@@ -79,15 +82,23 @@ class Nodes:
             self.all[info.ref.id] = Node(info, NodeLoad(0, dict(info.resources), ()))
             self.changes.notify()
             self._joined.notify()
-        return self._settings
+        return self._settings, self.head
 
-    def _heartbeat(self, request: m.Heartbeat) -> bool:
+    async def _heartbeat(self, request: m.Heartbeat) -> m.HeadId | str:
+        theirs, ours = request.head, self.head
+        if theirs.cluster_id != ours.cluster_id:
+            return f"it is of cluster {theirs.cluster_id}, and the head there is of cluster {ours.cluster_id}"
+        if theirs.epoch > ours.epoch:
+            return ours  # which the node ignores: a head that has been replaced must not end it
         node = self.all.get(request.node_id)
-        if node is None or not node.alive:
-            return False
+        if node is None:
+            return "the head has no record of it"
+        if not node.alive:
+            await node.died.wait()
+            return "the head has declared it dead"
         node.silent_seconds = 0
         self.update_load(node, request.load)
-        return True
+        return ours
 
     def update_load(self, node: Node, load: NodeLoad) -> None:
         if load.sequence > node.load.sequence:

@@ -19,6 +19,7 @@ from tinyray._raylet.actors import LocalActors
 from tinyray._raylet.bundles import Bundles
 from tinyray._raylet.pool import WorkerPool
 from tinyray._raylet.scheduler import Scheduler
+from tinyray._raylet.succession import Succession
 from tinyray._raylet.tenants import Tenants
 from tinyray._wire import messages as m
 from tinyray._wire.directory import Directory
@@ -52,6 +53,7 @@ class Raylet:
         node: NodeInfo,
         arena: Arena,
         settings: Settings,
+        head: m.HeadId,
     ) -> None:
         self.node = node
         self.stopped = trio.Event()
@@ -59,10 +61,12 @@ class Raylet:
         self.pool = WorkerPool(loop, directory, launcher, random, node, settings, tenants.worker_gone)
         self.scheduler = Scheduler(loop, directory, node, self.pool, settings.kill_timeout, tenants.admit)
         tenants.pool, tenants.scheduler = self.pool, self.scheduler
+        self.succession = Succession(head, self.scheduler, self.pool, tenants)
         self.handlers = {
             **tenants.handlers(),
             **tenants.objects.handlers(),
             **self.scheduler.handlers(),
+            **self.succession.handlers(),
             **Bundles(self.scheduler, self.pool).handlers(),
             **LocalActors(self.pool, settings.kill_timeout).handlers(),
         }
@@ -94,12 +98,16 @@ class Raylet:
         silent_seconds = 0.0
         while silent_seconds < self._settings.head_timeout:
             load = self.scheduler.load()
-            accepted = await race(
-                lambda load=load: self._directory.call_gcs(m.Heartbeat(self.node.ref.id, load)),  # type: ignore[misc]
+            beat = m.Heartbeat(self.node.ref.id, load, self.succession.head)
+            reply = await race(
+                lambda beat=beat: self._directory.call_gcs(beat),  # type: ignore[misc]
                 lambda: sleep_awake(interval),
             )
-            if accepted is False:
-                return "the head has declared it dead"
+            if isinstance(reply, str):
+                return reply
+            accepted = reply and self.succession.follow(reply)
+            if reply and not accepted:
+                await sleep_awake(interval)
             silent_seconds = 0 if accepted else silent_seconds + interval
             if accepted:
                 with trio.move_on_after(interval):
@@ -135,7 +143,7 @@ async def start_raylet(
     resources = {f"node:{name}": UNIT for name in own_names} | options.resources
     labels = {**(options.labels or {}), NODE_ID_LABEL: node_id}
     node = NodeInfo(ref, options.ip, options.hostname, resources, arena.ref, options.is_head, labels)
-    settings = await directory.call_gcs(m.RegisterNode(node))
-    raylet = Raylet(loop, directory, launcher, random, node, arena, settings)
+    settings, head = await directory.call_gcs(m.RegisterNode(node))
+    raylet = Raylet(loop, directory, launcher, random, node, arena, settings, head)
     loop.spawn(serve, listener, raylet.handlers)
     return raylet

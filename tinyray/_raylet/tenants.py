@@ -44,6 +44,10 @@ class Tenants:
             m.AwaitWorkerExit: lambda request: self.pool.death(request.worker_id),
         }
 
+    @property
+    def job_ids(self) -> tuple[str, ...]:
+        return tuple(self._jobs)
+
     async def admit(self, job_id: str, holder: Peer | None) -> JobInfo | None:
         """The job, unless it or the one who asks has ended."""
         if job_id not in self._jobs and job_id not in self._stopped_jobs:

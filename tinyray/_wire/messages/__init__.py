@@ -8,6 +8,7 @@ from tinyray._wire.messages.calls import *
 from tinyray._wire.messages.clients import *
 from tinyray._wire.messages.drivers import *
 from tinyray._wire.messages.groups import *
+from tinyray._wire.messages.heads import *
 from tinyray._wire.messages.jobs import *
 from tinyray._wire.messages.kv import *
 from tinyray._wire.messages.leases import *

@@ -5,6 +5,7 @@ from tinyray._model.members import NodeLoad, NodeRef, Peer
 from tinyray._model.record import Record
 from tinyray._model.resources import Demand
 from tinyray._wire.calls import LeaseTerms
+from tinyray._wire.messages.heads import HeadId
 from tinyray._wire.messages.request import Request
 
 
@@ -33,6 +34,7 @@ class RequestWorkerLease(Request[LeaseGrant | NodeRef | LeaseDenied]):
     holder: Peer | None = None  # None for an actor, whose lease the GCS holds
     depth: int = 0
     actor: tuple[str, int] | None = None  # its id and incarnation
+    head: HeadId | None = None  # that asks for the actor
 
 
 class ReportBacklog(Request[None]):

@@ -5,6 +5,7 @@ from tinyray._model.members import NodeInfo, NodeLoad, NodeRef, NodeView
 from tinyray._model.record import Record
 from tinyray._model.resources import Demand
 from tinyray._model.settings import Settings
+from tinyray._wire.messages.heads import HeadId
 from tinyray._wire.messages.request import Request
 
 
@@ -19,15 +20,16 @@ class GetCluster(Request[ClusterInfo]): ...
 class Ping(Request[None]): ...
 
 
-class RegisterNode(Request[Settings]):
+class RegisterNode(Request[tuple[Settings, HeadId]]):
     node: NodeInfo
 
 
-class Heartbeat(Request[bool]):
-    """The reply is False once the node has been declared dead."""
+class Heartbeat(Request[HeadId | str]):
+    """Text in reply says why the node is refused."""
 
     node_id: str
     load: NodeLoad
+    head: HeadId  # the latest that the node has met
 
 
 class UnregisterNode(Request[None]):
