@@ -11,6 +11,7 @@ import tinyray
 # Each command, and the module of `tinyray._cli` that defines it under that name with `_command` after it.
 _COMMANDS: dict[str, str] = {
     "run": "run",
+    "simulate": "simulate",
     "start": "start",
     "stop": "stop",
 }

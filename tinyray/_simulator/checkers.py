@@ -1,0 +1,158 @@
+"""The rules that must hold at every moment. They are judged by what the simulated processes really do."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from tinyray._client.ref import Ref
+from tinyray._model.payloads import Payload, RefName, Stored
+from tinyray._simulator.client import SimulatedClient
+from tinyray._simulator.machine import Process
+from tinyray._simulator.user import User
+from tinyray._wire import messages as m
+from tinyray._wire.calls import LeaseTerms
+
+if TYPE_CHECKING:
+    from tinyray._simulator.world import World
+
+SETTLES = "every ref settles, once"
+KILLS = "a killed actor is gone by its deadline"
+RESOURCES = "no resource is lost or returned twice"
+LEAKS = "nothing outlives its job or its owner"
+IN_USE = "nothing in use is freed"
+ATTEMPTS = "no task runs more often than it may"
+
+_RAYLET_SLACK_SECONDS = 0.001
+_CLUSTER_SLACK_SECONDS = 0.1  # for the order to travel, when nothing is wrong with the network
+
+
+class Checkers:
+    def __init__(self, world: World) -> None:
+        self.clients: dict[Process, SimulatedClient] = {}
+        self.users: dict[User, LeaseTerms | None] = {}
+        self.killed: dict[str, float] = {}  # the first incarnation of each actor that is spared
+        self.broken_links: dict[Process, None] = {}  # callers who may have given up on a call that runs
+        self._world = world
+        self._fail = world.history.fail
+        self._by_id: dict[str, Process] = {}
+        self._holders: defaultdict[bytes, dict[Process, None]] = defaultdict(dict)
+        self._runs_left: dict[bytes, int] = {}
+        world.network.on_request = self._on_request
+
+    def watch(self, process: Process, client: SimulatedClient) -> None:
+        self.clients[process] = client
+        self._by_id[client.peer.id] = process
+        resolve, adopt = client.results.resolve, client.ownership.adopt
+
+        def resolve_once(ref: Ref, payload: Payload) -> None:
+            if ref._payload is not None:
+                self._fail(SETTLES, process, "settled", ref._id, "twice")
+            resolve(ref, payload)
+
+        def adopt_noted(name: RefName, via: Ref | None = None) -> Ref:
+            self._holders[name[0]][process] = None
+            return adopt(name, via)
+
+        vars(client.results)["resolve"] = resolve_once
+        vars(client.ownership)["adopt"] = adopt_noted
+
+    def is_written_off(self, process: Process) -> bool:
+        """Dead, or on a node that the cluster takes for dead."""
+        client = self.clients.get(process)
+        return not process.is_alive or bool(client and not self._world.is_member(client.node.ref.id))
+
+    def hosts_of(self, actor_id: str, before: float) -> Iterator[Process]:
+        for process, client in self.clients.items():
+            if process.is_alive and client.actor and client.actor[0].id == actor_id:  # noqa: SIM102
+                if client.actor[1] < before:
+                    yield process
+
+    # What programs report.
+
+    def submitted(self, task_id: bytes, max_retries: int) -> None:
+        self._runs_left[task_id] = 1 + max_retries
+
+    def runs(self, process: Process, task_id: bytes) -> None:
+        self._world.history.note(process, "runs", task_id)
+        if task_id in self._runs_left:  # or it rebuilds a lost object
+            self._runs_left[task_id] -= 1
+            if self._runs_left[task_id] < 0:
+                self._fail(ATTEMPTS, task_id, "ran again, on", process)
+
+    def started(self, user: User, terms: LeaseTerms | None) -> None:
+        self.users[user] = terms
+        host = user.process.host
+        used: Counter[str] = Counter()
+        for other, held in self.users.items():
+            if held and other.process.is_alive and other.process.host is host:
+                used.update(dict(held.shape))
+        del used["CPU"]  # which a blocked task lends out
+        for name, amount in used.items():
+            if amount > user.client.node.resources.get(name, 0):
+                self._fail(RESOURCES, host.name, "runs work that needs more", name, "than it has")
+        if actor := user.client.actor:
+            self._world.history.note(user.process, "constructs", actor[0], "incarnation", actor[1])
+            self._demand_gone(actor[0].id, actor[1], "its next incarnation has started")
+
+    def finished(self, user: User) -> None:
+        self.check_held(user)
+        del self.users[user]
+
+    def kill_returned(self, actor_id: str, spared: float, grace: float) -> None:
+        self.killed[actor_id] = max(spared, self.killed.get(actor_id, 0))
+
+        def check() -> None:
+            if self._world.is_faultless:
+                self._demand_gone(actor_id, spared, "its deadline has passed")
+
+        self._world.timeline.after(grace + _CLUSTER_SLACK_SECONDS, check)
+
+    def kill_was_awaited(self, actor_id: str, spared: int) -> None:
+        self._demand_gone(actor_id, spared, "kill(wait=True) has returned")
+
+    def job_was_finished(self, job_id: str) -> None:
+        world = self._world
+        for process, boot in world.workers.items():
+            if process.is_alive and boot.job.id == job_id and world.is_member(boot.node.ref.id):
+                self._fail(LEAKS, process, "lives though the shutdown of", job_id, "has returned")
+
+    def check_held(self, user: User) -> None:
+        for ref in (*user.refs, *(handle.ref for handle in user.handles)):
+            owner = self._by_id.get(ref._owner.id)
+            if owner and self._is_freed(ref, self.clients[owner]) and not self._is_excused(ref, user, owner):
+                self._fail(IN_USE, user.process, "holds", ref._id, "which has been freed")
+
+    def _is_freed(self, ref: Ref, owner: SimulatedClient) -> bool:
+        if ref._client is not owner and owner.ownership.find(ref._id) is None:
+            return True
+        stored = ref._payload
+        if not isinstance(stored, Stored):
+            return False
+        homes = (node for node in self._world.nodes if node.id == stored.node.id and node.process.is_alive)
+        return any(
+            stored.key not in node.raylet.tenants.objects.store.blocks and self._world.is_member(node.id)
+            for node in homes
+        )
+
+    def _is_excused(self, ref: Ref, user: User, owner: Process) -> bool:
+        """A ref on its way is pinned only by its sender, and so is lost if that one is."""
+        return any(
+            self.is_written_off(process) or process in self.broken_links or self.clients[process].ended
+            for process in (owner, user.process, *self._holders[ref._id])
+        )
+
+    def _demand_gone(self, actor_id: str, before: float, when: str) -> None:
+        for process in self.hosts_of(actor_id, before):
+            if not self.is_written_off(process):
+                self._fail(KILLS, actor_id, "still lives in", process, "though", when)
+
+    def _on_request(self, receiver: Process, request: object) -> None:
+        if isinstance(request, m.KillLocalActor) and (victim := self._by_id.get(request.worker_id)):
+
+            def check() -> None:
+                if victim.is_alive:
+                    self._fail(KILLS, victim, "outlived the deadline that", receiver, "was given")
+
+            self._world.timeline.after(request.grace_seconds + _RAYLET_SLACK_SECONDS, check)

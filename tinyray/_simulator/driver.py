@@ -1,0 +1,68 @@
+"""A simulated driver, which joins and leaves as a real one does."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import TYPE_CHECKING
+
+import trio
+
+from tinyray._client.client import Membership
+from tinyray._model.members import JobInfo, Peer
+from tinyray._node.attendance import Attendance
+from tinyray._simulator.client import SimulatedClient
+from tinyray._simulator.machine import Process
+from tinyray._simulator.network import MemoryTransport
+from tinyray._simulator.user import Program, User
+from tinyray._wire import messages as m
+from tinyray._wire.directory import Directory
+from tinyray._wire.loop import Loop
+from tinyray._wire.rpc import Handlers
+from tinyray.exceptions import HeadUnreachableError, RaySystemError
+
+if TYPE_CHECKING:
+    from tinyray._simulator.world import World
+
+
+class SimulatedDriver(Attendance[SimulatedClient]):
+    """It stays after its program has returned, until it is told to leave."""
+
+    def __init__(self, world: World, process: Process, program: Program) -> None:
+        super().__init__(world.gcs.gcs_address, process.pid, world.random)
+        self.process = process
+        self.is_busy = True
+        self.must_leave = trio.Event()
+        self._world = world
+        self._program = program
+        self._transport = MemoryTransport(world.network, process)
+
+    async def run(self, loop: Loop) -> None:
+        with contextlib.suppress(ConnectionError, HeadUnreachableError):
+            client = await self.join(loop, self._transport)
+            user = User(self._world, self.process, client)
+            self._world.checkers.started(user, None)
+            loop.spawn(self._run_program, user, program := trio.CancelScope())
+            await self.must_leave.wait()
+            self._world.history.note(self.process, "shuts down")
+            program.cancel()
+            self._world.checkers.finished(user)
+            client.abandon(RaySystemError("tinyray was shut down"))
+            await self.leave()
+            self._world.checkers.job_was_finished(client.job.id)
+
+    async def _run_program(self, user: User, scope: trio.CancelScope) -> None:
+        with scope:
+            await self._program(user)
+        self.is_busy = False
+
+    def _describe_job(self, driver: Peer) -> JobInfo:
+        self._world.history.alias(driver.id, self.process.name)
+        self._world.history.label("job", driver.job_id)
+        return JobInfo(driver.job_id, driver.job_id, driver, "", "/", (), None, log_to_driver=False)
+
+    def _make_client(
+        self, loop: Loop, directory: Directory, me: Membership
+    ) -> tuple[SimulatedClient, Handlers]:
+        client = SimulatedClient(loop, directory, self._transport, self._world.random, me)
+        self._world.checkers.watch(self.process, client)
+        return client, {m.ShowWarning: lambda _: None}

@@ -1,0 +1,181 @@
+"""Once the faults have stopped, winds a cluster down in stages, and demands that each comes to rest."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+import trio
+
+from tinyray._model.specs import ActorState
+from tinyray._raylet.leases import Lease
+from tinyray._simulator.checkers import KILLS, LEAKS, RESOURCES, SETTLES
+from tinyray._simulator.user import User
+from tinyray._simulator.world import Node, World
+from tinyray._wire import messages as m
+from tinyray.exceptions import RayError
+
+Complaints = Iterator[tuple[object, ...]]  # each starts with the rule that it breaks
+
+SPARE_NODE = {"CPU": 16.0, "slot": 64.0}
+
+_PATIENCE_SECONDS = 25
+_FIRST_LOOK_SECONDS = 0.02
+
+
+async def settle(world: World) -> None:
+    world.heal()
+    await _until_no(world, _unfinished_endings)
+    world.history.note("long tasks end, and a node with room for everything joins")
+    world.long_tasks_end.set()
+    await world.add_nodes(SPARE_NODE)
+    await _until_no(world, _unsettled_work)
+    world.history.note("every program reads the refs that it holds, and lets go")
+    for user in _living_users(world):
+        user.client.loop.spawn(_read_and_let_go, user)
+    await _until_no(world, _unsettled_work, _unused_things)
+    world.history.note("every job ends")
+    for driver in world.drivers:
+        driver.must_leave.set()
+    for actor in list(world.gcs.actors.living.values()):
+        order = m.DestroyActor("the last", actor.spec.id, "killed", 0)
+        world.gcs_loop.spawn(world.gcs.call_gcs, order)
+    await _until_no(world, _remains)
+
+
+async def _until_no(world: World, *searches: Callable[[World], Complaints]) -> None:
+    deadline, pause = trio.current_time() + _PATIENCE_SECONDS, _FIRST_LOOK_SECONDS
+    searches = (*searches, _unfinished_endings)
+    while complaint := next((found for search in searches for found in search(world)), None):
+        if trio.current_time() > deadline:
+            world.history.fail(str(complaint[0]), *complaint[1:])
+        await trio.sleep(pause)
+        pause = min(1.5 * pause, 1)
+    for user in _living_users(world):
+        world.checkers.check_held(user)
+
+
+async def _read_and_let_go(user: User) -> None:
+    for index in range(len(user.refs)):
+        with contextlib.suppress(RayError, IndexError):
+            await user.get(user.refs[index])
+    user.world.checkers.check_held(user)
+    user.let_go()
+
+
+def _living_users(world: World) -> list[User]:
+    return [user for user in world.checkers.users if user.process.is_alive]
+
+
+def _living_nodes(world: World) -> list[Node]:
+    return [node for node in world.nodes if node.process.is_alive]
+
+
+def _leases(node: Node) -> list[Lease]:
+    table = node.raylet.scheduler.table
+    return [*table.waiting.values(), *table.active.values()]
+
+
+def _unfinished_endings(world: World) -> Complaints:
+    """Whatever was told to end has, while the long tasks still run."""
+    checkers, gcs = world.checkers, world.gcs
+    for node in world.nodes:
+        if node.process.is_alive != world.is_member(node.id):
+            yield LEAKS, node.process, "and the GCS disagree about whether it lives"
+    for actor_id, spared in checkers.killed.items():
+        for process in checkers.hosts_of(actor_id, spared):
+            yield KILLS, actor_id, "still lives in", process
+        if (actor := gcs.actors.living.get(actor_id)) and actor.incarnation < spared:
+            yield KILLS, actor_id, "is still", actor.state
+    living = {client.peer.id: client for process, client in checkers.clients.items() if process.is_alive}
+    jobs = {client.job.id for client in living.values() if client.peer.is_driver and not client.ended}
+    jobs.update(actor.spec.id for actor in gcs.actors.living.values() if actor.spec.detached)
+    for job_id in gcs.jobs.running:
+        if job_id not in jobs:
+            yield LEAKS, "the GCS has not ended", job_id
+    for actor in gcs.actors.living.values():
+        if not actor.spec.detached and actor.spec.owner.id not in living:
+            yield LEAKS, actor.spec, "outlives its owner"
+    for process, boot in world.workers.items():
+        if process.is_alive and not (boot.job.id in jobs and world.is_member(boot.node.ref.id)):
+            yield LEAKS, process, "outlives", boot.job, "or its node"
+    for node in _living_nodes(world):
+        yield from _miscounted_resources(node)
+        for lease in _leases(node):
+            holder, hosted = lease.request.holder, lease.request.actor
+            actor = hosted and gcs.actors.living.get(hosted[0])
+            if (
+                holder.id not in living
+                if holder
+                else not (hosted and actor and actor.incarnation == hosted[1])
+            ):
+                yield LEAKS, node.process, "still has", lease.request, "which is", lease.state
+        store = node.raylet.tenants.objects.store
+        for block in store.blocks.values():
+            if block.stored.owner.id not in living:
+                yield LEAKS, node.process, "keeps", block.stored, "after its owner"
+        for client_id in store.pins:
+            if client_id not in living:
+                yield LEAKS, node.process, "keeps the pins of", client_id
+
+
+def _miscounted_resources(node: Node) -> Complaints:
+    counted = Counter(node.raylet.scheduler.table.ledger.available)
+    for lease in _leases(node):
+        if allocation := lease.allocation:
+            lent = "CPU" if allocation.cpu_is_lent else None
+            counted.update({name: amount for name, amount in allocation.shape if name != lent})
+    if any(counted[name] != amount for name, amount in node.resources.items()):
+        yield RESOURCES, node.process, "has", node.resources, "but accounts for", dict(counted)
+
+
+def _unsettled_work(world: World) -> Complaints:
+    for process, client in world.checkers.clients.items():
+        if process.is_alive:
+            for task_id in client.tasks.pending:
+                yield SETTLES, "task", task_id, "is still pending"
+    for driver in world.drivers:
+        if driver.process.is_alive and driver.is_busy:
+            yield SETTLES, driver.process, "is stuck in a call to the API"
+    for user, terms in world.checkers.users.items():
+        if user.process.is_alive and terms and not user.client.actor:
+            yield SETTLES, user.process, "still runs a task"
+    for actor in world.gcs.actors.living.values():
+        if actor.state is not ActorState.ALIVE:
+            yield SETTLES, actor.spec, "is still", actor.state
+
+
+def _unused_things(world: World) -> Complaints:
+    """Nobody holds a ref or runs a task, though the jobs go on."""
+    actors = world.gcs.actors.living.values()
+    for user in _living_users(world):
+        if user.refs or user.handles:
+            yield SETTLES, user.process, "cannot read one of", [ref._id for ref in user.refs]
+    for node in _living_nodes(world):
+        for lease in _leases(node):
+            if lease.request.holder:
+                yield LEAKS, node.process, "still has", lease.request, "which is", lease.state
+    if any(actor.spec.detached and actor.spec.max_restarts for actor in actors):
+        return  # it may need its constructor's arguments again
+    for actor in actors:
+        if not actor.spec.detached:
+            yield LEAKS, actor.spec, "outlives its last handle"
+    yield from _stored_objects(world)
+
+
+def _stored_objects(world: World) -> Complaints:
+    for node in _living_nodes(world):
+        store = node.raylet.tenants.objects.store
+        if store.allocator.used:
+            yield LEAKS, node.process, "still stores", list(store.blocks), "or a block that is pinned"
+
+
+def _remains(world: World) -> Complaints:
+    for process in (*world.workers, *(driver.process for driver in world.drivers)):
+        if process.is_alive:
+            yield LEAKS, process, "is still there"
+    for node in _living_nodes(world):
+        for lease in _leases(node):
+            yield LEAKS, node.process, "still has", lease.request
+    yield from _stored_objects(world)

@@ -1,0 +1,167 @@
+"""What a simulated program can do: tinyray's API in async form, reporting each step to the checkers."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import pickle
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import trio
+
+from tinyray._client.families import current_nursery
+from tinyray._client.nursery import Nursery
+from tinyray._client.ref import Ref
+from tinyray._client.tasks import Code, Lane, Plan
+from tinyray._model.ids import new_id
+from tinyray._model.payloads import Failure
+from tinyray._model.resources import Demand, to_shape
+from tinyray._model.specs import ActorSpec, CallSpec
+from tinyray._objects.serialization import load_error
+from tinyray._simulator.client import SimulatedClient
+from tinyray._simulator.machine import Process
+from tinyray._wire import messages as m
+
+if TYPE_CHECKING:
+    from tinyray._simulator.world import World
+
+Program = Callable[..., Awaitable[Any]]  # its first argument is a `User`
+
+ONE_CPU = Demand(to_shape({"CPU": 1}))
+NOTHING = Demand()
+
+
+class Handle(NamedTuple):
+    ref: Ref
+    in_order: bool
+
+
+class User:
+    """A driver's program, one running task, or an actor."""
+
+    def __init__(self, world: World, process: Process, client: SimulatedClient) -> None:
+        self.world = world
+        self.process = process
+        self.client = client
+        self.refs: list[Ref] = []
+        self.handles: list[Handle] = []
+        self.exit_hook_seconds = 0.0
+        self.on_blocked: Callable[[int], None] | None = None
+        self._codes: dict[Program, Code] = {}
+
+    def let_go(self) -> None:
+        self.refs.clear()
+        self.handles.clear()
+
+    async def put(self, value: object) -> Ref:
+        ref = self.client.values.put(value)
+        await self.client.flush()
+        self._note("puts", ref._id)
+        return ref
+
+    async def get(self, ref: Ref, timeout: float = math.inf) -> Any:
+        """None at the timeout."""
+        client = self.client
+        with trio.move_on_after(timeout):
+            if ref._payload is None:
+                self._count_blocked(+1)
+                try:
+                    await client.results.any_ready([ref])
+                finally:
+                    self._count_blocked(-1)
+            if isinstance(ref._payload, Failure):
+                client.families.delivered(ref._payload)
+                raise load_error(ref._payload)
+            await client.values.fetch([ref._payload])
+            return client.values.of_all([ref], None)[0]
+        return None
+
+    async def submit(
+        self, program: Program, *args: object, demand: Demand = ONE_CPU, retries: int = 0, **options: Any
+    ) -> Ref:
+        """`options` are fields of `CallSpec`."""
+        code = self._codes.setdefault(program, Code(pickle.dumps(program)))
+        plan = Plan(CallSpec(program.__name__, code.digest, **options), retries, code)
+        return await self._submit(plan, self.client.queue(demand), args, None)
+
+    async def call(self, actor: Handle, program: Program, *args: object, retries: int = 0) -> Ref:
+        with self.client.guard:
+            line = self.client.actors.line(actor.ref, "Simulated", actor.in_order)
+        plan = Plan(CallSpec(program.__name__, "__ray_call__"), retries)
+        return await self._submit(plan, line, (program, *args), actor.ref)
+
+    async def _submit(self, plan: Plan, lane: Lane, args: tuple[object, ...], actor: Ref | None) -> Ref:
+        client = self.client
+        payload, dependencies, pins = client.values.arguments(plan.spec.name, args, {})
+        await client.flush()
+        with client.guard:
+            ref = client.tasks.submit(plan, lane, payload, dependencies, (pins, actor))[0]
+        self._note("submits", ref._id[:-4], *(("to", actor._id) if actor else ()))
+        self.world.checkers.submitted(ref._id[:-4], plan.max_retries)
+        return ref
+
+    async def create(
+        self, constructor: Program, *args: object, demand: Demand = NOTHING, **options: Any
+    ) -> Handle:
+        """`options` are fields of `ActorSpec`."""
+        client = self.client
+        code = pickle.dumps(constructor)
+        spec = ActorSpec(new_id(client.random), "Simulated", code, b"", client.peer, demand, "", **options)
+        self._note("creates", self.world.history.label("actor", spec.id), demand, options)
+        values, dependencies, pins = client.values.arguments("Simulated", args, {}, inline=spec.detached)
+        await client.flush()
+        with client.guard:
+            family = client.families.current()
+        ref = await client.actors.create(spec, values, dependencies, pins, family)
+        return Handle(ref, spec.max_concurrency == 1)
+
+    async def kill(self, actor: Handle, grace: float = 0, *, final: bool = True, wait: bool = False) -> None:
+        client, actor_id = self.client, actor.ref.hex()
+        self._note("kills", actor_id, "with grace", grace, "for good" if final else "once")
+        spared = await client.within_head_timeout(
+            lambda: client.actors.kill(actor_id, "killed", grace, final)
+        )
+        self.world.checkers.kill_returned(actor_id, math.inf if final else spared, grace)
+        if wait:
+            await client.directory.call_gcs(m.AwaitActorExit(actor_id, spared))
+            self.world.checkers.kill_was_awaited(actor_id, spared)
+
+    def cancel(self, ref: Ref, *, force: bool = False, recursive: bool = True) -> None:
+        self._note("cancels", ref._id[:-4], "by force" if force else "gently")
+        self.client.loop.spawn(self.client.canceller.cancel, ref, force, recursive)
+
+    @contextlib.asynccontextmanager
+    async def nursery(self, timeout: float) -> AsyncIterator[None]:
+        with self.client.guard:
+            nursery = Nursery(self.client)
+        self._note("enters a nursery")
+        ended = trio.Event()
+
+        async def supervise() -> None:
+            await nursery.supervise(timeout)
+            ended.set()
+
+        self.client.loop.spawn(supervise)
+        token = current_nursery.set(nursery)
+        failed = True
+        try:
+            yield
+            failed = False
+        finally:
+            current_nursery.reset(token)
+            nursery.end_body(failed=failed)
+        self._count_blocked(+1)
+        try:
+            await ended.wait()
+        finally:
+            self._count_blocked(-1)
+        self._note("leaves its nursery")
+
+    def _count_blocked(self, change: int) -> None:
+        if self.on_blocked:
+            with self.client.guard:
+                self.on_blocked(change)
+
+    def _note(self, *words: object) -> None:
+        self.world.history.note(self.process, *words)

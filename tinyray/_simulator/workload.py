@@ -1,0 +1,196 @@
+"""Programs that make themselves up as they go.
+
+None can deadlock: work depends only on older refs, and a wait inside a program has a timeout.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from random import Random
+from typing import NamedTuple
+
+import trio
+
+from tinyray._client.ref import ObjectRef
+from tinyray._model.payloads import INLINE_LIMIT
+from tinyray._model.resources import Affinity, Demand, to_shape
+from tinyray._simulator.user import NOTHING, ONE_CPU, Handle, User
+from tinyray._simulator.worker import ExitActor, ProgramError
+from tinyray.exceptions import RayError
+
+_LARGE = bytes(INLINE_LIMIT + 1)
+_PAUSES = (0.001, 0.005, 0.02, 0.1)
+_SLOT = Demand(to_shape({"slot": 1}))
+_ENDINGS = ("return", "return", "return", "sleep", "long", "raise", "large", "refs", "refs", "exit")
+
+
+class Style(NamedTuple):
+    """How often each kind of step is taken. Each seed leaves some out, which lets the others go deeper."""
+
+    weights: tuple[int, ...]
+
+    @classmethod
+    def pick(cls, random: Random) -> Style:
+        return cls(tuple(usual * random.choice((0, 1, 1, 3)) + (usual > 3) for usual in _STEPS.values()))
+
+
+async def improvise(user: User, style: Style, steps: int) -> None:
+    for step in user.world.random.choices(list(_STEPS), style.weights, k=steps):
+        await user.process.scheduled()
+        with contextlib.suppress(RayError):
+            await step(user, style, steps // 3)
+        user.world.checkers.check_held(user)
+
+
+async def work(user: User, style: Style, steps: int, ending: str, *things: object) -> object:
+    _keep(user, things)
+    await improvise(user, style, steps)
+    if ending == "sleep":
+        await _pause(user, style, 0)
+    elif ending == "long":
+        await user.world.long_tasks_end.wait()
+    elif ending == "raise":
+        raise ProgramError
+    elif ending == "exit" and user.client.actor:
+        raise ExitActor
+    return _some_value(user) if ending == "refs" else _LARGE if ending == "large" else None
+
+
+async def construct(user: User, style: Style, hook_seconds: float, ending: str, *things: object) -> None:
+    user.exit_hook_seconds = hook_seconds
+    await work(user, style, 0, ending, *things)
+
+
+async def do_nothing(user: User) -> None: ...
+
+
+def _keep(user: User, value: object) -> None:
+    if isinstance(value, Handle):
+        user.handles.append(value)
+    elif isinstance(value, ObjectRef):
+        user.refs.append(value)
+    elif isinstance(value, list | tuple):
+        for item in value:
+            _keep(user, item)
+
+
+def _some_value(user: User) -> list[object]:
+    random = user.world.random
+    held = [*user.refs, *user.handles]
+    return [*random.sample(held, min(len(held), random.randint(0, 2))), random.random() < 0.3 and _LARGE]
+
+
+def _some_arguments(user: User) -> list[object]:
+    """Refs inside a value are borrowed. One that is an argument by itself is waited for."""
+    random = user.world.random
+    return [_some_value(user), *random.sample(user.refs, bool(user.refs) and random.random() < 0.3)]
+
+
+def _some_demand(user: User, usual: Demand) -> Demand:
+    random = user.world.random
+    if random.random() < 0.3:
+        return Demand(affinity=Affinity(random.choice(user.world.nodes).id, soft=random.random() < 0.5))
+    return _SLOT if random.random() < 0.3 else usual
+
+
+async def _submit(user: User, style: Style, steps: int) -> None:
+    random = user.world.random
+    ref = await user.submit(
+        work,
+        style,
+        random.randint(0, steps),
+        random.choice(_ENDINGS),
+        *_some_arguments(user),
+        demand=_some_demand(user, ONE_CPU),
+        retries=random.randint(0, 1),
+        retry_exceptions=random.random() < 0.2,
+        max_calls=random.random() < 0.1,
+    )
+    user.refs.append(ref)
+
+
+async def _submit_burst(user: User, style: Style, steps: int) -> None:
+    """Short tasks are pipelined."""
+    retries = user.world.random.randint(0, 1)
+    for _ in range(4):
+        ref = await user.submit(do_nothing, retries=retries)
+    user.refs.append(ref)
+
+
+async def _create(user: User, style: Style, steps: int) -> None:
+    random = user.world.random
+    handle = await user.create(
+        construct,
+        style,
+        random.choice((0, 0.01, math.inf)),
+        random.choice(("return",) * 5 + ("sleep", "long", "raise")),
+        *_some_arguments(user),
+        demand=_some_demand(user, NOTHING),
+        max_restarts=random.choice((0, 0, 2)),
+        max_concurrency=random.choice((1, 1, 3)),
+        detached=random.random() < 0.15,
+    )
+    user.handles.append(handle)
+
+
+async def _call(user: User, style: Style, steps: int) -> None:
+    random = user.world.random
+    if not user.handles:
+        return await _create(user, style, steps)
+    arguments = (style, random.randint(0, steps), random.choice(_ENDINGS), *_some_arguments(user))
+    ref = await user.call(random.choice(user.handles), work, *arguments, retries=random.randint(0, 1))
+    return user.refs.append(ref)
+
+
+async def _kill(user: User, style: Style, steps: int) -> None:
+    random = user.world.random
+    if user.handles:
+        grace = random.choice((0, 0, 0.05, 0.3))
+        victim = random.choice(user.handles)
+        await user.kill(victim, grace, final=random.random() < 0.7, wait=random.random() < 0.3)
+
+
+async def _cancel(user: User, style: Style, steps: int) -> None:
+    random = user.world.random
+    if user.refs:
+        user.cancel(random.choice(user.refs), force=random.random() < 0.4, recursive=random.random() < 0.7)
+
+
+async def _put(user: User, style: Style, steps: int) -> None:
+    user.refs.append(await user.put(_some_value(user)))
+
+
+async def _get(user: User, style: Style, steps: int) -> None:
+    if user.refs:
+        _keep(user, await user.get(user.world.random.choice(user.refs), timeout=0.2))
+
+
+async def _drop(user: User, style: Style, steps: int) -> None:
+    random = user.world.random
+    if held := (user.handles if random.random() < 0.3 else user.refs):
+        del held[random.randrange(len(held))]
+
+
+async def _pause(user: User, style: Style, steps: int) -> None:
+    await trio.sleep(user.world.random.choice(_PAUSES))
+
+
+async def _nest(user: User, style: Style, steps: int) -> None:
+    async with user.nursery(timeout=0.2):
+        await improvise(user, style, steps)
+
+
+_STEPS = {
+    _submit: 4,
+    _submit_burst: 1,
+    _create: 2,
+    _call: 3,
+    _kill: 2,
+    _cancel: 2,
+    _put: 2,
+    _get: 2,
+    _drop: 3,
+    _pause: 4,
+    _nest: 1,
+}
