@@ -37,6 +37,7 @@ class NodeLoad(Record):
     available: Amounts
     waiting: tuple[tuple[Shape, int], ...]
     bundles: tuple[tuple[str, int, Amounts], ...] = ()  # group, index, and what is free in it
+    is_draining: bool = False
 
 
 class NodeView(Record):
@@ -81,3 +82,4 @@ class JobInfo(Record):
     log_to_driver: bool
     environment: Environment | None = None  # of the process that holds this record
     detaches_actors: bool = False  # those that name no lifetime
+    submission: str | None = None  # the id that `tinyray job submit` gave the driver's command

@@ -25,6 +25,9 @@ from tinyray._wire.transport import ChannelClosed
 from tinyray.exceptions import RaySystemError
 
 
+SUBMISSION_VARIABLE = "TINYRAY_JOB_ID"
+
+
 class JobOptions(NamedTuple):
     namespace: str | None
     log_to_driver: bool
@@ -78,6 +81,7 @@ class Driver(Attendance[BlockingClient]):
             sys_path=(*self._options.search_path, *absolute_sys_path()),
             variables=dict(os.environ) if self._address.startswith(UNIX_SCHEME) else None,
             log_to_driver=self._options.log_to_driver,
+            submission=os.environ.get(SUBMISSION_VARIABLE),
             environment=self._options.environment,
             detaches_actors=self._options.detaches_actors,
         )

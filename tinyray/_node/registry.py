@@ -16,7 +16,6 @@ from typing import NamedTuple
 from tinyray._wire.access import home, private_folder
 
 ADDRESS_VARIABLE = "TINYRAY_ADDRESS"
-SUBMISSION_VARIABLE = "TINYRAY_JOB_ID"  # set for the command of a submitted job
 
 _KILL_PATIENCE_SECONDS = 5
 

@@ -1,5 +1,6 @@
 """Utilities, under the names that `ray.util` gives them."""
 
+from tinyray._api.hosts import get_node_ip_address
 from tinyray._objects.serialization import deregister_serializer, register_serializer
 from tinyray.util import scheduling_strategies, state
 from tinyray.util.actor_pool import ActorPool
@@ -15,6 +16,7 @@ __all__ = [
     "ActorPool",
     "deregister_serializer",
     "get_current_placement_group",
+    "get_node_ip_address",
     "get_placement_group",
     "placement_group",
     "placement_group_table",

@@ -1,0 +1,13 @@
+"""Where this process is."""
+
+from tinyray._client import current
+
+
+def get_node_ip_address() -> str:
+    """The address by which the cluster's other hosts reach this one. Without a cluster on TCP, loopback."""
+    from tinyray._wire.addresses import LOOPBACK, parse_address
+
+    try:
+        return parse_address(current.client.peer.address).host if current.client else LOOPBACK
+    except ValueError:
+        return LOOPBACK
