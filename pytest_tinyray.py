@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+import os
+import sys
+from collections.abc import Generator, Iterator
 from typing import TYPE_CHECKING
 
 import pytest
@@ -33,6 +35,39 @@ def pytest_configure(config: pytest.Config) -> None:
         "tinyray(nodes=[{'num_cpus': 2}], kill_timeout=5, node_timeout=10, head_timeout=60, namespace=None, "
         "strict=False): shapes the tinyray_cluster fixture",
     )
+
+
+@pytest.hookimpl(wrapper=True, trylast=True)
+def pytest_runtestloop(session: pytest.Session) -> Generator[None, object, object]:
+    """Under pytest-cov, workers measure what this process does, and it combines their files."""
+    is_measured = session.config.pluginmanager.has_plugin("_cov") and "coverage" in sys.modules
+    measurement = sys.modules["coverage"].Coverage.current() if is_measured else None
+    if not (measurement and hasattr(measurement.config, "serialize")):
+        return (yield)
+    os.environ["_TINYRAY_COVERAGE"] = ":data:" + measurement.config.serialize()
+    try:
+        return (yield)
+    finally:
+        os.environ.pop("_TINYRAY_COVERAGE", None)
+
+
+@pytest.hookimpl(wrapper=True, trylast=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    try:
+        return (yield)
+    finally:
+        if story := vars(item).get("_tinyray_story"):
+            story.await_output()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if report.failed and (story := vars(item).get("_tinyray_story")):
+        report.sections += story.sections()
+    if report.when == "teardown":
+        vars(item).pop("_tinyray_story", None)
+    return report
 
 
 @pytest.fixture(scope="session")

@@ -24,6 +24,22 @@ print("\\n" + {RESULT_PREFIX!r} + json.dumps(function()), flush=True)
 """
 
 
+def pytest_addoption(parser):
+    parser.addoption("--mode", choices=["chaos", "local"], help="how the `session` fixture runs")
+    parser.addoption("--chaos-seed", type=int, help="by default, each test draws its own")
+
+
+def pytest_collection_modifyitems(config, items):
+    if mode := config.option.mode:
+
+        def applies(item):
+            is_exempt = mode == "local" and item.get_closest_marker("processes")
+            return "session" in item.fixturenames and not is_exempt
+
+        config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
+        items[:] = filter(applies, items)
+
+
 def pytest_configure(config):
     config.addinivalue_line("markers", "processes: needs workers to be real processes")
     config.addinivalue_line("markers", "logs_errors: tinyray is expected to log an error")
@@ -79,8 +95,16 @@ def no_logged_error(request):
 
 
 @pytest.fixture
-def session(tinyray_cluster):
+def session(request, _tinyray_run):
     """The session that the API tests run in: one node with two CPUs."""
+    if request.config.option.mode == "local":
+        with tinyray.init(num_cpus=2, local_mode=True):
+            yield
+    else:
+        cluster = request.getfixturevalue("tinyray_cluster")
+        if request.config.option.mode == "chaos":
+            cluster.faults.chaos(request.config.option.chaos_seed)
+        yield
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tinyray._gcs.rows import ActorRow
+from tinyray._model import events
 from tinyray._model.death import Cause, Death
 from tinyray._model.members import Peer
 from tinyray._model.recent import Recent
@@ -121,3 +122,5 @@ class Actor:
     def _move_to(self, state: ActorState) -> None:
         self.state = advance(TRANSITIONS, self.state, state)
         self.version += 1
+        death = self.death if state in (_S.RESTARTING, _S.DEAD) else None
+        events.record("actor", self.spec.id, state, self.spec.class_name, self.last_worker, death)

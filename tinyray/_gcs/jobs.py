@@ -10,6 +10,7 @@ import trio
 from tinyray._gcs.journal import Journal, Table
 from tinyray._gcs.nodes import Nodes
 from tinyray._gcs.rows import JobRow
+from tinyray._model import events
 from tinyray._model.members import JobInfo
 from tinyray._model.recent import Recent
 from tinyray._wire import messages as m
@@ -63,6 +64,7 @@ class Jobs:
 
     def add(self, info: JobInfo, node_id: str | None = None) -> Job:
         job = self.running[info.id] = Job(info, node_id)
+        events.record("job", info.id, "RUNNING")
         self._store(job)
         return job
 
@@ -143,3 +145,4 @@ class Jobs:
         self._table.delete(job.info.id)
         self._remember(job.info.id, job.info.replace(variables=None))
         job.stopped.set()
+        events.record("job", job.info.id, "ENDED")

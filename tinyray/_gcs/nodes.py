@@ -9,6 +9,7 @@ import trio
 
 from tinyray._gcs.journal import Journal, Table
 from tinyray._gcs.rows import NodeRow
+from tinyray._model import events
 from tinyray._model.members import NodeInfo, NodeLoad, NodeView
 from tinyray._model.settings import Settings
 from tinyray._wire import messages as m
@@ -82,6 +83,7 @@ class Nodes:
             self.all[info.ref.id] = Node(info, NodeLoad(0, dict(info.resources), ()))
             self.changes.notify()
             self._joined.notify()
+            events.record("node", info.ref.id, "ALIVE")
         return self._settings, self.head
 
     async def _heartbeat(self, request: m.Heartbeat) -> m.HeadId | str:
@@ -115,6 +117,9 @@ class Nodes:
 
     def _declare_dead(self, node: Node) -> None:
         node.alive = False
+        events.record(
+            "node", node.info.ref.id, "DEAD", "it left" if node.workers_are_gone else "it fell silent"
+        )
         self._table.put(node.info.ref.id, NodeRow(node.info, False, node.workers_are_gone))
         self._loop.spawn(self._announce_death, node)
         self.changes.notify()

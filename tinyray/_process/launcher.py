@@ -10,6 +10,7 @@ import marshal
 import os
 import signal
 import socket
+import termios
 import time
 from collections.abc import Awaitable, Callable
 
@@ -33,6 +34,7 @@ class ForkedProcess:
         self._exit: Exit | None = None
         self._changes = Changes()
         self._reading: dict[int, trio.CancelScope] = {}
+        self._deliveries = 0
         with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
             # The file's content tells the worker who it is, and its offset is the claim counter.
             shared = os.memfd_create("tinyray-worker")
@@ -49,6 +51,14 @@ class ForkedProcess:
             order((FORK, key), fds)
             self.close = ours.pop_all().close
         self.claims = Claims(functools.partial(os.lseek, shared))
+
+    @property
+    def has_output(self) -> bool:
+        """Whether something that it has written, while it lives, is still on its way."""
+        if self._exit:
+            return False
+        unread = (fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)) for pipe in self._pipes.values())
+        return bool(self._deliveries) or any(map(any, unread))
 
     def kill_after(self, seconds: float) -> None:
         if self._exit is None:
@@ -80,7 +90,9 @@ class ForkedProcess:
                 continue
             if not data:
                 return
+            self._deliveries += 1
             await deliver(data)
+            self._deliveries -= 1
 
 
 class ForkLauncher:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import TYPE_CHECKING
 
+from tinyray._model import events
 from tinyray._model.death import Cause, Death, Step
 from tinyray._model.environments import Environment
 from tinyray._model.members import JobInfo, Peer
@@ -61,7 +62,11 @@ class Worker:
     report_sequence: int = 0
 
     def move_to(self, state: WorkerState) -> None:
-        self.state = advance(TRANSITIONS, self.state, state)
+        was, self.state = self.state, advance(TRANSITIONS, self.state, state)
+        if was is _S.STARTING or state in (_S.EXITING, _S.GONE):  # the rest come with every lease
+            order = self.order if state is _S.EXITING else None
+            detail = f"{order.cause}, SIGKILL in {order.deadline - order.given_at:g} s" if order else ""
+            events.record("worker", self.id, state, detail, self.peer, self.death)
 
     def order_exit(self, cause: Cause, now: float, grace_seconds: float) -> bool:
         """Record an order, and say whether it brings the deadline forward. The first cause stands."""

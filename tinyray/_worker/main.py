@@ -9,7 +9,7 @@ import os
 import sys
 import time
 from random import Random
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
 from tinyray._client import current
 from tinyray._client.blocking import BlockingClient
@@ -27,6 +27,10 @@ from tinyray._wire.rpc import Caller, serve
 from tinyray._wire.sockets import transport_towards
 from tinyray._worker.output import label_output
 from tinyray._worker.runner import MainThread
+
+M = TypeVar("M", bound=MainThread)
+
+_COVERAGE_VARIABLE = "_TINYRAY_COVERAGE"  # the pytest plugin sets it
 
 
 def main(shared_fd: int) -> NoReturn:
@@ -58,7 +62,7 @@ def _work(boot: WorkerBoot, shared_fd: int, scratch: str) -> NoReturn:
     if any(entry.endswith("tinyray/_alias/on_path") for entry in boot.job.sys_path):
         importlib.import_module("tinyray._alias").install()  # this host's own, wherever that is
     loop = Background(on_crash=lambda: os._exit(1)).loop  # a deaf worker had better be replaced
-    runner = loop.run(_join, loop, boot, Claims(functools.partial(os.lseek, shared_fd)))
+    runner = loop.run(join, loop, boot, Claims(functools.partial(os.lseek, shared_fd)), MainThread)
     client = current.client = runner.client
 
     def label() -> str:
@@ -71,6 +75,10 @@ def _work(boot: WorkerBoot, shared_fd: int, scratch: str) -> NoReturn:
 
         runtime_env.set_up_or_exit(client, boot.job.environment, scratch)
         loop.spawn(client.directory.tell_node, boot.node.ref, m.RegisterWorker(client.peer))
+    if configuration := os.environ.get(_COVERAGE_VARIABLE):
+        from tinyray._worker.coverage import measure
+
+        measure(runner, configuration)
     runner.run()
 
 
@@ -86,13 +94,13 @@ def _take_on_environment(job: JobInfo) -> None:
     importlib.invalidate_caches()
 
 
-async def _join(loop: Loop, boot: WorkerBoot, claims: Claims) -> MainThread:
+async def join(loop: Loop, boot: WorkerBoot, claims: Claims, make_runner: type[M]) -> M:
     transport = transport_towards(loop, boot.gcs_address, boot.node.ip, boot.node.ref.address)
     control, calls = transport.listen(), transport.listen()
     peer = Peer(boot.worker_id, boot.job.id, boot.node.ref, os.getpid(), control.address, calls.address)
     directory = Directory(Caller(loop, transport, Random()), boot.gcs_address)
     client = BlockingClient(loop, directory, transport, Membership(peer, boot.node, boot.job, boot.settings))
-    runner = MainThread(client, claims)
+    runner = make_runner(client, claims)
     loop.spawn(serve, control, runner.control.handlers())
     loop.spawn(calls.serve, runner.attend)
     if not boot.job.environment:

@@ -15,9 +15,10 @@ import pytest
 from tinyray._api import checks, node_options
 from tinyray._process import machine
 from tinyray._process.tree import ProcessTree
+from tinyray.testing._report import Story
 from tinyray.testing._sandbox import Sandbox
 
-_JOB_OPTIONS = ("namespace",)
+_JOB_OPTIONS = ("namespace", "strict")
 _CLUSTER_OPTIONS = ("nodes", *node_options.SETTINGS)
 
 
@@ -64,6 +65,7 @@ def _options(item: pytest.Item, defaults: dict[str, Any]) -> tuple[dict[str, Any
     known = (*_JOB_OPTIONS, *_CLUSTER_OPTIONS)
     for name in options.keys() - known:
         raise TypeError(checks.unknown("an argument of pytest.mark.tinyray", name, known))
+    checks.flag("strict", options.get("strict", False))
     nodes = options.get("nodes", [{}])
     if not (nodes and isinstance(nodes, list | tuple) and all(isinstance(node, dict) for node in nodes)):
         raise TypeError(f"nodes must be a list with a dict for each node, not {nodes!r}")
@@ -71,6 +73,8 @@ def _options(item: pytest.Item, defaults: dict[str, Any]) -> tuple[dict[str, Any
 
 
 def _host(item: pytest.Item, cluster: Sandbox, job: dict[str, Any]) -> Generator[Sandbox, None, list[str]]:
+    assert cluster._embedded is not None
+    vars(item)["_tinyray_story"] = Story(cluster._embedded)
     with _pickled_by_value(item), cluster._job(**job) as problems:
         yield cluster
     return problems

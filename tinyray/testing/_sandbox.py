@@ -10,6 +10,7 @@ from tinyray._api import session
 from tinyray._api.cluster import Cluster
 from tinyray._process.tree import ProcessTree
 from tinyray.testing._audit import Audit
+from tinyray.testing._strict import LooseEnds
 
 DEFAULT_NODES = ({"num_cpus": 2},)
 
@@ -32,7 +33,7 @@ class Sandbox(Cluster):
         return self._tree
 
     @contextlib.contextmanager
-    def _job(self, namespace: str | None = None) -> Iterator[list[str]]:
+    def _job(self, namespace: str | None = None, strict: bool = False) -> Iterator[list[str]]:
         """Run the block as a new job. Afterwards, the list names what the job left behind."""
         assert self._embedded is not None
         if session.is_initialized():
@@ -47,4 +48,7 @@ class Sandbox(Cluster):
             ending.callback(lambda: problems.extend(audit.leaks(is_up=self._embedded is not None)))
             ending.callback(session.shutdown)
             ending.callback(self._embedded.clear_faults)
+            if strict:
+                loose_ends = LooseEnds(session.client(), self._embedded)
+                ending.callback(lambda: problems.extend(loose_ends.find()))
             yield problems

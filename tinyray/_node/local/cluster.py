@@ -1,0 +1,105 @@
+"""An embedded cluster that launches threads."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import signal
+import threading
+from collections.abc import Awaitable, Callable
+from typing import cast
+
+import trio
+
+from tinyray._model.claims import Claims
+from tinyray._model.settings import Settings
+from tinyray._model.specs import WorkerBoot
+from tinyray._node.embedded import EmbeddedCluster
+from tinyray._node.local.identity import clients_by_thread
+from tinyray._node.local.runner import ThreadRunner
+from tinyray._node.local.sharing import code_shared
+from tinyray._process.launcher import ForkLauncher
+from tinyray._process.launching import Exit, Launcher
+from tinyray._process.tree import ProcessTree
+from tinyray._wire import messages as m
+from tinyray._wire.loop import Loop, open_loop
+from tinyray._worker.main import join
+
+_UNWIND_SECONDS = 0.1  # a thread that takes longer is left to itself
+
+logger = logging.getLogger("tinyray")
+
+
+class LocalCluster(EmbeddedCluster):
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(cast(ProcessTree, None), settings)  # nothing is forked
+        self._undo = contextlib.ExitStack()
+        self._undo.enter_context(clients_by_thread())
+        self._undo.enter_context(code_shared())
+
+    def launcher(self, loop: Loop) -> Launcher:
+        return _ThreadLauncher(loop, self._tree)
+
+    def close(self) -> None:
+        with self._undo:
+            super().close()
+
+
+class _ThreadLauncher:
+    def __init__(self, loop: Loop, tree: ProcessTree) -> None:
+        self._loop = loop
+        self.await_exit = ForkLauncher(loop, tree).await_exit
+
+    def launch(self, boot: WorkerBoot) -> _ThreadProcess:
+        process = _ThreadProcess()
+        self._loop.spawn(process.live, boot)
+        return process
+
+
+class _ThreadProcess:
+    def __init__(self) -> None:
+        self.claims = Claims(self._seek)
+        self._offset = 0
+        self._seeking = threading.Lock()
+        self._life = trio.CancelScope()
+        self._exit = Exit(None, signal.SIGKILL, killed=True)
+        self._ended = trio.Event()
+
+    def _seek(self, change: int, whence: int) -> int:
+        with self._seeking:
+            self._offset += change
+            return self._offset
+
+    async def live(self, boot: WorkerBoot) -> None:
+        async with open_loop() as loop:
+            runner = await join(loop, boot, self.claims, ThreadRunner)
+            runner.start()
+            if boot.job.environment:
+                logger.warning("runtime_env has no effect in local mode: all workers share this process")
+                loop.spawn(
+                    runner.client.directory.tell_node, boot.node.ref, m.RegisterWorker(runner.client.peer)
+                )
+            try:
+                with self._life:
+                    await runner.ending.wait()
+                    self._exit = Exit(runner.exit_code, None, killed=False)
+            finally:
+                runner.kill()
+            with trio.move_on_after(_UNWIND_SECONDS):
+                while runner.threads:
+                    await trio.sleep(0.001)
+        runner.client.futures.courier.close()
+        self._ended.set()
+
+    def kill_after(self, seconds: float) -> None:
+        self._life.deadline = min(self._life.deadline, trio.current_time() + seconds)
+
+    async def wait(self) -> Exit:
+        await self._ended.wait()
+        return self._exit
+
+    async def relay_output(self, stream: int, deliver: Callable[[bytes], Awaitable[None]]) -> None:
+        """It prints straight to this process's streams."""
+
+    def close(self) -> None:
+        """Its loop has closed all that it had."""

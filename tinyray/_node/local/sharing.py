@@ -1,0 +1,63 @@
+"""Lets workers run a remote function or class itself, not a copy, so that they see patches and mocks."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import itertools
+import pickle
+import sys
+from collections.abc import Iterator
+
+from tinyray._client import current
+from tinyray._objects.serialization import CodePickler, Reference, dump_code
+
+_shared: dict[int, object] = {}
+_keys = itertools.count()
+
+
+class _Rehearsal(CodePickler):
+    """Fails as shipping the code would, except over a mock."""
+
+    has_refs = False
+
+    def reducer_override(self, value: object) -> object:
+        mock = sys.modules.get("unittest.mock")
+        is_ref = issubclass(type(value), Reference)
+        self.has_refs |= is_ref
+        if is_ref or (mock and issubclass(type(value), mock.NonCallableMock)):
+            return object, ()
+        return super().reducer_override(value)
+
+
+def _find(key: int) -> object:
+    return _shared[key]
+
+
+class _Pointer:
+    def __init__(self, key: int) -> None:
+        self._key = key
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _find, (self._key,)
+
+
+@contextlib.contextmanager
+def code_shared() -> Iterator[None]:
+    keys: dict[int, int] = {}
+
+    def share(code: object) -> bytes:
+        rehearsal = _Rehearsal(io.BytesIO(), protocol=5)
+        rehearsal.dump(code)
+        if rehearsal.has_refs or not callable(code):  # each worker must have refs of its own
+            return dump_code(code)
+        key = keys.setdefault(id(code), next(_keys))
+        _shared[key] = code
+        return pickle.dumps(_Pointer(key))
+
+    current.share_code = share
+    try:
+        yield
+    finally:
+        current.share_code = None
+        _shared.clear()

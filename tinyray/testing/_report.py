@@ -1,0 +1,46 @@
+"""What a failed test's report says of its cluster."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+
+import trio
+
+from tinyray._api.faults.cluster import RelayedCluster
+from tinyray._model import events
+from tinyray._process.launcher import ForkedProcess
+from tinyray.exceptions import RaySystemError
+
+_LINES = 30
+_OUTPUT_PATIENCE_SECONDS = 0.5
+
+
+class Story:
+    """It begins when it is made."""
+
+    def __init__(self, cluster: RelayedCluster) -> None:
+        self._cluster = cluster
+        self._start = time.time()
+
+    def await_output(self) -> None:
+        """What workers have printed must arrive while pytest is still capturing."""
+
+        async def delivered() -> None:
+            with trio.move_on_after(_OUTPUT_PATIENCE_SECONDS):
+                for _, worker in list(self._cluster.workers()):
+                    while isinstance(worker.process, ForkedProcess) and worker.process.has_output:
+                        await trio.sleep(0.001)
+
+        with contextlib.suppress(RaySystemError):
+            self._cluster.loop.run(delivered)
+
+    def sections(self) -> list[tuple[str, str]]:
+        faults = [(when, text) for when, text in self._cluster.faults._fired.copy() if when >= self._start]
+        turns = [(event.time, str(event)) for event in events.since(self._start)]
+        parts = {"tinyray faults": faults, "tinyray lifecycle events": turns}
+        return [(title, self._last_lines(entries)) for title, entries in parts.items() if entries]
+
+    def _last_lines(self, entries: list[tuple[float, str]]) -> str:
+        lines = [f"{when - self._start:7.3f} s  {text}" for when, text in entries[-_LINES:]]
+        return "\n".join([f"... {len(entries) - _LINES} earlier"] * (len(entries) > _LINES) + lines)
