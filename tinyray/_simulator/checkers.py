@@ -22,6 +22,7 @@ KILLS = "a killed actor is gone by its deadline"
 RESOURCES = "no resource is lost or returned twice"
 LEAKS = "nothing outlives its job or its owner"
 IN_USE = "nothing in use is freed"
+HEAD = "a new head takes over, and loses nothing"
 ATTEMPTS = "no task runs more often than it may"
 
 _RAYLET_SLACK_SECONDS = 0.001
@@ -83,6 +84,8 @@ class Checkers:
 
     def started(self, user: User, terms: LeaseTerms | None) -> None:
         self.users[user] = terms
+        if terms is None:
+            return
         host = user.process.host
         used: Counter[str] = Counter()
         for other, held in self.users.items():

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import trio
 
 from tinyray._client.client import Membership
-from tinyray._model.members import JobInfo, Peer
+from tinyray._model.members import JobInfo, NodeInfo, Peer
 from tinyray._node.attendance import Attendance
 from tinyray._simulator.client import SimulatedClient
 from tinyray._simulator.machine import Process
@@ -54,6 +54,9 @@ class SimulatedDriver(Attendance[SimulatedClient]):
         with scope:
             await self._program(user)
         self.is_busy = False
+
+    def _choose_node(self, nodes: tuple[NodeInfo, ...]) -> NodeInfo:
+        return next((node for node in nodes if node.hostname == self.process.host.name), nodes[0])
 
     def _describe_job(self, driver: Peer) -> JobInfo:
         self._world.history.alias(driver.id, self.process.name)

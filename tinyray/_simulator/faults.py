@@ -6,8 +6,9 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from random import Random
 
+from tinyray._simulator.head import SETTINGS
 from tinyray._simulator.network import Socket, Tamper
-from tinyray._simulator.world import SETTINGS, World
+from tinyray._simulator.world import World
 from tinyray._wire.codec import Frame
 
 _ODDS = (0, 0, 0, 0.05, 0.5)
@@ -80,6 +81,16 @@ def crash_driver(world: World) -> None:
     world.random.choice(world.drivers).process.crash()
 
 
+def crash_head(world: World) -> None:
+    world.head.process.crash()
+
+
+def cut_storage(world: World) -> None:
+    assert world.head.storage is not None
+    world.history.note("storage is unreachable")
+    world.head.storage.is_reachable = False
+
+
 FAULTS: dict[Callable[[World], None], int] = {
     crash_worker: 4,
     hang_worker: 2,
@@ -90,6 +101,7 @@ FAULTS: dict[Callable[[World], None], int] = {
     end_job: 2,
     crash_driver: 1,
 }
+FAULTS_WITH_STORAGE = FAULTS | {crash_head: 12, cut_storage: 6}
 
 # How long the faults last after the last one began. The longest lets a node be taken for dead.
 AFTERMATH_SECONDS = (0.02, 0.02, 0.1, 0.1, 0.1, 0.3, 0.3, SETTINGS.node_timeout + 1)

@@ -10,7 +10,7 @@ import trio
 
 from tinyray._model.specs import ActorState
 from tinyray._raylet.leases import Lease
-from tinyray._simulator.checkers import KILLS, LEAKS, RESOURCES, SETTLES
+from tinyray._simulator.checkers import HEAD, KILLS, LEAKS, RESOURCES, SETTLES
 from tinyray._simulator.user import User
 from tinyray._simulator.world import Node, World
 from tinyray._wire import messages as m
@@ -40,7 +40,7 @@ async def settle(world: World) -> None:
         driver.must_leave.set()
     for actor in list(world.gcs.actors.living.values()):
         order = m.DestroyActor("the last", actor.spec.id, "killed", 0)
-        world.gcs_loop.spawn(world.gcs.call_gcs, order)
+        world.head.loop.spawn(world.gcs.call_gcs, order)
     await _until_no(world, _remains)
 
 
@@ -80,6 +80,8 @@ def _leases(node: Node) -> list[Lease]:
 def _unfinished_endings(world: World) -> Complaints:
     """Whatever was told to end has, while the long tasks still run."""
     checkers, gcs = world.checkers, world.gcs
+    if not world.head.is_serving:
+        yield HEAD, "none is serving"
     for node in world.nodes:
         if node.process.is_alive != world.is_member(node.id):
             yield LEAKS, node.process, "and the GCS disagree about whether it lives"

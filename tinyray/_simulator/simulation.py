@@ -35,7 +35,6 @@ def play(story: Story, seed: int, *, traced: bool = False) -> History:
         with history.scope:
             async with open_loop() as loop:
                 world = World(loop, history, Random(seed))
-                await world.start_head()
                 await story(world)
                 await settle(world)
                 history.note("all is well")
@@ -55,6 +54,7 @@ def play(story: Story, seed: int, *, traced: bool = False) -> History:
 async def _random_story(world: World, size: int | None) -> None:
     random = world.random
     world.network.latencies = random.choice(_LATENCIES)
+    await world.start_head(durable=random.random() < 0.25)
     count = size or random.choice((1, 2, 2, 3))
     await world.add_nodes(
         *({"CPU": random.randint(1, 2), "slot": random.randint(0, 1)} for _ in range(count))
@@ -68,7 +68,8 @@ async def _random_story(world: World, size: int | None) -> None:
     for _ in range(jobs):
         steps = random.randint(6, 14) // jobs * (1 + count // 20)
         world.start_job(world.nodes[0], functools.partial(improvise, style=Style.pick(random), steps=steps))
-    for fault in random.choices(list(faults.FAULTS), list(faults.FAULTS.values()), k=random.randint(0, 3)):
+    odds = faults.FAULTS_WITH_STORAGE if world.head.storage else faults.FAULTS
+    for fault in random.choices(list(odds), list(odds.values()), k=random.randint(0, 3)):
         await trio.sleep(random.choice(_FAULT_GAPS))
         world.is_faultless = False
         fault(world)

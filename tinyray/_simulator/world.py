@@ -9,11 +9,11 @@ import trio
 
 from tinyray._gcs.gcs import Gcs
 from tinyray._model.resources import to_amounts
-from tinyray._model.settings import Settings
 from tinyray._model.specs import WorkerBoot
 from tinyray._raylet.raylet import NodeOptions, Raylet, start_raylet
 from tinyray._simulator.checkers import Checkers
 from tinyray._simulator.driver import SimulatedDriver
+from tinyray._simulator.head import ADDRESS, Head
 from tinyray._simulator.history import History
 from tinyray._simulator.machine import Host, Process
 from tinyray._simulator.network import MemoryTransport, Network
@@ -21,8 +21,6 @@ from tinyray._simulator.timeline import Timeline
 from tinyray._simulator.user import Program
 from tinyray._simulator.worker import SimulatedWorker
 from tinyray._wire.loop import Loop
-
-SETTINGS = Settings(kill_timeout=0.5, node_timeout=3, head_timeout=30)
 
 _STORE_BYTES = 16 << 20
 _START_SECONDS = (0.001, 0.005, 0.03)
@@ -48,7 +46,7 @@ class Node:
         world = self._world
         options = NodeOptions(self.resources, _STORE_BYTES, is_head=False, hostname=self.host.name)
         transport = MemoryTransport(world.network, self.process)
-        self.raylet = await start_raylet(loop, transport, self, world.random, world.gcs.gcs_address, options)
+        self.raylet = await start_raylet(loop, transport, self, world.random, ADDRESS, options)
         self._loop = loop
         world.history.alias(self.id, self.host.name)
         world.nodes.append(self)
@@ -85,8 +83,7 @@ class Node:
 
 
 class World:
-    gcs: Gcs
-    gcs_loop: Loop
+    head: Head
 
     def __init__(self, loop: Loop, history: History, random: Random) -> None:
         self.loop = loop
@@ -94,7 +91,6 @@ class World:
         self.random = random
         self.timeline = Timeline()
         self.network = Network(history, self.timeline, random)
-        self.head = Host("head")
         self.nodes: list[Node] = []
         self.processes: list[Process] = []  # by pid
         self.workers: dict[Process, WorkerBoot] = {}
@@ -111,18 +107,14 @@ class World:
     def spawn(self, process: Process, main: Callable[[Loop], Awaitable[object]]) -> None:
         self.loop.spawn(process.run, main)
 
-    async def start_head(self) -> None:
-        process = self.new_process(self.head, "gcs")
-        started = trio.Event()
+    @property
+    def gcs(self) -> Gcs:
+        return self.head.gcs
 
-        async def main(loop: Loop) -> None:
-            self.gcs = Gcs(loop, MemoryTransport(self.network, process, "gcs"), self.random, SETTINGS)
-            self.gcs_loop = loop
-            started.set()
-            await trio.sleep_forever()
-
-        self.spawn(process, main)
-        await started.wait()
+    async def start_head(self, *, durable: bool = False) -> None:
+        self.head = Head(self, durable=durable)
+        self.loop.spawn(self.head.keep_running)
+        await self.head.first_started.wait()
 
     async def add_nodes(self, *all_resources: Mapping[str, float]) -> list[Node]:
         nodes = [Node(self, resources) for resources in all_resources]
@@ -145,8 +137,10 @@ class World:
     def heal(self) -> None:
         self.history.note("the faults stop")
         self.network.tamper = None
-        for host in (self.head, *(node.host for node in self.nodes)):
-            host.is_cut_off = host.is_cut_off and not host.is_up
+        if self.head.storage:
+            self.head.storage.is_reachable = True
+        for node in self.nodes:
+            node.host.is_cut_off = node.host.is_cut_off and not node.host.is_up
         for process in self.processes:
             process.thaw()
         self.network.resume()
