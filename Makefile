@@ -5,13 +5,16 @@ RUN := $(VENV)/bin/python
 # Without bytecode, each of the many processes that these targets start takes twice as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-ray lint bench
 
 demo: $(VENV)/has-core
 	$(RUN) examples/inverted_index.py $(FOLDER)
 
 test: $(VENV)/has-test
 	$(RUN) -m pytest -n 4 $(ARGS)
+
+test-ray: $(VENV)/has-test $(VENV)/has-ray
+	$(RUN) -m tests.on_ray $(ARGS)
 
 lint: $(VENV)/has-lint
 	$(VENV)/bin/ruff check .

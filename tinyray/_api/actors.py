@@ -5,9 +5,9 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar, cast
 
-from tinyray._api import checks, session
+from tinyray._api import checks, engines, session
 from tinyray._api import options as opts
 from tinyray._api.calls import pickle_code
 from tinyray._api.demands import demand
@@ -121,6 +121,8 @@ class ActorClass(Generic[T]):
                 continue
 
     def _create(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ActorHandle[T]:
+        if engine := engines.other():
+            return cast(ActorHandle[T], engine.create(self._class, self._options, args, kwargs))
         client = session.client()
         client.check_running()
         spec = self._spec(client)
@@ -187,6 +189,8 @@ def get_actor(name: str, namespace: str | None = None) -> ActorHandle[Any]:
 
 
 def _find(name: str, namespace: str | None) -> ActorHandle[Any] | None:
+    if engine := engines.other():
+        return cast("ActorHandle[Any] | None", engine.call("find_actor", name, namespace))
     client = session.client()
     spec = client.request(m.FindActor(namespace or client.job.namespace, name))
     return ActorHandle(client.loop.run(client.actors.adopt, spec), spec.interface) if spec else None
@@ -212,6 +216,9 @@ def kill(
     for name, value in (("no_restart", no_restart), ("force", force), ("wait", wait)):
         checks.flag(name, value)
     timeout = checks.seconds("timeout", timeout)
+    if engine := engines.other():
+        engine.call("kill", actor, no_restart, force, timeout, wait)
+        return
     ref = actor._actor_ref
     client = ref._blocking_client
     client.check_usable(ref)
@@ -233,6 +240,8 @@ def kill(
 
 def exit_actor() -> NoReturn:
     """End the calling actor gracefully. It is not restarted."""
+    if engines.active:
+        engines.active.call("actor.exit_actor")
     if current.client is None or current.client.actor is None:
         raise TypeError("exit_actor() can only be called inside an actor")
     sys.exit(0)

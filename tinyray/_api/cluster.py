@@ -71,7 +71,7 @@ class Cluster:
     def connect(self, namespace: str | None = None) -> None:
         if self.address is None:
             raise RuntimeError("this cluster has no head to connect to: call add_node() first")
-        session.init(self.address, namespace=namespace, ignore_reinit_error=True)
+        session.init(self.address, namespace=namespace, ignore_reinit_error=True, engine="tinyray")
 
     def add_node(self, wait: bool = True, **arguments: Any) -> Node:
         """Takes `init`'s arguments, with one CPU by default. The head's time limits hold for all nodes."""

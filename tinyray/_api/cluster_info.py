@@ -6,12 +6,13 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
-from tinyray._api import session
+from tinyray._api import engines, session
 from tinyray._model.members import NodeView
 from tinyray._model.resources import Amounts, Shape, to_quantities
 from tinyray._wire import messages as m
 
 
+@engines.forwarded()
 def nodes() -> list[dict[str, Any]]:
     """Every node that has joined, the dead ones too."""
     return [
@@ -29,10 +30,12 @@ def nodes() -> list[dict[str, Any]]:
     ]
 
 
+@engines.forwarded()
 def cluster_resources() -> dict[str, float]:
     return _sum(node.info.resources for node in _live_nodes(fresh_load=False))
 
 
+@engines.forwarded()
 def available_resources() -> dict[str, float]:
     """A resource of which none is free is left out."""
     return _sum(node.load.available for node in _live_nodes(fresh_load=True))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tinyray._api import session
+from tinyray._api import engines, session
 from tinyray._api.environments import describe
 from tinyray._api.handles import ActorHandle
 from tinyray._api.runtime_env import RuntimeEnv
@@ -90,11 +90,13 @@ class RuntimeContext:
             return ActorHandle(client.ownership.adopt((bytes.fromhex(spec.id), NOBODY)), spec.interface)
 
 
+@engines.forwarded()
 def get_runtime_context() -> RuntimeContext:
     session.client()
     return RuntimeContext()
 
 
+@engines.forwarded()
 def get_gpu_ids() -> list[int]:
     """The GPUs that this task or actor was given, numbered within its node."""
     terms = session.client().terms

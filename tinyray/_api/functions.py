@@ -7,8 +7,8 @@ import inspect
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, NoReturn, ParamSpec, Protocol, TypeVar, overload
 
+from tinyray._api import engines, session
 from tinyray._api import options as opts
-from tinyray._api import session
 from tinyray._api.calls import Route, pickle_code
 from tinyray._api.demands import demand
 from tinyray._api.signatures import Signature, parameters_of
@@ -120,6 +120,8 @@ class RemoteFunction(Generic[P, R]):
         """Start a task, and return a ref to its result at once."""
         route = self._route
         if route is None or route.client is not current.client:
+            if engine := engines.other():
+                return engine.submit(self._function, self._options, args, kwargs)
             route = self._route = self._find_route(session.client())
         return route.submit(args, kwargs)
 

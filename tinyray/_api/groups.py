@@ -7,7 +7,7 @@ import warnings
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast, get_args
 
-from tinyray._api import checks, labels, objects, session
+from tinyray._api import checks, engines, labels, objects, session
 from tinyray._client.ref import ObjectRef, Ref
 from tinyray._model.groups import Bundle, GroupSpec, GroupView, Strategy
 from tinyray._model.ids import new_id
@@ -117,6 +117,7 @@ async def _resolve_when_ready(client: BlockingClient, ref: Ref, group_id: str, v
             client.results.resolve(ref, payload)
 
 
+@engines.forwarded("util")
 def placement_group(
     bundles: list[dict[str, float]],
     strategy: str | None = None,
@@ -150,11 +151,13 @@ def placement_group(
     return _handle(spec)
 
 
+@engines.forwarded("util")
 def remove_placement_group(placement_group: PlacementGroup) -> None:
     """Kill the group's tasks and actors, and return when they are gone and its resources are free."""
     session.client().request(m.RemoveGroup(_id_of(placement_group)))
 
 
+@engines.forwarded("util")
 def get_placement_group(placement_group_name: str) -> PlacementGroup:
     """The group of that name in this job's namespace."""
     name = checks.text("placement_group_name", placement_group_name or "")
@@ -164,12 +167,14 @@ def get_placement_group(placement_group_name: str) -> PlacementGroup:
     raise ValueError(f"Failed to look up placement group {name!r}: this namespace has none of that name")
 
 
+@engines.forwarded("util")
 def get_current_placement_group() -> PlacementGroup | None:
     """The group that the calling task or actor runs in."""
     terms = session.client().terms
     return PlacementGroup(PlacementGroupID.from_hex(terms.group.id)) if terms and terms.group else None
 
 
+@engines.forwarded("util")
 def placement_group_table(placement_group: PlacementGroup | None = None) -> dict[str, Any]:
     """The state of one group, or with no argument that of each by its id."""
     client = session.client()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tinyray._api import session
+from tinyray._api import engines, session
 from tinyray._model.ids import new_id
 from tinyray._wire import messages as m
 
@@ -16,20 +16,24 @@ def _internal_kv_initialized() -> bool:
     return session.is_initialized()
 
 
+@engines.forwarded("experimental.internal_kv")
 def _internal_kv_get(key: Text, *, namespace: Text | None = None) -> bytes | None:
     request = m.KvGet(*_place(namespace, key))
     return session.client().request(request)
 
 
+@engines.forwarded("experimental.internal_kv")
 def _internal_kv_exists(key: Text, *, namespace: Text | None = None) -> bool:
     return _internal_kv_get(key, namespace=namespace) is not None
 
 
+@engines.forwarded("experimental.internal_kv")
 def _internal_kv_list(prefix: Text, *, namespace: Text | None = None) -> list[bytes]:
     request = m.KvKeys(*_place(namespace, prefix))
     return list(session.client().request(request))
 
 
+@engines.forwarded("experimental.internal_kv")
 def _internal_kv_put(
     key: Text, value: Text, overwrite: bool = True, *, namespace: Text | None = None
 ) -> bool:
@@ -39,6 +43,7 @@ def _internal_kv_put(
     return bool(client.request(m.KvPut(new_id(client.random), *entry, bool(overwrite))))
 
 
+@engines.forwarded("experimental.internal_kv")
 def _internal_kv_del(key: Text, *, del_by_prefix: bool = False, namespace: Text | None = None) -> int:
     """Return how many keys were deleted."""
     place = _place(namespace, key)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from types import TracebackType
 from typing import Self
 
-from tinyray._api import checks, session
+from tinyray._api import checks, engines, session
 from tinyray._objects.serialization import load_error
 from tinyray.exceptions import TaskCancelledError
 
@@ -66,26 +67,38 @@ class NurseryBlock:
             self._nursery.end_body(failed=error is not None)
 
     def _raise(self, body_error: BaseException | None) -> None:
-        from tinyray._client.nursery import Aborted
-
         nursery = self._nursery
-        is_our_doing = nursery.woke_body and isinstance(body_error, Aborted | TaskCancelledError)
-        if body_error is not None and not is_our_doing and not isinstance(body_error, Exception):
-            raise body_error  # an interrupt, an exit or a cancellation must arrive as itself
-        errors = [body_error] if body_error is not None and not is_our_doing else []
-        errors += map(load_error, nursery.failures)
-        if nursery.timed_out:
-            errors.append(TimeoutError(f"the nursery did not finish within {self._timeout:g} s"))
-        if len(errors) > 1:
-            raise BaseExceptionGroup(f"{len(errors)} failures in a nursery", errors) from None
-        if errors and errors[0] is body_error:
-            raise body_error
-        if errors:
-            raise errors[0] from None
+        expired = self._timeout if nursery.timed_out else None
+        raise_outcome(body_error, nursery.woke_body, map(load_error, nursery.failures), expired)
         self._supervisor.result()
         self._client.open_nursery()
 
 
+def raise_outcome(
+    body_error: BaseException | None,
+    woke_body: bool,
+    failures: Iterable[BaseException],
+    expired: float | None,
+) -> None:
+    """Raise all that went wrong in a block. `expired` is its timeout, if that has passed."""
+    from tinyray._client.nursery import Aborted
+
+    is_our_doing = woke_body and isinstance(body_error, Aborted | TaskCancelledError)
+    if body_error is not None and not is_our_doing and not isinstance(body_error, Exception):
+        raise body_error  # an interrupt, an exit or a cancellation must arrive as itself
+    errors = [body_error] if body_error is not None and not is_our_doing else []
+    errors += failures
+    if expired is not None:
+        errors.append(TimeoutError(f"the nursery did not finish within {expired:g} s"))
+    if len(errors) > 1:
+        raise BaseExceptionGroup(f"{len(errors)} failures in a nursery", errors) from None
+    if errors and errors[0] is body_error:
+        raise body_error
+    if errors:
+        raise errors[0] from None
+
+
+@engines.forwarded()
 def nursery(timeout: float | None = None) -> NurseryBlock:
     """A block, for `with` or `async with`, that owns the tasks and actors that are started inside it.
 

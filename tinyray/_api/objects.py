@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Sequence
-from typing import Any, TypeVar, overload
+from typing import Any, TypeVar, cast, overload
 
-from tinyray._api import checks, session
+from tinyray._api import checks, engines, session
 from tinyray._api.generators import ObjectRefGenerator
 from tinyray._client import current
 from tinyray._client.ref import ObjectRef, Ref
@@ -20,7 +20,10 @@ def put(value: T) -> ObjectRef[T]:
     """Store a copy of `value`. It lives for as long as any process holds the ref."""
     if type(value) is ObjectRef:
         raise TypeError("put() was given an ObjectRef: pass the ref on as it is, or wrap it in a list")
-    client = current.client or session.client()
+    if (client := current.client) is None:
+        if engine := engines.other():
+            return cast("ObjectRef[T]", engine.call("put", value))
+        client = session.client()
     if client.ended:
         client.check_running()
     return client.values.put(value)
@@ -48,6 +51,8 @@ def get(object_refs: Any, *, timeout: float | None = None) -> Any:
             except Exception:
                 pass  # the long way round explains it
         return client.get((object_refs,), timeout)[0]
+    if current.client is None and (engine := engines.other()):
+        return engine.call("get", object_refs, timeout)
     if not isinstance(object_refs, list):
         if isinstance(object_refs, ObjectRefGenerator):
             return object_refs
@@ -71,7 +76,7 @@ def wait(
     if not isinstance(refs, list):
         raise TypeError(f"wait() takes a list of ObjectRefs, not {_described(refs)}")
     if not set(map(type, refs)) <= _ONLY_REFS:
-        return _wait_with_generators(refs, num_returns, timeout)
+        return _wait_for_others(refs, num_returns, timeout, fetch_local)
     timeout = checks.seconds("timeout", timeout)
     if not refs:
         return [], []
@@ -84,7 +89,12 @@ def wait(
     return session.client_of(refs[:1]).wait(refs, num_returns, timeout)
 
 
-def _wait_with_generators(items: list[Any], num_returns: int, timeout: float | None) -> tuple[Any, Any]:
+def _wait_for_others(
+    items: list[Any], num_returns: int, timeout: float | None, fetch_local: bool
+) -> tuple[Any, Any]:
+    """Generators, or another engine's refs."""
+    if engine := engines.active:
+        return tuple(engine.call("wait", items, num_returns, checks.seconds("timeout", timeout), fetch_local))
     refs = [item._next_ref if isinstance(item, ObjectRefGenerator) else item for item in items]
     _check_items("wait", refs)
     item_of = dict(zip(refs, items, strict=True))
@@ -99,10 +109,13 @@ def cancel(ray_waitable: Ref | ObjectRefGenerator, *, force: bool = False, recur
     `force=True` loses its worker. Nothing happens to one that has finished.
     """
     ref = ray_waitable.completed() if isinstance(ray_waitable, ObjectRefGenerator) else ray_waitable
-    if type(ref) is not ObjectRef:
+    if not isinstance(ref, ObjectRef):
         raise TypeError(f"cancel() takes an ObjectRef, not {_described(ref)}; for an actor, use kill()")
     checks.flag("force", force)
     checks.flag("recursive", recursive)
+    if engine := engines.active:
+        engine.call("cancel", ref, force=force, recursive=recursive)
+        return
     if force and (task := ref._task) and task.plan.code is None:
         raise ValueError("force=True cannot be used on an actor's call: use kill() to end the actor")
     session.client_of([ref]).cancel(ref, force, recursive)

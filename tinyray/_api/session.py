@@ -10,7 +10,7 @@ import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from tinyray._api import checks, environments, node_options
+from tinyray._api import checks, engines, environments, node_options
 from tinyray._api.runtime_env import JobConfig
 from tinyray._client import current
 from tinyray._client.ref import Ref
@@ -32,10 +32,13 @@ class Session:
 
     dashboard_url: str | None = None
 
-    def __init__(self, client: BlockingClient, teardown: contextlib.ExitStack) -> None:
+    def __init__(self, teardown: contextlib.ExitStack) -> None:
         self._teardown = teardown
-        address = client.directory.gcs_address
-        self.address_info = {"address": address, "gcs_address": address, "node_id": client.node.ref.id}
+        if engines.active:
+            address, node_id, self.dashboard_url = engines.active.whereabouts()
+        else:
+            address, node_id = client().directory.gcs_address, client().node.ref.id
+        self.address_info = {"address": address, "gcs_address": address, "node_id": node_id}
 
     def __getitem__(self, key: str) -> str:
         return self.address_info[key]
@@ -70,12 +73,15 @@ def init(
     kill_timeout: float | None = None,
     node_timeout: float | None = None,
     head_timeout: float | None = None,
+    engine: Literal["tinyray", "ray"] | None = None,
 ) -> Session:
     """Start a cluster inside this process, or with `address` join one as a new job.
 
     `address` is `"HOST:PORT"`, `"auto"` for the cluster on this host, or `"local"` for a new one.
-    `TINYRAY_ADDRESS` stands in for `None` and `"auto"`.
+    `TINYRAY_ADDRESS` stands in for `None` and `"auto"`. With `engine="ray"`, or `TINYRAY_ENGINE=ray`,
+    the cluster is real Ray's.
     """
+    arguments = dict(locals())
     global _session
     node = {
         "num_cpus": num_cpus,
@@ -87,12 +93,15 @@ def init(
     }
     limits = {"kill_timeout": kill_timeout, "node_timeout": node_timeout, "head_timeout": head_timeout}
     with _lock:
-        if current.client is not None:
+        if is_initialized():
             if not ignore_reinit_error:
                 raise RuntimeError(
                     "init() was called twice: call shutdown() first, or pass ignore_reinit_error=True"
                 )
-            return _session or Session(current.client, contextlib.ExitStack())
+            return _session or Session(contextlib.ExitStack())
+        if (chosen := engines.chosen(arguments.pop("engine"))) != engines.NATIVE:
+            _session = Session(engines.start(chosen, arguments))
+            return _session
         config = JobConfig() if job_config is None else job_config
         if not isinstance(config, JobConfig):
             raise TypeError(f"job_config must be a JobConfig, not {job_config!r}")
@@ -128,8 +137,8 @@ def init(
                     )
                 driver = _join(teardown, job, checks.text("address", address))
             environments.upload(driver.client, uploads)
-            _session = Session(driver.client, teardown.pop_all())
             current.client = driver.client
+            _session = Session(teardown.pop_all())
         return _session
 
 
@@ -179,12 +188,14 @@ def shutdown() -> None:
 
 
 def is_initialized() -> bool:
-    return current.client is not None
+    return current.client is not None or engines.active is not None
 
 
 def client() -> BlockingClient:
     """This process's client. The first use starts a cluster."""
     while (found := current.client) is None:
+        if engines.active:
+            raise NotImplementedError("this is tinyray's own, and the Ray engine does not have it")
         init(ignore_reinit_error=True)
     return found
 
@@ -199,7 +210,7 @@ def client_of(refs: Sequence[Ref]) -> BlockingClient:
 
 def _after_fork() -> None:
     global _lock, _session
-    _lock, _session = threading.RLock(), None
+    _lock, _session, engines.active = threading.RLock(), None, None
 
 
 os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,1 @@
+"""The Ray engine: tinyray's public API, carried out by real Ray."""
