@@ -41,7 +41,9 @@ class Lease:
         self.ticket_at_last_tick = self._first_ticket = link.next_ticket
         self._client = client
         self._queue = queue
+        self._was_taken = False  # by the raylet, so that there is nothing to return
         if link.lease:  # the raylet took that one back, or it would not have granted this one
+            link.lease._was_taken = True
             link.lease.close()
         link.lease = self
         link.channel.send((LEASE, terms))
@@ -66,7 +68,10 @@ class Lease:
         if seconds and (code := task.plan.code):
             code.seconds = seconds if code.seconds is None else 0.8 * code.seconds + 0.2 * seconds
         if is_over:
+            self._was_taken = True
             self.close()
+            unstarted = [later for later in self.tasks.values() if later.ticket > task.ticket]
+            self._client.tasks.requeue(self.link.withdraw(unstarted))
         if not self.is_open:
             self.link.changes.notify()
 
@@ -78,6 +83,10 @@ class Lease:
             self.link.changes.notify()
 
     async def hold(self) -> None:
+        with trio.move_on_after(_WATCH_DELAY_SECONDS):  # many leases end too soon to be worth a watch
+            await self.link.changes.until(lambda: self.link.is_closed or not self.is_open)
+        if self._was_taken and not self.tasks:
+            return
         try:
             await race(self._serve, self._watch_worker)
         except NodeDied as lost:
@@ -87,6 +96,8 @@ class Lease:
     async def _serve(self) -> None:
         link, directory = self.link, self._client.directory
         await link.changes.until(lambda: link.is_closed or not self.is_open)
+        if self._was_taken and not self.tasks:
+            return
         if not link.is_closed:
             outcome = await directory.call_node(self.node, m.ReturnWorkerLease(self.id))
             with self._client.guard:
@@ -101,7 +112,8 @@ class Lease:
         self._lose(await directory.call_node(self.node, m.AbortWorkerLease(self.id, "crashed")))
 
     async def _watch_worker(self) -> None:
-        await trio.sleep(_WATCH_DELAY_SECONDS)
+        if not self.is_open:
+            await trio.sleep(_WATCH_DELAY_SECONDS)
         await self._client.directory.call_node(self.node, m.AwaitWorkerExit(self.link.worker.id))
         await self.link.hang_up()
         await trio.sleep_forever()

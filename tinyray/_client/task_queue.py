@@ -69,13 +69,13 @@ class TaskQueue:
                     self._keep_ticking()
                     return
         waiting.append(task)
-        if len(waiting) <= _MAX_SEARCHES:
-            self._search_for_leases()
-            self._keep_ticking()
-        elif len(waiting) % _READ_EVERY == 0:
+        self._was_used = True
+        if len(waiting) % _READ_EVERY == 0:
             self._client.network.catch_up()
-            self._keep_ticking()
-        elif not self._is_ticking:
+            self._search_for_leases()
+        elif len(waiting) <= _MAX_SEARCHES:
+            self._search_for_leases()
+        if not self._is_ticking:
             self._keep_ticking()
 
     def unblock(self, task: Task) -> None:
@@ -126,7 +126,15 @@ class TaskQueue:
 
     def _search_for_leases(self) -> None:
         client = self._client
-        wanted = min(len(self.waiting), max(2, len(self.leases)), _MAX_SEARCHES)
+        if not self.waiting:
+            return
+        room = _room_in_pipeline(self.waiting[-1])
+        if room > 1:  # a lease costs more than a pipeline full of such tasks
+            served = sum(lease.runs_short_tasks for lease in self.leases)
+            wanted = -(-len(self.waiting) // room) - served
+        else:
+            wanted = len(self.waiting)
+        wanted = min(wanted, max(2, len(self.leases)), _MAX_SEARCHES)
         self._most_wanted = max(self._most_wanted, wanted)
         while len(self._searches) < wanted and not client.ended:
             request = m.RequestWorkerLease(
@@ -182,7 +190,7 @@ class TaskQueue:
                 self._review_searches()
                 if quiet_ticks or tick % _IDLE_TICKS == 0:
                     self._report_backlog()
-                if quiet_ticks > _IDLE_TICKS:
+                if quiet_ticks > _IDLE_TICKS and all(len(lease.tasks) == 1 for lease in self.leases):
                     self._is_ticking = False
                     return
 
@@ -191,7 +199,10 @@ class TaskQueue:
             self._client.network.catch_up()  # a reply that nobody has read is no stall
         for lease in list(self.leases):
             tickets = iter(lease.tasks)
-            lease.idle_ticks = lease.idle_ticks + 1 if next(tickets, None) is None else 0
+            first = next(tickets, None)
+            lease.idle_ticks = lease.idle_ticks + 1 if first is None else 0
+            if first is not None and first < lease.ticket_at_last_tick:
+                lease.runs_short_tasks = False
             is_stalled = next(tickets, lease.ticket_at_last_tick) < lease.ticket_at_last_tick
             lease.stalled_ticks = lease.stalled_ticks + 1 if is_stalled else 0
             lease.ticket_at_last_tick = lease.link.next_ticket
@@ -207,6 +218,7 @@ class TaskQueue:
     def _review_searches(self) -> None:
         while self.waiting and not self.waiting[0].returns:
             self.waiting.popleft()
+        self._search_for_leases()
         # Between two bursts, cancelling and asking again would cost more than the tasks do.
         for search in self._searches[max(len(self.waiting), self._most_wanted) :]:
             search.scope.cancel()

@@ -29,8 +29,11 @@ class Claims:
         """`seek` is `lseek` bound to the shared descriptor."""
         self._seek = seek
 
+    def stands(self, generation: int) -> bool:
+        return self._seek(0, SEEK_CUR) >> _COUNT_BITS == generation
+
     def start(self, generation: int) -> bool:
-        """Claim the right to run one task."""
+        """Claim the right to run one task. For a moment, even a claim that fails looks like a task."""
         if self._seek(1, SEEK_CUR) >> _COUNT_BITS == generation:
             return True
         self._seek(-1, SEEK_CUR)

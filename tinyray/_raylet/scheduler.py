@@ -45,7 +45,6 @@ class Scheduler:
         self._kill_timeout = kill_timeout
         self._admit = admit
         self._answers: dict[Lease, Changes] = {}
-        self._company = Changes()
         self._recheck_is_due = False
         self._is_trimming = False
         self._load_sequence = 0
@@ -109,9 +108,13 @@ class Scheduler:
             self._answers[lease] = Changes()
             self.table.add(lease)
             self.reschedule()
-            if lease.state is LeaseState.WAITING and not request.pinned:
-                self._loop.spawn(race, lambda: self._answer(lease), lambda: self._look_elsewhere(lease))
+            if not (self.is_alone and self.table.ledgers_for(request.demand)):
+                self._start_looking_elsewhere(lease)
         return await self._answer(lease)
+
+    def _start_looking_elsewhere(self, lease: Lease) -> None:
+        if lease.state is LeaseState.WAITING and not lease.request.pinned:
+            self._loop.spawn(race, lambda: self._answer(lease), lambda: self._look_elsewhere(lease))
 
     async def _answer(self, lease: Lease) -> Answer:
         while lease.answer is None:
@@ -121,7 +124,6 @@ class Scheduler:
     async def _look_elsewhere(self, lease: Lease) -> Answer:
         request = lease.request
         if self.table.ledgers_for(request.demand):
-            await self._company.until(lambda: not self.is_alone)
             await trio.sleep(_RECHECK_SECONDS)  # an idle lease here is the better offer
         while True:
             await self.changes.until(lambda: lease.state is LeaseState.WAITING and self._is_stuck(lease))
@@ -141,7 +143,9 @@ class Scheduler:
     async def _await_company(self) -> None:
         await self._directory.call_gcs(m.AwaitOtherNodes())
         self.is_alone = False
-        self._company.notify()
+        for lease in self.table.waiting.values():
+            if self.table.ledgers_for(lease.request.demand):  # the others are looking already
+                self._start_looking_elsewhere(lease)
         self.changes.notify()
 
     def _report_backlog(self, report: m.ReportBacklog) -> None:

@@ -115,9 +115,8 @@ class Inbox:
                 break
             if call.caller.is_gone:
                 continue
-            if call.terms and (self.is_retired or not self._claims.start(call.terms.generation)):
+            if call.terms and not self._claim(call.terms.generation):
                 call.caller.link.send((call.ticket, calls.SKIPPED, (), 0, 0))
-                self._news.ring()
                 continue
             # `cancel` does these two steps in the other order, so one of us sees the other.
             self.running[call.task_id] = call
@@ -126,6 +125,14 @@ class Inbox:
                 continue
             return call
         return None
+
+    def _claim(self, generation: int) -> bool:
+        if self.is_retired or not self._claims.stands(generation):
+            return False
+        if self._claims.start(generation):
+            return True
+        self._news.ring()  # the raylet may have seen the claim, and be waiting for its task to end
+        return False
 
     def answer(
         self,
