@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import weakref
 from collections import deque
 from collections.abc import Sequence
@@ -15,7 +16,7 @@ from tinyray._objects.arena import Mapping, is_on_this_host, layout, parts
 from tinyray._objects.serialization import Pickled
 from tinyray._wire import messages as m
 from tinyray._wire.directory import NodeDied
-from tinyray._wire.loop import Doorbell
+from tinyray._wire.loop import Changes, Doorbell
 from tinyray.exceptions import RaySystemError
 
 if TYPE_CHECKING:
@@ -24,6 +25,10 @@ if TYPE_CHECKING:
 R = TypeVar("R")
 
 _UNPIN_BATCH_SECONDS = 0.002
+
+
+class DriverMoved(Exception):
+    """The store died with its node, and this driver now uses that of another."""
 
 
 class _Pin(weakref.ref[Any]):
@@ -40,11 +45,14 @@ class SharedMemory:
         self._next_pin = 0
         self._dropped: deque[_Pin] = deque()
         self._bell = Doorbell(client.loop)
+        self._moves = Changes()
         client.loop.spawn(self._unpin_dropped)
         client.loop.defer(self._unmap)
 
     async def create(self, stored: Stored) -> tuple[Any, int]:
         """A window and the offset to write at. The block is safe until the window is dropped."""
+        if stored.node != self._client.node.ref:
+            raise DriverMoved
         window, pin = self._new_window()
         return window, await self._call(m.CreateObject(stored, self._client.peer, pin.number))
 
@@ -57,6 +65,16 @@ class SharedMemory:
             window.mapping.write(offset, value)
 
     async def open(self, objects: Sequence[Stored]) -> list[list[memoryview]]:
+        while True:
+            with contextlib.suppress(DriverMoved):
+                return await self._open(objects)
+
+    def follow_move(self) -> None:
+        """Views of the old store stay valid, since each holds its mapping."""
+        self._unmap()
+        self._moves.notify()
+
+    async def _open(self, objects: Sequence[Stored]) -> list[list[memoryview]]:
         # The windows come first, so that a request that is given up on is still unpinned.
         windows = [self._new_window() for _ in objects]
         offsets = await self._call(m.PinObjects(tuple(objects), self._client.peer, windows[0][1].number))
@@ -88,9 +106,13 @@ class SharedMemory:
         self._mapping = None
 
     async def _call(self, request: m.Request[R]) -> R:
+        client, node = self._client, self._client.node
         try:
-            return await self._client.directory.call_node(self._client.node.ref, request)
+            return await client.directory.call_node(node.ref, request)
         except NodeDied:
+            if client.peer.is_driver:  # which moves, or else is cut off
+                await self._moves.until(lambda: client.node is not node)
+                raise DriverMoved from None
             raise RaySystemError("this process's node has died, and its object store with it") from None
 
     def _on_drop(self, pin: _Pin) -> None:

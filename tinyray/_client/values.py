@@ -12,6 +12,7 @@ import trio
 
 from tinyray._client.lineage import Rebuilt
 from tinyray._client.ref import ObjectRef, Ref
+from tinyray._client.shared_memory import DriverMoved
 from tinyray._model.members import Peer
 from tinyray._model.payloads import INLINE_LIMIT, Failure, Inline, Payload, Stored
 from tinyray._objects.serialization import Buffer, Pickled, dump, load, load_error
@@ -46,12 +47,14 @@ class Values:
         ref._nested = pickled.refs
         if sum(pickled.sizes) <= INLINE_LIMIT:
             ref._payload = client.describe_inline(pickled)
-        else:
+            return ref
+        while True:
             stored = ref._payload = client.describe_stored(pickled, ref._id, client.peer)
             with client.guard:  # first, so that the block is freed even if the writing is interrupted
                 client.ownership.track(ref).stored = stored
-            self._client.shared_memory.write(stored, pickled)
-        return ref
+            with contextlib.suppress(DriverMoved):
+                client.shared_memory.write(stored, pickled)
+                return ref
 
     def result(self, pickled: Pickled, key: bytes, owner: Peer) -> Inline | Stored:
         if sum(pickled.sizes) <= INLINE_LIMIT:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from abc import ABC, abstractmethod
 from random import Random
-from typing import Generic, TypeVar
+from typing import Generic, NoReturn, TypeVar
 
 import trio
 
@@ -17,11 +17,12 @@ from tinyray._wire.directory import Directory, NodeDied
 from tinyray._wire.loop import Loop, race, sleep_awake
 from tinyray._wire.rpc import Caller, Handlers, serve
 from tinyray._wire.transport import AddressGone, ChannelClosed, NobodyListens, Rejected, Transport
-from tinyray.exceptions import HeadUnreachableError, RaySystemError
+from tinyray.exceptions import HeadUnreachableError, RaySystemError, StorageUnavailableError
 
 C = TypeVar("C", bound=Client)
 
 _JOIN_SECONDS = 20
+_LOOK_AGAIN_SECONDS = 0.05
 
 
 class Attendance(ABC, Generic[C]):
@@ -79,7 +80,7 @@ class Attendance(ABC, Generic[C]):
             loop, directory, Membership(peer, node, job, cluster.settings)
         )
         loop.spawn(serve, listener, {**self.client.handlers(), **handlers})
-        await directory.call_node(node.ref, m.RegisterDriver(peer))  # first, so that no job is unwatched
+        await self._attach(node)  # first, so that no job is unwatched
         await directory.call_gcs(m.RegisterJob(job))
         loop.spawn(self._end_with_cluster)
         return self.client
@@ -91,11 +92,42 @@ class Attendance(ABC, Generic[C]):
             await client.directory.job_end(client.job.id)
             return RaySystemError("this job has been ended by its cluster")
 
-        error = await race(job_ended, self._head_lost)
+        error = await race(job_ended, self._head_lost, self._outlive_nodes)
         if not client.ended:
             self.is_cut_off = True
             client.abandon(error)
             client.loop.stop(error)  # which ends every wait on the cluster
+
+    async def _outlive_nodes(self) -> NoReturn:
+        """Move whenever this driver's node dies. If no other comes in time, the GCS ends the job."""
+        client, directory = self.client, self.client.directory
+        while True:
+            lost = client.node
+            await directory.node_death(lost.ref.id)
+            node = await self._next_node(lost)
+            await directory.call_gcs(m.MoveDriver(client.job.id, lost.ref.id, node.ref.id))
+            client.node = node
+            client.shared_memory.follow_move()
+
+    async def _next_node(self, lost: NodeInfo) -> NodeInfo:
+        patience = self.client.settings.heartbeat_interval
+        # A new head's own node is likely to be the nearest, and joins a moment after the head answers.
+        patient_until = trio.current_time() + patience * lost.is_head
+        silent: list[NodeInfo] = []  # perhaps lost too, which the head learns too late for this job
+        while True:
+            nodes = (await self.client.directory.call_gcs(m.GetCluster())).nodes
+            nodes = tuple(sorted((n for n in nodes if n not in silent), key=lambda n: not n.is_head))
+            if not nodes:
+                silent.clear()
+            elif nodes[0].is_head or trio.current_time() >= patient_until:
+                with contextlib.suppress(NodeDied, ChannelClosed), trio.move_on_after(patience):
+                    silent.append(node := self._choose_node(nodes))
+                    await self._attach(node)
+                    return node
+            await trio.sleep(_LOOK_AGAIN_SECONDS)
+
+    async def _attach(self, node: NodeInfo) -> None:
+        await self.client.directory.call_node(node.ref, m.RegisterDriver(self.client.peer))
 
     async def _head_lost(self) -> RaySystemError:
         client = self.client
@@ -103,7 +135,10 @@ class Attendance(ABC, Generic[C]):
         try:
             while True:
                 await sleep_awake(client.settings.heartbeat_interval)
-                await client.within_head_timeout(lambda: caller.call(self._address, m.Ping(), (AddressGone,)))
+                with contextlib.suppress(StorageUnavailableError):
+                    await client.within_head_timeout(
+                        lambda: caller.call(self._address, m.Ping(), (AddressGone,))
+                    )
         except AddressGone:
             return HeadUnreachableError("the cluster is gone")
         except HeadUnreachableError as error:
