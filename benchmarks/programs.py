@@ -34,6 +34,11 @@ def cold(engine: str) -> list[float]:
     return [1000 * seconds]
 
 
+def fixture(engine: str) -> list[float]:
+    _, output = _run(engine, STARTUP.with_name("fixture.py"))
+    return [1000 * float(seconds) for seconds in output.rpartition("seconds:")[2].split()]
+
+
 def memory(engine: str) -> list[float]:
     with launch(engine, STARTUP, engine, "hold") as program:
         ready = program.folder / "ready"

@@ -23,13 +23,14 @@ class Row:
     target: float | None = None  # how many times better than Ray
     peers: tuple[str, ...] = ()  # their workloads are in peers.py
     slow: bool = False  # one sample takes many seconds, so it runs in every other round
+    runtimes: tuple[str, ...] = RUNTIMES
 
     @property
     def higher_is_better(self) -> bool:
         return self.unit.endswith("/s")
 
     def applies_to(self, engine: str) -> bool:
-        return engine in RUNTIMES or engine in self.peers
+        return engine in self.runtimes or engine in self.peers
 
 
 # Rows that end workers come late: a runtime replaces them in the background, which would slow the next row.
@@ -58,6 +59,7 @@ ROWS = (
     Row("kill_hook", "kill to gone: hung exit hook", "kills", "ms"),
     Row("terminate_hook", "`__ray_terminate__` to gone: hung exit hook", "kills", "ms", slow=True),
     Row("cold", "cold run: import, init, one task, shutdown", "programs", "ms", 8, POOLS),
+    Row("fixture", "pytest fixture: set-up, one task, teardown", "programs", "ms", runtimes=("tinyray",)),
     Row("memory", "memory with two workers, PSS", "programs", "MB", 7, POOLS),
     Row("index", "whole program: inverted index", "programs", "s", slow=True),
     Row("parameter_server", "whole program: parameter server", "programs", "s", slow=True),

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import inspect
 import os
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
@@ -75,7 +74,7 @@ class Cluster:
 
     def add_node(self, wait: bool = True, **arguments: Any) -> Node:
         """Takes `init`'s arguments, with one CPU by default. The head's time limits hold for all nodes."""
-        known = inspect.signature(session.init).parameters
+        known = session.init.__kwdefaults__ or {}
         for name in arguments.keys() - known.keys():
             raise TypeError(checks.unknown("an argument of add_node()", name, known))
         given = {name: value for name, value in arguments.items() if value is not None}
@@ -138,4 +137,7 @@ class Cluster:
         if self._shutdown_at_exit:
             atexit.register(self.shutdown)
             self._teardown.callback(atexit.unregister, self.shutdown)
-        return self._teardown.enter_context(contextlib.closing(RelayedCluster(tree, settings)))
+        cluster = self._teardown.enter_context(contextlib.closing(RelayedCluster(tree, settings)))
+        session.own_clusters[cluster.address] = cluster.loop
+        self._teardown.callback(session.own_clusters.pop, cluster.address)
+        return cluster

@@ -20,11 +20,13 @@ from tinyray._process import machine
 if TYPE_CHECKING:
     from tinyray._client.blocking import BlockingClient
     from tinyray._node.driver import Driver
+    from tinyray._wire.loop import Loop
 
 logger = logging.getLogger("tinyray")
 
 _lock = threading.RLock()
 _session: Session | None = None
+own_clusters: dict[str, Loop] = {}  # by address: a driver in the same process needs no thread of its own
 
 
 class Session:
@@ -66,6 +68,7 @@ def init(
     namespace: str | None = None,
     runtime_env: dict[str, Any] | None = None,
     job_config: JobConfig | None = None,
+    local_mode: bool | None = False,
     ignore_reinit_error: bool | None = False,
     log_to_driver: bool | None = True,
     logging_level: int | str | None = None,
@@ -79,7 +82,7 @@ def init(
 
     `address` is `"HOST:PORT"`, `"auto"` for the cluster on this host, or `"local"` for a new one.
     `TINYRAY_ADDRESS` stands in for `None` and `"auto"`. With `engine="ray"`, or `TINYRAY_ENGINE=ray`,
-    the cluster is real Ray's.
+    the cluster is real Ray's. With `local_mode`, the workers are threads.
     """
     arguments = dict(locals())
     global _session
@@ -109,6 +112,8 @@ def init(
             checks.text("namespace", namespace)
         if logging_level is not None:
             logger.setLevel(logging_level.upper() if isinstance(logging_level, str) else logging_level)
+        if local_mode and address not in (None, "local"):
+            raise ValueError(f"local_mode=True runs in this process, so it cannot join {address!r}")
         if include_dashboard:
             logger.warning("include_dashboard=True does nothing: tinyray has no dashboard")
         environment, uploads = environments.for_job(
@@ -123,11 +128,15 @@ def init(
         )
         machine.raise_descriptor_limit()
         with contextlib.ExitStack() as teardown:
-            if address in (None, "auto"):
+            if address in (None, "auto") and not local_mode:
                 address = os.environ.get("TINYRAY_ADDRESS") or address
             if address in (None, "local"):
                 driver = _start(
-                    teardown, job, node_options.node_resources(**node), node_options.settings(**limits)
+                    teardown,
+                    job,
+                    node_options.node_resources(**node),
+                    node_options.settings(**limits),
+                    bool(local_mode),
                 )
             else:
                 if given := [name for name, value in (node | limits).items() if value is not None]:
@@ -147,15 +156,22 @@ def _start(
     job: tuple[Any, ...],
     node: node_options.NodeSpec,
     settings: Settings,
+    local_mode: bool,
 ) -> Driver:
     from tinyray._process.tree import ProcessTree
 
-    tree = teardown.enter_context(contextlib.closing(ProcessTree()))
+    tree = None if local_mode else teardown.enter_context(contextlib.closing(ProcessTree()))
     # Only now, so that the spawner loads trio while this process does.
     from tinyray._node.driver import Driver, JobOptions
     from tinyray._node.embedded import EmbeddedCluster
 
-    cluster = teardown.enter_context(contextlib.closing(EmbeddedCluster(tree, settings)))
+    if tree:
+        cluster = EmbeddedCluster(tree, settings)
+    else:
+        from tinyray._node.local.cluster import LocalCluster
+
+        cluster = LocalCluster(settings)
+    teardown.callback(cluster.close)
     cluster.add_node(*node)
     driver = teardown.enter_context(
         contextlib.closing(Driver(cluster.loop, cluster.address, JobOptions(*job)))
@@ -171,8 +187,8 @@ def _join(teardown: contextlib.ExitStack, job: tuple[Any, ...], address: str) ->
     from tinyray._wire.background import Background
 
     address = find_cluster(address)
-    background = teardown.enter_context(contextlib.closing(Background()))
-    driver = teardown.enter_context(contextlib.closing(Driver(background.loop, address, JobOptions(*job))))
+    loop = own_clusters.get(address) or teardown.enter_context(contextlib.closing(Background())).loop
+    driver = teardown.enter_context(contextlib.closing(Driver(loop, address, JobOptions(*job))))
     teardown.callback(driver.finish_job)
     teardown.callback(driver.stop_work)
     return driver
@@ -211,6 +227,7 @@ def client_of(refs: Sequence[Ref]) -> BlockingClient:
 def _after_fork() -> None:
     global _lock, _session
     _lock, _session, engines.active = threading.RLock(), None, None
+    own_clusters.clear()
 
 
 os.register_at_fork(after_in_child=_after_fork)

@@ -43,7 +43,7 @@ class Sandbox(Cluster):
             )
         audit = Audit(self._embedded, self._tree)
         problems: list[str] = []
-        session.init(self.address, namespace=namespace)
+        session.init(self.address, namespace=namespace, engine="tinyray")
         with contextlib.ExitStack() as ending:
             ending.callback(lambda: problems.extend(audit.leaks(is_up=self._embedded is not None)))
             ending.callback(session.shutdown)
