@@ -194,7 +194,6 @@ class Actors:
     async def _await_exit(self, request: m.AwaitActorExit) -> None:
         if actor := self.living.get(request.actor_id):
             await self._until_past(actor, request.incarnation)
-        await self._table.saved(request.actor_id)
 
     async def _until_past(self, actor: Actor, incarnation: int) -> None:
         while actor.incarnation < incarnation and actor in self._changes:
