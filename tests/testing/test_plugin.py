@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -83,3 +84,10 @@ def test_a_suite_that_does_not_use_the_plugin_never_imports_tinyray(tmp_path):
         "    assert 'pytest_tinyray' in sys.modules and 'tinyray' not in sys.modules\n"
     )
     assert "1 passed" in run_pytest(tmp_path)
+
+
+def test_the_tests_in_the_manual_pass(tmp_path):
+    page = (ROOT / "docs" / "testing.md").read_text()
+    code = "\n".join(re.findall(r"^```python\n(.*?)^```", page, re.MULTILINE | re.DOTALL))
+    (tmp_path / "test_manual.py").write_text(code)
+    assert f"{code.count('def test_')} passed" in run_pytest(tmp_path)
