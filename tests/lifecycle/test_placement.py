@@ -154,3 +154,24 @@ def test_affinity_can_give_up_on_a_busy_node(cluster):
     fail = NodeAffinitySchedulingStrategy(node, False, _fail_on_unavailable=True)
     assert fetch(run.options(scheduling_strategy=spill).remote(here)) != node
     assert "busy" in str(error_of(run.options(scheduling_strategy=fail).remote(here)))
+
+
+def test_a_node_that_has_lost_its_room_undoes_the_whole_reservation(cluster):
+    cluster.add_node(resources={"scarce": 1})
+    with cluster.faults.hold("HoldBundles") as orders:
+        group = placement_group([{"CPU": 2}, {"scarce": 1}])
+        orders.wait()
+        rival = Puppet.options(num_cpus=0, resources={"scarce": 1}).remote()
+        fetch(rival.pid.remote())
+    assert not group.wait(0.3)
+    assert fetch(run.options(num_cpus=2).remote(here))
+    tinyray.kill(rival)
+    assert len(set(hosts(group))) == 2
+
+
+def test_a_reservation_that_arrives_after_the_removal_takes_nothing(cluster):
+    with cluster.faults.hold("HoldBundles", times=1) as order:
+        group = placement_group([{"CPU": 2}])
+        order.wait()
+        remove_placement_group(group)
+    assert hosts(placement_group([{"CPU": 2}]))

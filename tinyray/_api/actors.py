@@ -5,13 +5,13 @@ from __future__ import annotations
 import inspect
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar, cast, overload
 
 from tinyray._api import checks, engines, session
 from tinyray._api import options as opts
 from tinyray._api.calls import pickle_code
 from tinyray._api.demands import demand
-from tinyray._api.handles import ActorHandle, Interface
+from tinyray._api.handles import ActorHandle, Interface, check_group
 from tinyray._api.signatures import Parameters, Signature, parameters_of
 from tinyray._client import current
 from tinyray._model.ids import new_id
@@ -40,6 +40,7 @@ class _Class:
     def __init__(self, cls: type) -> None:
         self.cls = cls
         self.name = cls.__name__
+        self.module = opts.module_of(cls)
         constructor = cls.__init__  # type: ignore[misc]
         takes_nothing = constructor is object.__init__ and not any(
             "__new__" in vars(c) for c in cls.__mro__[:-1]
@@ -76,6 +77,10 @@ def _is_method(member: object) -> bool:
     return inspect.isfunction(member) or inspect.ismethod(member) or is_wrapped
 
 
+class ActorClassInheritanceException(TypeError):
+    """A class named an actor class as its base."""
+
+
 class ActorClass(Generic[T]):
     """Start an instance with `.remote(...)`."""
 
@@ -83,6 +88,7 @@ class ActorClass(Generic[T]):
         self._class = described
         self._options = options
         self.__name__, self.__doc__ = described.name, described.cls.__doc__
+        self.__module__, self.__qualname__ = described.cls.__module__, described.cls.__qualname__
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
         name = self.__name__
@@ -91,7 +97,7 @@ class ActorClass(Generic[T]):
         )
 
     def __mro_entries__(self, bases: object) -> NoReturn:
-        raise TypeError(
+        raise ActorClassInheritanceException(
             f"cannot inherit from the actor class {self.__name__}: put @remote on the subclass only"
         )
 
@@ -102,7 +108,11 @@ class ActorClass(Generic[T]):
 
     def options(self, **options: Any) -> ActorClass[T]:
         """The same class with other options, such as `Counter.options(name="hits").remote()`."""
-        return ActorClass(self._class, opts.merged(self._options, options, opts.FOR_ACTORS, "actors"))
+        opts.check_not_given(options, "concurrency_groups")
+        merged = opts.merged(self._options, options, opts.FOR_ACTORS, "actors")
+        if merged.get("get_if_exists"):
+            _name_in(merged)
+        return ActorClass(self._class, merged)
 
     def remote(self, /, *args: Any, **kwargs: Any) -> ActorHandle[T]:
         """Register an actor and return its handle. Its constructor runs in the background."""
@@ -110,10 +120,8 @@ class ActorClass(Generic[T]):
         self._class.signature.check(args, kwargs)
         if not options.get("get_if_exists"):
             return self._create(args, kwargs)
-        if "name" not in options:
-            raise ValueError("get_if_exists=True needs a name")
         while True:
-            if handle := _find(options["name"], options.get("namespace")):
+            if handle := _find(_name_in(options), options.get("namespace")):
                 return handle
             try:
                 return self._create(args, kwargs)
@@ -144,7 +152,24 @@ class ActorClass(Generic[T]):
         methods = {
             name: (parameters, inherited | own) for name, (parameters, own) in described.methods.items()
         }
-        interface = Interface(described.name, concurrency == 1 and not backend, methods)
+        groups = options.get("concurrency_groups", {})
+        for name, (_, own) in methods.items():
+            check_group(f"{described.name}.{name}", own.get("concurrency_group", ""), groups)
+        is_concurrent = concurrency > 1 or backend is not None
+        in_order = not options.get("allow_out_of_order_execution", is_concurrent)
+        if in_order and is_concurrent:
+            raise ValueError(
+                f"{'async' if backend else 'multi-threaded'} actors cannot run their calls in order: "
+                "leave allow_out_of_order_execution unset, or set it to True"
+            )
+        interface = Interface(
+            described.name,
+            in_order,
+            methods,
+            described.module,
+            tuple(groups),
+            options.get("max_pending_calls", 0),
+        )
         names_a_resource = "num_gpus" in options or any(map(options.get, ("resources", "accelerator_type")))
         return ActorSpec(
             id=new_id(client.random),
@@ -158,25 +183,43 @@ class ActorClass(Generic[T]):
             detached=options["lifetime"] == "detached"
             if "lifetime" in options
             else client.job.detaches_actors,
-            max_restarts=options.get("max_restarts", 0),
+            max_restarts=min(options.get("max_restarts", 0), sys.maxsize),
             max_concurrency=concurrency,
             async_backend=backend,
+            concurrency_groups=tuple(groups.items()),
         )
+
+
+def _name_in(options: opts.Options) -> str:
+    if "name" not in options:
+        raise ValueError("get_if_exists=True needs a name")
+    return str(options["name"])
 
 
 def make_actor_class(cls: type[T], options: opts.Options) -> ActorClass[T]:
     return ActorClass(_Class(cls), opts.merged({}, options, opts.FOR_ACTORS, "actors"))
 
 
-def method(**options: Any) -> Callable[[F], F]:
+@overload
+def method(function: F, /) -> F: ...
+
+
+@overload
+def method(**options: Any) -> Callable[[F], F]: ...
+
+
+def method(function: Any = None, /, **options: Any) -> Any:
     """Set one method's default options, such as `@method(num_returns=2)`."""
     checked = opts.merged({}, options, opts.FOR_METHODS, "actor methods")
 
     def mark(function: F) -> F:
-        setattr(getattr(function, "__func__", function), _METHOD_OPTIONS, checked)
+        target = getattr(function, "__func__", function)
+        setattr(target, _METHOD_OPTIONS, getattr(target, _METHOD_OPTIONS, {}) | checked)
         return function
 
-    return mark
+    if function is not None and (options or not callable(function)):
+        raise TypeError("write @method, or @method(num_returns=2, ...) with only keyword options")
+    return mark if function is None else mark(function)
 
 
 def get_actor(name: str, namespace: str | None = None) -> ActorHandle[Any]:

@@ -6,10 +6,11 @@ from typing import Any
 
 from tinyray._api import engines, session
 from tinyray._api.environments import describe
-from tinyray._api.handles import ActorHandle
+from tinyray._api.handles import ActorHandle, read_interface
 from tinyray._api.runtime_env import RuntimeEnv
 from tinyray._model.members import NOBODY
 from tinyray._model.resources import to_quantities
+from tinyray._wire import messages as m
 
 
 class RuntimeContext:
@@ -25,12 +26,45 @@ class RuntimeContext:
         return session.client().peer.id
 
     def get_task_id(self) -> str | None:
-        call = session.client().families.running_call()
-        return call.task_id.hex() if call else None
+        """In an actor, what runs outside its calls counts as part of the constructor."""
+        client = session.client()
+        if call := client.families.running_call():
+            return call.task_id.hex()
+        return client.actor[0].id if client.actor else None
 
     def get_task_name(self) -> str | None:
-        call = session.client().families.running_call()
-        return call.spec.name if call else None
+        client = session.client()
+        if call := client.families.running_call():
+            return call.spec.name
+        return f"{client.actor[0].class_name}.__init__" if client.actor else None
+
+    def get_task_function_name(self) -> str | None:
+        """Such as `module.Class.method`, whatever the call's `name`."""
+        client = session.client()
+        if call := client.families.running_call():
+            return call.spec.full_name
+        return client.actor and f"{read_interface(client.actor[0].interface).module}.{self.get_task_name()}"
+
+    def is_canceled(self) -> bool:
+        """How the method of a sync actor, which `cancel` does not interrupt, can find out."""
+        client = session.client()
+        if client.peer.is_driver:
+            raise RuntimeError("is_canceled() is only available in a task or an actor, not in a driver")
+        if client.actor and client.actor[0].async_backend:
+            raise RuntimeError(
+                "is_canceled() is not supported in an async actor, whose calls are interrupted"
+            )
+        call = client.families.running_call()
+        return call is not None and call.cancelled
+
+    def get_session_name(self) -> str:
+        """The same for every job of a cluster, and another for each cluster."""
+        return f"session_{session.client().request(m.GetCluster()).id}"
+
+    def get_temp_dir(self) -> str:
+        import tempfile
+
+        return tempfile.gettempdir()
 
     def get_placement_group_id(self) -> str | None:
         terms = session.client().terms

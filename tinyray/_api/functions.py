@@ -38,6 +38,7 @@ class _Function:
         self.function = function
         inner = function.func if isinstance(function, functools.partial) else function
         self.name: str = getattr(inner, "__name__", type(inner).__name__)
+        self.module = opts.module_of(inner)
         self.signature = Signature(self.name, parameters_of(function))
         self._exported: tuple[str, Code] | None = None
 
@@ -85,6 +86,7 @@ class RemoteFunction(Generic[P, R]):
 
     def options(self, **options: Any) -> RemoteFunction[P, Any]:
         """The same function with other options, such as `f.options(num_cpus=2).remote()`."""
+        opts.check_not_given(options, "max_calls")
         return RemoteFunction(self._function, opts.merged(self._options, options, opts.FOR_TASKS, "tasks"))
 
     @overload
@@ -128,7 +130,10 @@ class RemoteFunction(Generic[P, R]):
     def _find_route(self, client: BlockingClient) -> Route:
         options, code = self._options, self._function.code(client)
         spec = opts.call_spec(
-            opts.for_code(self._function.function) | options, self._function.name, code.digest
+            opts.for_code(self._function.function) | options,
+            self._function.module,
+            self._function.name,
+            code.digest,
         )
         plan = Plan(spec, options.get("max_retries", _DEFAULT_RETRIES), code)
         return Route(client, self._function.signature, plan, client.queue(demand(options, default_cpus=1)))

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import functools
 import pickle
-from typing import Any, Generic, NamedTuple, NoReturn, TypeVar, cast
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, NoReturn, TypeVar, cast
 
 from tinyray._api import options as opts
 from tinyray._api.calls import Route
 from tinyray._api.signatures import Parameters, Signature
 from tinyray._client.ref import Ref
 from tinyray._client.tasks import Plan
+from tinyray.exceptions import PendingCallsLimitExceeded
+
+if TYPE_CHECKING:
+    from tinyray._client.actor_line import CountedLine
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -21,11 +26,37 @@ class Interface(NamedTuple):
     class_name: str
     in_order: bool
     methods: dict[str, tuple[Parameters, opts.Options]]
+    module: str = ""
+    concurrency_groups: tuple[str, ...] = ()
+    max_pending_calls: int = 0
 
 
 @functools.lru_cache(maxsize=256)
-def _read_interface(pickled: bytes) -> Interface:
+def read_interface(pickled: bytes) -> Interface:
     return cast(Interface, pickle.loads(pickled))
+
+
+def check_group(method: str, group: str, groups: Collection[str]) -> None:
+    if group and group not in groups:
+        raise ValueError(
+            f"{method} is to run in concurrency group {group!r}, but its actor has only {list(groups)}"
+        )
+
+
+class _LimitedRoute(Route):
+    def __init__(self, limit: int, *parts: Any) -> None:
+        super().__init__(*parts)
+        self._limit = limit
+
+    def submit(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        with self.client.guard:
+            is_full = cast("CountedLine", self._lane).has_pending(self._limit)
+        if is_full:
+            raise PendingCallsLimitExceeded(
+                f"{self._plan.spec.name} was not submitted: this process has reached "
+                f"the actor's max_pending_calls of {self._limit}"
+            )
+        return super().submit(args, kwargs)
 
 
 class ActorMethod:
@@ -46,7 +77,8 @@ class ActorMethod:
 
     def options(self, **options: Any) -> ActorMethod:
         merged = opts.merged(self._options, options, opts.FOR_METHODS, "actor methods")
-        return ActorMethod(self._ref, self._interface, self._name, merged)
+        defaults = read_interface(self._interface).methods[self._name][1]
+        return ActorMethod(self._ref, self._interface, self._name, defaults | merged)
 
     def remote(self, /, *args: Any, **kwargs: Any) -> Any:
         """Queue a call, and return a ref to its result at once."""
@@ -57,15 +89,16 @@ class ActorMethod:
 
     def _find_route(self) -> Route:
         client = self._ref._blocking_client
-        interface, options = _read_interface(self._interface), self._options
+        interface, options = read_interface(self._interface), self._options
         label = f"{interface.class_name}.{self._name}"
-        spec = opts.call_spec(options, label, self._name)
+        spec = opts.call_spec(options, interface.module, label, self._name)
+        check_group(label, spec.concurrency_group, interface.concurrency_groups)
+        limit = interface.max_pending_calls
         with client.guard:
-            line = client.actors.line(self._ref, interface.class_name, interface.in_order)
+            line = client.actors.line(self._ref, interface.class_name, interface.in_order, limit > 0)
         signature = Signature(label, interface.methods[self._name][0])
-        self._route = Route(
-            client, signature, Plan(spec, options.get("max_task_retries", 0)), line, self._ref
-        )
+        parts = client, signature, Plan(spec, options.get("max_task_retries", 0)), line, self._ref
+        self._route = _LimitedRoute(limit, *parts) if limit > 0 else Route(*parts)
         return self._route
 
 
@@ -77,7 +110,7 @@ class ActorHandle(Generic[T_co]):
         self._actor_interface = interface
 
     def __getattr__(self, name: str) -> ActorMethod:
-        interface = _read_interface(self._actor_interface)
+        interface = read_interface(self._actor_interface)
         if name not in interface.methods:
             raise AttributeError(f"actor {interface.class_name} has no method {name!r}", name=name, obj=self)
         method = vars(self)[name] = ActorMethod(
@@ -86,16 +119,18 @@ class ActorHandle(Generic[T_co]):
         return method
 
     def __dir__(self) -> list[str]:
-        return list(_read_interface(self._actor_interface).methods)
+        return list(read_interface(self._actor_interface).methods)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ActorHandle, (self._actor_ref, self._actor_interface)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, ActorHandle) and other._actor_ref._id == self._actor_ref._id
+        return (
+            other._actor_ref._id == self._actor_ref._id if isinstance(other, ActorHandle) else NotImplemented
+        )
 
     def __hash__(self) -> int:
         return hash(self._actor_ref._id)
 
     def __repr__(self) -> str:
-        return f"Actor({_read_interface(self._actor_interface).class_name}, {self._actor_ref.hex()})"
+        return f"Actor({read_interface(self._actor_interface).class_name}, {self._actor_ref.hex()})"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -35,6 +36,18 @@ def _backpressure(name: str, value: Any) -> int:
     return 0 if value == -1 else checks.whole(name, value, least=1)
 
 
+def _call_name(name: str, value: Any) -> str:
+    return "" if value == "" else checks.text(name, value)
+
+
+def _concurrency_groups(name: str, value: Any) -> dict[str, int]:
+    if not isinstance(value, dict):
+        raise TypeError(f'{name} must be a dict such as {{"io": 2}}, not {value!r}')
+    return {
+        checks.text(f"a key of {name}", k): checks.whole(f"{name}[{k!r}]", v, 1) for k, v in value.items()
+    }
+
+
 def _one_of(*choices: str) -> Callable[[str, Any], str]:
     def check(name: str, value: Any) -> str:
         if value not in choices:
@@ -45,14 +58,14 @@ def _one_of(*choices: str) -> Callable[[str, Any], str]:
 
 
 _CALLS: Checks = {
-    "name": checks.text,
+    "name": _call_name,
     "num_returns": _returns,
     "retry_exceptions": _exceptions,
     "_generator_backpressure_num_objects": _backpressure,
 }
 
 FOR_TASKS: Checks = {**demands.CHECKS, **_CALLS, "max_retries": checks.limit, "max_calls": checks.whole}
-FOR_METHODS: Checks = {**_CALLS, "max_task_retries": checks.limit}
+FOR_METHODS: Checks = {**_CALLS, "max_task_retries": checks.limit, "concurrency_group": _call_name}
 FOR_ACTORS: Checks = {
     **demands.CHECKS,
     "name": checks.text,
@@ -62,6 +75,9 @@ FOR_ACTORS: Checks = {
     "max_restarts": checks.limit,
     "max_task_retries": checks.limit,
     "max_concurrency": functools.partial(checks.whole, least=1),
+    "concurrency_groups": _concurrency_groups,
+    "max_pending_calls": checks.limit,
+    "allow_out_of_order_execution": checks.flag,
     "async_backend": _one_of("asyncio", "trio"),
 }
 
@@ -80,10 +96,15 @@ def merged(base: Options, given: Options, table: Checks, kind: str) -> Options:
     return options
 
 
-def call_spec(options: Options, name: str, target: bytes | str) -> CallSpec:
+def check_not_given(given: Options, name: str) -> None:
+    if given.get(name) is not None:
+        raise ValueError(f"Setting {name!r} is not supported in '.options()': put it in @remote(...)")
+
+
+def call_spec(options: Options, module: str, name: str, target: bytes | str) -> CallSpec:
     retried, returns = options.get("retry_exceptions", False), options.get("num_returns", 1)
     return CallSpec(
-        name=options.get("name", name),
+        name=options.get("name") or name,
         target=target,
         num_returns=1 if isinstance(returns, str) else returns,
         retry_exceptions=retried if isinstance(retried, bool) else dump_code(retried),
@@ -91,7 +112,16 @@ def call_spec(options: Options, name: str, target: bytes | str) -> CallSpec:
         max_calls=options.get("max_calls", 1 if options.get("num_gpus") else 0),
         yields=returns if returns in ("streaming", "dynamic") else None,
         backpressure=options.get("_generator_backpressure_num_objects", 0),
+        concurrency_group=options.get("concurrency_group", ""),
+        full_name=f"{module}.{name}",
     )
+
+
+def module_of(code: object) -> str:
+    """A script goes by its file's name."""
+    module = getattr(code, "__module__", None) or ""
+    file = getattr(sys.modules.get(module), "__file__", None)
+    return (inspect.getmodulename(file) or module) if module == "__main__" and file else module
 
 
 def for_code(function: Callable[..., Any]) -> Options:

@@ -153,3 +153,21 @@ class ActorLine:
                     break
         if self._link:
             self._link.scope.cancel()
+
+
+class CountedLine(ActorLine):
+    """For an actor with `max_pending_calls`."""
+
+    def __init__(self, client: Client, actor_id: bytes, class_name: str, *, in_order: bool) -> None:
+        super().__init__(client, actor_id, class_name, in_order=in_order)
+        self._task_ids: dict[bytes, None] = {}
+
+    def add(self, task: Task) -> None:
+        self._task_ids[task.id] = None
+        super().add(task)
+
+    def has_pending(self, count: int) -> bool:
+        if len(self._task_ids) >= count:
+            self._client.network.catch_up()
+            self._task_ids = dict.fromkeys(filter(self._client.tasks.pending.__contains__, self._task_ids))
+        return len(self._task_ids) >= count

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from tinyray._client.actor_line import ActorLine
+from tinyray._client.actor_line import ActorLine, CountedLine
 from tinyray._client.families import Family
 from tinyray._client.ref import ObjectRef, Ref
 from tinyray._model.death import Cause
@@ -37,12 +37,13 @@ class Actors:
         self._client = client
         self._doomed: Recent[str, None] = Recent(100)
 
-    def line(self, handle: Ref, class_name: str, in_order: bool) -> ActorLine:
+    def line(self, handle: Ref, class_name: str, in_order: bool, is_counted: bool = False) -> ActorLine:
         """The caller holds the guard."""
         line = self.lines.get(handle._id)
         if line is None:
             self._client.ownership.track(handle)
-            line = self.lines[handle._id] = ActorLine(self._client, handle._id, class_name, in_order=in_order)
+            kind = CountedLine if is_counted else ActorLine
+            line = self.lines[handle._id] = kind(self._client, handle._id, class_name, in_order=in_order)
         return line
 
     async def create(

@@ -53,7 +53,9 @@ class Nodes:
 
     def handlers(self) -> Handlers:
         return {
-            m.GetCluster: lambda _: m.ClusterInfo(self._settings, tuple(node.info for node in self.alive())),
+            m.GetCluster: lambda _: m.ClusterInfo(
+                self._settings, tuple(node.info for node in self.alive()), self.head.cluster_id
+            ),
             m.Ping: lambda _: None,
             m.RegisterNode: self._register,
             m.Heartbeat: self._heartbeat,

@@ -23,6 +23,8 @@ class CallSpec(Record):
     max_calls: int = 0
     yields: Literal["streaming", "dynamic"] | None = None
     backpressure: int = 0  # how many items a generator may be ahead of its reader; 0 for any number
+    concurrency_group: str = ""
+    full_name: str = ""  # of the code, with its module
 
 
 class Supervisor(Record):
@@ -50,6 +52,7 @@ class ActorSpec(Record):
     max_restarts: int = 0
     max_concurrency: int = 1
     async_backend: AsyncBackend | None = None
+    concurrency_groups: tuple[tuple[str, int], ...] = ()
 
     @property
     def job_id(self) -> str:

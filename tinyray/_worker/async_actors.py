@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import inspect
 import traceback
 from collections.abc import Callable
@@ -13,6 +15,7 @@ import trio
 from tinyray._client.families import current_call
 from tinyray._client.tasks import CANCELLED
 from tinyray._wire import messages as m
+from tinyray._worker.concurrency import Intake, open_intakes
 from tinyray._worker.execution import Outcome
 from tinyray._worker.inbox import Call
 from tinyray._worker.streaming import Streamer
@@ -25,20 +28,38 @@ _FULL_QUEUE_PAUSE_SECONDS = 0.005
 
 def host(main: MainThread, request: m.ConstructActor) -> None:
     """Return when the actor is to exit, its running calls have ended and its hook has run."""
-    if request.spec.async_backend == "trio":
-        trio.run(_TrioHost(main, request).serve)
-    else:
-        import asyncio
+    spec = request.spec
+    run = _run_trio if spec.async_backend == "trio" else _run_asyncio
+    if not spec.concurrency_groups:
+        run(main, Intake(main, spec.max_concurrency), request)
+        return
+    with open_intakes(main, spec) as (default, *others), contextlib.ExitStack() as threads:
+        for intake in others:
+            threads.enter_context(main._open_pool(1))(functools.partial(run, main, intake, None))
+        run(main, default, request)
 
-        # Not asyncio.run, which would wait at the end for whatever tasks the actor started.
-        loop = asyncio.new_event_loop()
-        asyncio.set_event_loop(loop)
-        loop.run_until_complete(_AsyncioHost(main, request, loop).serve())
+
+def _run_trio(main: MainThread, intake: Intake, request: m.ConstructActor | None) -> None:
+    trio.run(_TrioHost(main, intake, request).serve)
+
+
+def _run_asyncio(main: MainThread, intake: Intake, request: m.ConstructActor | None) -> None:
+    import asyncio
+
+    # Not asyncio.run, which would wait at the end for whatever tasks the actor started.
+    loop = asyncio.new_event_loop()
+    asyncio.set_event_loop(loop)
+    loop.run_until_complete(_AsyncioHost(main, intake, request, loop).serve())
+    if request is None:
+        loop.close()
 
 
 class _Host:
-    def __init__(self, main: MainThread, request: m.ConstructActor) -> None:
+    """Serves one concurrency group. The default one has the `request`, and runs the constructor and hook."""
+
+    def __init__(self, main: MainThread, intake: Intake, request: m.ConstructActor | None) -> None:
         self._main = main
+        self._intake = intake
         self._request = request
         self._running = 0
 
@@ -50,11 +71,11 @@ class _Host:
 
     @property
     def _is_done(self) -> bool:
-        return self._main.is_exiting and not self._running
+        return self._intake.is_closed and not self._running
 
     def _start_calls(self) -> None:
-        main, limit = self._main, self._request.spec.max_concurrency
-        while self._running < limit and not main.is_exiting and (call := main.inbox.take()):
+        main, limit, queue = self._main, self._intake.limit, self._intake.queue
+        while self._running < limit and not main.is_exiting and (call := main.inbox.take(queue)):
             self._running += 1
             self._start(call)
 
@@ -66,8 +87,8 @@ class _Host:
         self._main.answer(call, outcome, started)
         self._running -= 1
         if self._main.is_exiting:
-            self._main.wake()
-        elif self._main.inbox.queue:
+            self._intake.wake()
+        elif self._intake.queue:
             self._start_calls()
 
     async def _call(self, call: Call) -> Outcome:
@@ -89,36 +110,37 @@ class _Host:
 
     async def _run_hook(self) -> None:
         try:
-            if inspect.iscoroutine(result := self._main.shutdown_hook()):
+            if self._request and inspect.iscoroutine(result := self._main.shutdown_hook()):
                 await result
         except Exception:
             traceback.print_exc()
 
 
 class _AsyncioHost(_Host):
-    def __init__(self, main: MainThread, request: m.ConstructActor, loop: Any) -> None:
-        super().__init__(main, request)
+    def __init__(self, main: MainThread, intake: Intake, request: m.ConstructActor | None, loop: Any) -> None:
+        super().__init__(main, intake, request)
         self._loop = loop
         self._tasks: dict[Call, Any] = {}
         self._done = loop.create_future()
 
     async def serve(self) -> None:
-        self._main.run_constructor(self._request)
+        if self._request:
+            self._main.run_constructor(self._request)
         self._listen()
         await self._done
         await self._run_hook()
 
     def _listen(self) -> None:
-        self._loop.add_reader(self._main.board.fileno(), self._on_readable)
+        self._loop.add_reader(self._intake.fd, self._on_readable)
 
     def _on_readable(self) -> None:
-        has_room = self._main.read(0)
+        has_room = self._intake.read()
         self._start_calls()
         if self._is_done:
-            self._loop.remove_reader(self._main.board.fileno())
+            self._loop.remove_reader(self._intake.fd)
             self._done.set_result(None)
         elif not has_room:
-            self._loop.remove_reader(self._main.board.fileno())
+            self._loop.remove_reader(self._intake.fd)
             self._loop.call_later(_FULL_QUEUE_PAUSE_SECONDS, self._listen)
 
     def _start(self, call: Call) -> None:
@@ -137,12 +159,12 @@ class _AsyncioHost(_Host):
 
 class _TrioHost(_Host):
     async def serve(self) -> None:
-        main = self._main
-        main.run_constructor(self._request)
+        if self._request:
+            self._main.run_constructor(self._request)
         async with trio.open_nursery() as self._nursery:
             while not self._is_done:
-                await trio.lowlevel.wait_readable(main.board.fileno())
-                has_room = main.read(0)
+                await trio.lowlevel.wait_readable(self._intake.fd)
+                has_room = self._intake.read()
                 self._start_calls()
                 if not has_room:
                     await trio.sleep(_FULL_QUEUE_PAUSE_SECONDS)

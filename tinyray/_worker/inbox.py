@@ -106,11 +106,12 @@ class Inbox:
         self._news = Doorbell(client.loop)
         client.loop.spawn(self._report_to_raylet)
 
-    def take(self) -> Call | None:
+    def take(self, queue: deque[Call] | None = None) -> Call | None:
         """The next call that may start. It must be answered."""
-        while self.queue:
+        queue = self.queue if queue is None else queue
+        while queue:
             try:
-                call = self.queue.popleft()
+                call = queue.popleft()
             except IndexError:  # another of the actor's threads took it
                 break
             if call.caller.is_gone:

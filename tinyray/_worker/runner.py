@@ -17,11 +17,11 @@ from typing import Any, NoReturn
 import trio
 
 from tinyray._client.blocking import BlockingClient
-from tinyray._client.families import current_call
 from tinyray._model.claims import Claims
 from tinyray._wire import messages as m
 from tinyray._wire.channel import SocketChannel
 from tinyray._wire.switchboard import Switchboard
+from tinyray._worker.concurrency import serve_on_threads
 from tinyray._worker.control import Control
 from tinyray._worker.execution import Executor, Outcome, load_code
 from tinyray._worker.inbox import Call, Caller, Inbox
@@ -97,9 +97,9 @@ class MainThread:
             self._host_actor(request)
         self._leave()
 
-    def read(self, seconds: float) -> bool:
+    def read(self, seconds: float, queued_elsewhere: int = 0) -> bool:
         """False, and at once, if the queue has no room."""
-        if len(self.inbox.queue) >= _MAX_QUEUED_CALLS:
+        if len(self.inbox.queue) + queued_elsewhere >= _MAX_QUEUED_CALLS:
             return False
         events = self.board.poll(seconds)
         with self.lock:
@@ -209,8 +209,8 @@ class MainThread:
             from tinyray._worker.async_actors import host
 
             host(self, request)
-        elif self.run_constructor(request) and spec.max_concurrency > 1:
-            self._serve_on_threads(spec.max_concurrency)
+        elif self.run_constructor(request) and (spec.max_concurrency > 1 or spec.concurrency_groups):
+            serve_on_threads(self, spec)
         else:
             self._serve_one_at_a_time()
 
@@ -237,25 +237,6 @@ class MainThread:
 
         with ThreadPoolExecutor(count, thread_name_prefix="actor") as threads:
             yield threads.submit
-
-    def _serve_on_threads(self, count: int) -> None:
-        def work() -> None:
-            while not self.is_exiting and (call := self.inbox.take()):
-                current_call.set(call)
-                self.execute(call)
-                current_call.set(call := None)
-            busy.pop()
-            if self.inbox.queue:  # it came just after our last look
-                self.wake()
-
-        busy: list[None] = []
-        with self._open_pool(count) as submit:
-            while not self.is_exiting:
-                for _ in range(min(len(self.inbox.queue), count - len(busy))):
-                    busy.append(None)
-                    submit(work)
-                if not self.read(-1):
-                    sleep(_READ_AGAIN_SECONDS)
 
     def shutdown_hook(self) -> Any:
         """Call the actor's `__ray_shutdown__`, once. An async one is for the caller to await."""

@@ -12,6 +12,7 @@ from tinyray._wire.messages.request import Request
 class ClusterInfo(Record):
     settings: Settings
     nodes: tuple[NodeInfo, ...]
+    id: str
 
 
 class GetCluster(Request[ClusterInfo]): ...

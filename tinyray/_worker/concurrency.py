@@ -1,0 +1,135 @@
+"""An actor's concurrency groups, each with its own queue and limit, and the threads that serve them."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+from collections import deque
+from collections.abc import Callable, Iterator
+from time import sleep
+from typing import TYPE_CHECKING
+
+from tinyray._client.families import current_call
+from tinyray._model.specs import ActorSpec
+from tinyray._worker.inbox import Call
+
+if TYPE_CHECKING:
+    from tinyray._worker.runner import MainThread
+
+_PAUSE_SECONDS = 0.005
+
+
+class Groups:
+    """The default group's name is "". If it is the only one, its queue is the inbox's own."""
+
+    def __init__(self, main: MainThread, spec: ActorSpec) -> None:
+        self.limits = {"": spec.max_concurrency, **dict(spec.concurrency_groups)}
+        self.queues: dict[str, deque[Call]] = {name: deque() for name in self.limits}
+        self._main = main
+        self._is_one = not spec.concurrency_groups
+        if self._is_one:
+            self.queues[""] = main.inbox.queue
+
+    def read(self, seconds: float) -> None:
+        """Wait for calls or a wake-up, and put each call in its group's queue."""
+        main, arrived = self._main, self._main.inbox.queue
+        if not main.read(seconds, 0 if self._is_one else sum(map(len, self.queues.values()))):
+            sleep(_PAUSE_SECONDS)
+        while arrived and not self._is_one:
+            call = arrived.popleft()
+            self.queues[call.spec.concurrency_group].append(call)
+
+
+def serve_on_threads(main: MainThread, spec: ActorSpec) -> None:
+    """Return when the actor is to exit."""
+
+    def work(queue: deque[Call], busy: list[None]) -> None:
+        while not main.is_exiting and (call := main.inbox.take(queue)):
+            current_call.set(call)
+            main.execute(call)
+            current_call.set(call := None)
+        busy.pop()
+        if queue:  # it came just after our last look
+            main.wake()
+
+    groups = Groups(main, spec)
+    with contextlib.ExitStack() as pools:
+        crews: list[tuple[deque[Call], int, list[None], Callable[[Callable[[], None]], object]]] = [
+            (groups.queues[name], limit, [], pools.enter_context(main._open_pool(limit)))
+            for name, limit in groups.limits.items()
+        ]
+        while not main.is_exiting:
+            for queue, limit, busy, submit in crews:
+                for _ in range(min(len(queue), limit - len(busy))):
+                    busy.append(None)
+                    submit(functools.partial(work, queue, busy))
+            groups.read(-1)
+
+
+class Intake:
+    """Where an event loop gets its calls. When `fd` is readable, it is to `read`."""
+
+    def __init__(self, main: MainThread, limit: int) -> None:
+        self.queue = main.inbox.queue
+        self.limit = limit
+        self.fd = main.board.fileno()
+        self._main = main
+
+    @property
+    def is_closed(self) -> bool:
+        return self._main.is_exiting
+
+    def read(self) -> bool:
+        """False if the queue has no room."""
+        return self._main.read(0)
+
+    def wake(self) -> None:
+        self._main.wake()
+
+
+class _FedIntake(Intake):
+    """A thread of its own reads the sockets, so that a group that blocks its loop holds up no other."""
+
+    is_closed = False
+
+    def __init__(self, main: MainThread, limit: int, queue: deque[Call]) -> None:
+        super().__init__(main, limit)
+        self.queue = queue
+        self.fd = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+
+    def __del__(self) -> None:
+        os.close(self.fd)  # no sooner: in local mode, nobody waits for the threads that use it
+
+    def read(self) -> bool:
+        with contextlib.suppress(BlockingIOError):
+            os.eventfd_read(self.fd)
+        return True
+
+    def wake(self) -> None:
+        os.eventfd_write(self.fd, 1)
+
+
+@contextlib.contextmanager
+def open_intakes(main: MainThread, spec: ActorSpec) -> Iterator[list[_FedIntake]]:
+    """One for each group, the default first. They close together, when no call is running in any."""
+    groups = Groups(main, spec)
+    intakes = [_FedIntake(main, limit, groups.queues[name]) for name, limit in groups.limits.items()]
+
+    def feed() -> None:
+        try:
+            while not main.is_exiting:
+                groups.read(-1)
+                for intake in intakes:
+                    if intake.queue:
+                        intake.wake()
+            while main.inbox.running:
+                sleep(_PAUSE_SECONDS)
+        finally:
+            for intake in intakes:
+                intake.is_closed = True
+                intake.wake()
+
+    with main._open_pool(1) as submit:
+        submit(feed)
+        yield intakes
