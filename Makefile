@@ -12,6 +12,8 @@ demo: $(VENV)/has-core
 
 test: $(VENV)/has-test
 	$(RUN) -m pytest -n 4 $(ARGS)
+	$(if $(ARGS),,$(RUN) -m pytest -n 4 tests/api --mode=chaos)
+	$(if $(ARGS),,$(RUN) -m pytest -n 4 tests/api --mode=local)
 
 test-ray: $(VENV)/has-test $(VENV)/has-ray
 	$(RUN) -m tests.on_ray $(ARGS)

@@ -82,6 +82,7 @@ def test_children_join_the_group_only_if_they_are_captured(session):
     assert get_current_placement_group() is None
 
 
+@pytest.mark.processes
 def test_removal_ends_running_and_waiting_work_before_it_returns(session, board):
     group = ready([{"CPU": 1}, {"CPU": 1}])
     actor = Puppet.options(num_cpus=1, max_restarts=-1, **within(group, 0)).remote()

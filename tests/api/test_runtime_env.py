@@ -50,6 +50,7 @@ def test_variables_are_inherited_one_by_one_and_stay_out_of_other_work(shutdown_
 
 
 @portable
+@pytest.mark.processes
 def test_variables_that_python_reads_at_its_start_take_effect(session, tmp_path):
     command = [sys.executable, "-c", "print(hash('text'))"]
     expected = int(subprocess.check_output(command, env={"PYTHONHASHSEED": "7"}))
@@ -88,6 +89,7 @@ def test_uploaded_files_reach_workers_after_the_originals_are_gone(shutdown_afte
 
 
 @portable
+@pytest.mark.processes
 def test_a_task_can_name_a_zip_file_that_every_node_has(session, tmp_path):
     with zipfile.ZipFile(tmp_path / "code.zip", "w") as archive:
         archive.writestr("top/hello.txt", "hello")

@@ -133,6 +133,11 @@ def test_an_exit_ends_only_its_worker(local):
     assert fetch(actor.kept.remote()) == []
 
 
+def test_a_task_cannot_shut_the_session_down(local):
+    fetch(run.remote(tinyray.shutdown))
+    assert fetch(echo.remote(1)) == 1
+
+
 def test_shutdown_leaves_no_thread_and_no_patch():
     threads, start = set(threading.enumerate()), threading.Thread.start
 

@@ -197,6 +197,8 @@ def _join(teardown: contextlib.ExitStack, job: tuple[Any, ...], address: str) ->
 def shutdown() -> None:
     """End this job: its tasks, its actors and their workers, and the cluster too if `init` started it."""
     global _session
+    if current.client and not current.client.peer.is_driver:
+        return  # in local mode, a task would find its driver's session here
     with _lock:
         if session := _session:
             _session = current.client = None

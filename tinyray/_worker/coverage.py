@@ -14,7 +14,10 @@ from tinyray._worker.runner import MainThread
 
 def measure(runner: MainThread, configuration: str) -> None:
     """SIGKILL may come at any moment, so the lines are saved before anybody hears that they have run."""
-    import coverage
+    try:
+        import coverage
+    except ImportError:  # a runtime_env or another host may not have it
+        return
 
     with warnings.catch_warnings(action="ignore", category=coverage.exceptions.CoverageWarning):
         measurement = coverage.Coverage(config_file=configuration, data_suffix=True)

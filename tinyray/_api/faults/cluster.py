@@ -64,7 +64,7 @@ class RelayedCluster(EmbeddedCluster):
                 return Place(address, raylet.node.ref.address, address == worker.peer.call_address)
         return Place(self.gcs.gcs_address if address.endswith(RELAY_SUFFIX) else address, address)
 
-    def _node_at(self, home: str) -> str:
+    def _node_at(self, home: str | None) -> str:
         """Whatever is not a raylet's is on the head, which is the first node."""
         nodes = self.gcs.nodes.all
         return next(

@@ -29,7 +29,7 @@ class Place(NamedTuple):
 
 
 class Relay:
-    def __init__(self, loop: Loop, locate: Callable[[str], Place], node_at: Callable[[str], str]) -> None:
+    def __init__(self, loop: Loop, locate: Callable[[str], Place], node_at: Callable[[str | None], str]) -> None:
         self.rules: dict[Rule, None] = {}  # the oldest that matches acts
         self.changes = Changes()
         self._locate = locate
@@ -41,8 +41,11 @@ class Relay:
 
     async def _attend(self, near: Channel) -> None:
         with contextlib.suppress(ChannelClosed):
-            home, address = (await near.receive())[0]
-            target = self._locate(address)
+            match await near.receive():
+                case [(str() | None as home, str(address))]:
+                    target = self._locate(address)
+                case _:
+                    return
             # No fault can come between a worker and a caller on its own node.
             if target.takes_calls and self._node_at(home) == self._node_at(target.home):
                 near.send((GO_DIRECT, ""))
@@ -76,7 +79,7 @@ class Relay:
             sink.send(frame)
 
         def forward(frame: Frame) -> None:
-            leg = _LEGS.get(frame[0]) if len(frame) == 4 and isinstance(frame[2], str) else None
+            leg = _leg_of(frame)
             if leg and frame[1] in detained:
                 return  # a repeat would let the message slip past its own delay
             for rule in self.rules if leg else ():
@@ -103,6 +106,14 @@ class Relay:
             await self.changes.until(is_open)
             await _drain(sink, 0)
             later.cancel_scope.cancel()
+
+
+def _leg_of(frame: object) -> Leg | None:
+    """None for all but a control message, such as a call or a probe."""
+    match frame:
+        case (int(kind), int(), str(), _):
+            return _LEGS.get(kind)
+    return None
 
 
 async def _drain(channel: Channel, limit: int) -> None:
