@@ -10,9 +10,12 @@ import tinyray
 
 # Each command, and the module of `tinyray._cli` that defines it under that name with `_command` after it.
 _COMMANDS: dict[str, str] = {
+    "drain": "nodes",
+    "job": "jobs",
     "run": "run",
     "simulate": "simulate",
     "start": "start",
+    "status": "nodes",
     "stop": "stop",
 }
 

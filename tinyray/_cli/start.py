@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import ipaddress
 import json
+from pathlib import Path
 from typing import Any
 
 import click
 
 from tinyray._api import node_options
+from tinyray._autoscaler import config
 from tinyray._node.plan import DEFAULT_PORT, NodePlan, StartFailed, become_node, start_node
 from tinyray._wire.addresses import parse_address
 
-_FOR_THE_HEAD = ("port", "storage", "storage_namespace", *node_options.SETTINGS)
+_FOR_THE_HEAD = ("port", "storage", "storage_namespace", "autoscale", *node_options.SETTINGS)
 
 
 def _json_object(_: click.Context, __: click.Parameter, text: str | None) -> object:
@@ -43,6 +45,16 @@ def _own_ip(_: click.Context, __: click.Parameter, text: str | None) -> str | No
     return str(ip)
 
 
+def _autoscaling(_: click.Context, __: click.Parameter, path: Path | None) -> str | None:
+    if path is None:
+        return None
+    try:
+        config.parse_config(text := config.read_text(path))
+    except (OSError, ValueError, RecursionError) as error:
+        raise click.BadParameter(f"{path}: {error}") from None
+    return text
+
+
 @click.command("start")
 @click.option("--head", is_flag=True, help="Start a cluster, with this node as its head.")
 @click.option("--address", metavar="HOST:PORT", help="Join the cluster whose head is there.")
@@ -61,6 +73,13 @@ def _own_ip(_: click.Context, __: click.Parameter, text: str | None) -> str | No
     help="Where the head keeps its tables: memory (the default), sqlite:///PATH or redis[s]://HOST.",
 )
 @click.option("--storage-namespace", metavar="NAME", help="This cluster's part of it. Redis needs one.")
+@click.option(
+    "--autoscale",
+    type=click.Path(path_type=Path),
+    callback=_autoscaling,
+    metavar="FILE",
+    help="Add and remove nodes of the types in this TOML file.",
+)
 @click.option("--num-cpus", type=float, help="By default, all that this process may use.")
 @click.option("--num-gpus", type=float, help="By default, all that are visible.")
 @click.option("--resources", callback=_json_object, metavar="JSON", help='Custom ones, as {"disk": 2}.')
@@ -106,4 +125,5 @@ def _plan(address: str | None, options: dict[str, Any]) -> NodePlan:
         settings=vars(node_options.settings(**{name: options.get(name) for name in node_options.SETTINGS})),
         storage="memory" if options["storage"] is None else options["storage"],
         storage_namespace=options["storage_namespace"],
+        autoscale=options["autoscale"],
     )

@@ -24,7 +24,6 @@ from tinyray._wire.sockets import UNIX_SCHEME, transport_towards
 from tinyray._wire.transport import ChannelClosed
 from tinyray.exceptions import RaySystemError
 
-
 SUBMISSION_VARIABLE = "TINYRAY_JOB_ID"
 
 

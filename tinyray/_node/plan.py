@@ -17,6 +17,7 @@ from tinyray._model.resources import Amounts
 from tinyray._wire.access import private_folder
 
 DEFAULT_PORT = 6379
+NODE_MODULE = "tinyray._node.main"
 
 _START_SECONDS = 90
 
@@ -34,12 +35,14 @@ class NodePlan(NamedTuple):
     settings: dict[str, float] | None = None
     storage: str = "memory"
     storage_namespace: str | None = None
+    autoscale: str | None = None  # the text of the TOML file
 
 
 class Started(NamedTuple):
     address: str
     node_id: str
     log: Path
+    pid: int
 
 
 class StartFailed(Exception): ...
@@ -51,14 +54,14 @@ def become_node(plan: NodePlan) -> NoReturn:
         os.execv(sys.executable, command)
 
 
-def start_node(plan: NodePlan) -> Started:
-    """Start a node that outlives this process, and return when it has joined."""
+def start_node(plan: NodePlan, tag: str = "") -> Started:
+    """Start a node that outlives this process, and return when it has joined. `tag` ends its title."""
     log = private_folder("logs") / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}.log"
     reader, writer = os.pipe()
     with open(reader) as report:
         with _command(plan) as (command, fd), open(writer, "w"), open(log, "x") as output:
             process = subprocess.Popen(
-                [*command, str(writer)],
+                [*command, str(writer), tag],
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -78,7 +81,7 @@ def start_node(plan: NodePlan) -> Started:
             process.wait()
             raise
     process.returncode = 0  # it is meant to outlive us, so Popen need not warn of that
-    return Started(outcome["address"], outcome["node_id"], log)
+    return Started(outcome["address"], outcome["node_id"], log, process.pid)
 
 
 @contextlib.contextmanager
@@ -88,4 +91,4 @@ def _command(plan: NodePlan) -> Iterator[tuple[list[str], int]]:
     with open(os.memfd_create("tinyray-plan"), "w") as file:
         json.dump(plan._asdict(), file)
         file.seek(0)
-        yield [sys.executable, *flags, "-m", "tinyray._node.main", str(file.fileno())], file.fileno()
+        yield [sys.executable, *flags, "-m", NODE_MODULE, str(file.fileno())], file.fileno()

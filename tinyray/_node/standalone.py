@@ -60,14 +60,21 @@ class StandaloneNode:
 
     async def _serve(self, loop: Loop, notes: contextlib.ExitStack) -> None:
         plan = self._plan
-        address = plan.address or (await self._start_gcs(loop)).gcs_address
+        gcs = None if plan.address else await self._start_gcs(loop)
+        address = gcs.gcs_address if gcs else str(plan.address)
         notes.enter_context(registry.registered(address, is_head=not plan.address))
         raylet = self._raylet = await self._join(loop, address)
+        if gcs and plan.autoscale:
+            from tinyray._node.scaling import start_autoscaler
+
+            start_autoscaler(loop, gcs, plan.autoscale)
         logger.info("node %s is in the cluster at %s", raylet.node.ref.id, address)
         self._report({"address": address, "node_id": raylet.node.ref.id})
         await raylet.stopped.wait()
         self._raylet = None
-        raise RaySystemError("this node has lost its place in the cluster")
+        if raylet.drainer.report is None:
+            raise RaySystemError("this node has lost its place in the cluster")
+        logger.info("this node has been drained")
 
     async def _start_gcs(self, loop: Loop) -> Gcs:
         plan = self._plan

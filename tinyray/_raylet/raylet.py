@@ -17,6 +17,7 @@ from tinyray._objects.arena import Arena
 from tinyray._process.launching import Launcher
 from tinyray._raylet.actors import LocalActors
 from tinyray._raylet.bundles import Bundles
+from tinyray._raylet.drain import Drainer
 from tinyray._raylet.pool import WorkerPool
 from tinyray._raylet.scheduler import Scheduler
 from tinyray._raylet.succession import Succession
@@ -62,11 +63,15 @@ class Raylet:
         self.scheduler = Scheduler(loop, directory, node, self.pool, settings.kill_timeout, tenants.admit)
         tenants.pool, tenants.scheduler = self.pool, self.scheduler
         self.succession = Succession(head, self.scheduler, self.pool, tenants)
+        self.drainer = Drainer(
+            loop, directory, node, tenants, settings.kill_timeout, lambda: self.stop(graceful=False)
+        )
         self.handlers = {
             **tenants.handlers(),
             **tenants.objects.handlers(),
             **self.scheduler.handlers(),
             **self.succession.handlers(),
+            **self.drainer.handlers(),
             **Bundles(self.scheduler, self.pool).handlers(),
             **LocalActors(self.pool, settings.kill_timeout).handlers(),
         }
@@ -76,7 +81,7 @@ class Raylet:
 
     async def stop(self, *, graceful: bool, tell_head: bool = True) -> None:
         """Return when every worker is gone."""
-        self.scheduler.is_open = False
+        self.scheduler.is_stopping = True
         self.scheduler.reschedule()
         grace = self._settings.kill_timeout if graceful else 0
         await self.pool.end_all(self.pool.workers.values(), "node_died", grace)
@@ -88,7 +93,7 @@ class Raylet:
 
     async def _stay_in_touch(self) -> None:
         reason = await self._beat()
-        if self.scheduler.is_open:
+        if not self.scheduler.is_stopping:
             logger.warning("node %s is ending its workers: %s", self.node.ref.id, reason)
             await self.stop(graceful=False, tell_head=False)
 

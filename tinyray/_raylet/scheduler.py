@@ -37,7 +37,8 @@ class Scheduler:
         self.table = LeaseTable(node, pool.start)
         self.changes = Changes()
         self.is_alone = True  # while no other node exists, there is nobody to pass requests to
-        self.is_open = True
+        self.is_stopping = False
+        self.is_draining = False
         self._loop = loop
         self._directory = directory
         self._node = node
@@ -63,6 +64,10 @@ class Scheduler:
             m.ReportWorker: self._report_worker,
         }
 
+    @property
+    def is_open(self) -> bool:
+        return not (self.is_stopping or self.is_draining)
+
     def load(self) -> NodeLoad:
         self._load_sequence += 1
         table = self.table
@@ -72,7 +77,9 @@ class Scheduler:
             for group_id, group in table.bundles.items()
             for index, ledger in group.items()
         )
-        return NodeLoad(self._load_sequence, free.get(table.ledger, {}), table.demand(), bundles)
+        return NodeLoad(
+            self._load_sequence, free.get(table.ledger, {}), table.demand(), bundles, not self.is_open
+        )
 
     def reschedule(self) -> None:
         if self.is_open and self.table.schedule(trio.current_time()) and not self._recheck_is_due:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+
 import trio
 
 from tinyray._model.members import JobInfo, NodeRef, Peer
@@ -14,8 +16,11 @@ from tinyray._raylet.scheduler import JOB_ENDED, Scheduler
 from tinyray._raylet.workers import Worker
 from tinyray._wire import messages as m
 from tinyray._wire.directory import Directory
-from tinyray._wire.loop import Loop
+from tinyray._wire.loop import Loop, race, sleep_awake
 from tinyray._wire.rpc import Handlers
+from tinyray._wire.transport import NobodyListens, Rejected
+
+_PING_SECONDS = 0.5
 
 
 class Tenants:
@@ -32,7 +37,7 @@ class Tenants:
         self._node = node
         self._jobs: dict[str, JobInfo] = {}
         self._stopped_jobs: Recent[str, None] = Recent()
-        self._drivers: dict[str, tuple[Peer, trio.CancelScope]] = {}  # by job
+        self.drivers: dict[str, tuple[Peer, trio.CancelScope]] = {}  # by job
         self._watched: dict[str, None] = {}  # workers of other nodes
         self._orphans: Recent[str, tuple[str, ...]] = Recent()  # of each dead worker
 
@@ -99,24 +104,41 @@ class Tenants:
 
     def _register_driver(self, request: m.RegisterDriver) -> None:
         driver = request.driver
-        if driver.job_id not in self._drivers and self.is_alive(driver):
+        if driver.job_id not in self.drivers and self.is_alive(driver):
             scope = trio.CancelScope()
-            self._drivers[driver.job_id] = driver, scope
-            self._loop.spawn(self._watch_driver, driver, scope)
+            self.drivers[driver.job_id] = driver, scope
+            self._loop.spawn(self._watch_driver, driver, request.silence_seconds, scope)
+            self.scheduler.changes.notify()
 
-    async def _watch_driver(self, driver: Peer, scope: trio.CancelScope) -> None:
+    async def _watch_driver(
+        self, driver: Peer, silence_seconds: float | None, scope: trio.CancelScope
+    ) -> None:
         with scope:
-            await self._launcher.await_exit(driver.pid)
+            if silence_seconds is None:
+                await self._launcher.await_exit(driver.pid)
+            else:
+                await self._ping_until_gone(driver, silence_seconds)
         if not scope.cancel_called:
             self._loop.spawn(self._stop_job, m.StopJob(driver.job_id))  # this need not wait for a head
             await self._directory.call_gcs(m.FinishJob(driver.job_id))
+
+    async def _ping_until_gone(self, driver: Peer, silence_seconds: float) -> None:
+        """Its host says at once that the process has ended. Silence may be no more than a held GIL."""
+
+        async def ping() -> bool:
+            await self._directory.caller.call(driver.address, m.Ping(), (NobodyListens, Rejected))
+            return True
+
+        with contextlib.suppress(NobodyListens, Rejected):
+            while await race(ping, lambda: sleep_awake(silence_seconds)):
+                await trio.sleep(_PING_SECONDS)
 
     async def _stop_job(self, request: m.StopJob) -> None:
         job_id = request.job_id
         self._stopped_jobs[job_id] = None
         self._jobs.pop(job_id, None)
-        if job_id in self._drivers:
-            driver, scope = self._drivers.pop(job_id)
+        if job_id in self.drivers:
+            driver, scope = self.drivers.pop(job_id)
             scope.cancel()
             self.objects.forget(driver.id)
         self.objects.forget_job(job_id)
@@ -127,4 +149,4 @@ class Tenants:
 
     def _clients(self) -> list[Peer]:
         workers = [worker.peer for worker in self.pool.workers.values() if worker.peer]
-        return [driver for driver, _ in self._drivers.values()] + workers
+        return [driver for driver, _ in self.drivers.values()] + workers

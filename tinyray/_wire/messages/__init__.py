@@ -6,6 +6,7 @@ A message whose name starts with `Await` is answered only when what it names has
 from tinyray._wire.messages.actors import *
 from tinyray._wire.messages.calls import *
 from tinyray._wire.messages.clients import *
+from tinyray._wire.messages.draining import *
 from tinyray._wire.messages.drivers import *
 from tinyray._wire.messages.groups import *
 from tinyray._wire.messages.heads import *

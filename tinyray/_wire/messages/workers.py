@@ -8,6 +8,7 @@ from tinyray._wire.messages.request import Request
 
 class RegisterDriver(Request[None]):
     driver: Peer
+    silence_seconds: float | None = None  # that a driver on another host is allowed
 
 
 class RegisterWorker(Request[None]):
