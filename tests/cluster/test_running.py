@@ -66,7 +66,7 @@ def test_status_shows_nodes_use_and_demand(pair):
     holder = Puppet.options(resources={"other": 2}).remote()
     fetch(holder.pid.remote())
     _pending = echo.options(resources={"odd\x1bname": 1}).remote()
-    wait_until(tinyray.resource_demand)
+    wait_until(tinyray.util.state.resource_demand)
     rows = [line.split() for line in command("status").splitlines()]
     assert [pair.head.id, "alive", "(head)"] in [row[:3] for row in rows]
     assert [pair.other.id, "alive", "127.0.0.1"] in [row[:3] for row in rows]
