@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from tinyray._client.courier import Courier
 from tinyray._model.recent import Recent
@@ -14,6 +14,19 @@ from tinyray._wire.loop import Doorbell, Loop
 from tinyray._wire.rpc import Handlers
 
 logger = logging.getLogger("tinyray")
+
+Pause = Callable[[], contextlib.AbstractContextManager[object]]
+_overlays: list[Pause] = []
+
+
+@contextlib.contextmanager
+def overlaid(pause: Pause) -> Iterator[None]:
+    """While a progress bar is on the terminal, output is written inside `pause`, which takes it off."""
+    _overlays.append(pause)
+    try:
+        yield
+    finally:
+        _overlays.remove(pause)
 
 
 class Console:
@@ -43,7 +56,12 @@ class Console:
         await self._on_courier(lambda: logger.warning("%s", request.text))
 
     async def _on_courier(self, work: Callable[[], None]) -> None:
+        def in_the_clear() -> None:
+            pause: Pause = next(reversed(_overlays), contextlib.nullcontext)
+            with pause():
+                work()
+
         done = Doorbell(self._loop)
-        self.courier.hand(work)
+        self.courier.hand(in_the_clear)
         self.courier.hand(done.ring)
         await done.wait()

@@ -18,13 +18,16 @@ import trio
 
 from tinyray._model.claims import Claims
 from tinyray._model.specs import WorkerBoot
+from tinyray._process import notes
 from tinyray._process.launching import Exit
-from tinyray._process.spawner import FORK, KILL
+from tinyray._process.spawner import FORK, KILL, SIGNAL
 from tinyray._process.tree import ProcessTree
 from tinyray._wire.codec import encode
 from tinyray._wire.loop import Changes, Loop
 
 _SEND_PATIENCE_SECONDS = 5
+_STACK_POLL_SECONDS = 0.05
+_STACK_POLLS = 10
 
 
 class ForkedProcess:
@@ -51,6 +54,28 @@ class ForkedProcess:
             order((FORK, key), fds)
             self.close = ours.pop_all().close
         self.claims = Claims(functools.partial(os.lseek, shared))
+        self._shared = shared
+        self._forcing = trio.Lock()
+
+    @property
+    def pid(self) -> int | None:
+        """None for the first moment of its life, and after it."""
+        return None if self._exit else notes.read_pid(self._shared)
+
+    async def force_stacks(self) -> str:
+        """Empty if the process writes none, as when it is stopped."""
+        text = ""
+        async with self._forcing:
+            if self.pid is None:
+                return text
+            notes.clear_stacks(self._shared)
+            self._order((SIGNAL, self._key, int(notes.STACK_SIGNAL)), [])
+            for _ in range(_STACK_POLLS):
+                await trio.sleep(_STACK_POLL_SECONDS)
+                earlier, text = text, text if self._exit else notes.read_stacks(self._shared)
+                if text and text == earlier:
+                    break
+        return text
 
     @property
     def has_output(self) -> bool:

@@ -3,6 +3,7 @@
 It has a GIL of its own, so deadlines hold whatever the driver does. Each raylet has one connection:
 
     to the spawner:  (FORK, key) with three descriptors      (KILL, key, monotonic deadline)
+                     (SIGNAL, key, number)
     from it:         (key, exit code, signal, whether it sent SIGKILL, monotonic time, error text)
 """
 
@@ -27,7 +28,7 @@ from typing import NoReturn
 
 from tinyray._process import keeper
 
-FORK, KILL = range(2)
+FORK, KILL, SIGNAL = range(3)
 
 # Linux no longer enforces this limit. Unlike a variable or a descriptor, a limit survives fork, exec,
 # setsid and a daemon's clean-up alike, so it can tell which worker an orphan came from.
@@ -106,7 +107,10 @@ class _Spawner:
         order, key, *arguments = marshal.loads(data)
         if order == FORK:
             self._fork(raylet, key, fds)
-        elif worker := raylet.workers.get(key):
+        elif (worker := raylet.workers.get(key)) and order == SIGNAL:
+            with contextlib.suppress(PermissionError):
+                os.kill(worker.pid, arguments[0])
+        elif worker:
             worker.deadline = arguments[0] if worker.deadline is None else min(worker.deadline, arguments[0])
 
     def _fire_deadlines(self) -> float | None:

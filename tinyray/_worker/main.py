@@ -17,7 +17,7 @@ from tinyray._client.client import Membership
 from tinyray._model.claims import Claims
 from tinyray._model.members import JobInfo, Peer
 from tinyray._model.specs import WorkerBoot
-from tinyray._process import keeper
+from tinyray._process import keeper, notes
 from tinyray._wire import messages as m
 from tinyray._wire.background import Background
 from tinyray._wire.codec import decode
@@ -58,7 +58,7 @@ def _read_boot(shared_fd: int) -> WorkerBoot:
 
 
 def _work(boot: WorkerBoot, shared_fd: int, scratch: str) -> NoReturn:
-    os.ftruncate(shared_fd, 0)
+    notes.start_notes(shared_fd)
     if any(entry.endswith("tinyray/_alias/on_path") for entry in boot.job.sys_path):
         importlib.import_module("tinyray._alias").install()  # this host's own, wherever that is
     loop = Background(on_crash=lambda: os._exit(1)).loop  # a deaf worker had better be replaced

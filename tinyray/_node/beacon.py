@@ -1,0 +1,28 @@
+"""How commands find a cluster that is inside a script.
+
+The cluster binds an abstract socket whose name holds its address. Linux lists such names, and drops each
+with its process, so that not even SIGKILL leaves anything behind.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import socket
+
+from tinyray._wire.forks import closed_in_forks
+
+
+def light_beacon(address: str) -> socket.socket:
+    sock = closed_in_forks(socket.socket(socket.AF_UNIX))
+    sock.bind(f"\0tinyray-cluster/{os.geteuid()}/{os.getpid()}/{address}")
+    return sock
+
+
+def embedded_clusters() -> dict[str, int]:
+    """This user's addresses and their pids. Anybody can bind such a name, but the handshake checks whose."""
+    with open("/proc/net/unix", errors="replace") as table:
+        found = re.findall(
+            rf" @tinyray-cluster/{os.geteuid()}/(\d+)/(unix:[\w-]+)$", table.read(), re.M | re.A
+        )
+    return {address: int(pid) for pid, address in found}
