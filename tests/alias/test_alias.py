@@ -24,9 +24,11 @@ def test_ray_is_tinyray_in_the_driver_the_workers_and_children(ray_program):
         assert sys.argv[1:] == ["-m", "--help"] and __name__ == "__main__"
         assert ray.__version__ == importlib.metadata.version("ray") == "2.61.0"
         context = ray.init(
-            num_cpus=1, namespace="n", dashboard_port=None, _temp_dir="/x", local_mode=False,
+            num_cpus=1, namespace="n", dashboard_port=None, _temp_dir="/x", _memory=5000,
             _system_config={"object_timeout_milliseconds": 200, "lineage_pinning_enabled": False},
         )
+
+        assert ray.cluster_resources()["memory"] == 5000
 
         @ray.remote(enable_task_events=False, resources={f"node:{context['node_ip_address']}": 0.1})
         def inside(signal):

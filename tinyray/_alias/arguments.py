@@ -10,9 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tinyray._alias.absent import unsupported
-from tinyray._alias.constants import HEAD_NODE_RESOURCE_NAME, NODE_ID_PREFIX
 from tinyray._api import session
-from tinyray._wire.addresses import LOOPBACK
 
 logger = logging.getLogger("tinyray")
 
@@ -27,6 +25,7 @@ _TUNING = re.compile(
     re.VERBOSE,
 )
 _NOT_HERE = {"tracing_startup_hook", "env_vars", "autoscaling_config", "worker_path", "setup_worker_path"}
+_SPILLS = "automatic_object_spilling_enabled"
 # Entries of `_system_config` that are a time, a size or a count.
 _TUNING_ENTRY = re.compile(r".*_(ms|us|s|seconds|milliseconds|size|bytes|threshold|fraction|limit|workers)")
 
@@ -48,18 +47,10 @@ def translate(given: dict[str, Any], unknown: Callable[[str], Exception]) -> dic
     return {name: value for name, value in arguments.items() if value is not None}
 
 
-def with_node_resources(arguments: dict[str, Any], *, is_head: bool) -> dict[str, Any]:
-    """Ray gives each node resources by which work can be pinned to it."""
-    if not isinstance(resources := arguments.get("resources", {}), dict):
-        return arguments
-    names = [NODE_ID_PREFIX + LOOPBACK, *[HEAD_NODE_RESOURCE_NAME] * is_head]
-    return arguments | {"resources": dict.fromkeys(names, 1) | resources}
-
-
 def _system_config(config: Any) -> dict[str, Any]:
     if not isinstance(config, dict):
         raise TypeError(f"_system_config must be a dict, not {config!r}")
-    arguments = {}
+    arguments: dict[str, Any] = {}
     for key, value in config.items():
         if key == "object_spilling_config":
             spilling = json.loads(value)
@@ -67,6 +58,8 @@ def _system_config(config: Any) -> dict[str, Any]:
                 raise unsupported(f"spilling to {spilling['type']!r}")
             folders = spilling["params"]["directory_path"]
             arguments["object_spilling_directory"] = folders if isinstance(folders, str) else folders[0]
-        elif not _TUNING_ENTRY.fullmatch(key):
+        elif key != _SPILLS and not _TUNING_ENTRY.fullmatch(key):
             logger.warning("_system_config[%r] has no effect: `ray` is tinyray here", key)
+    if not config.get(_SPILLS, True):
+        arguments["object_spilling_directory"] = False
     return arguments

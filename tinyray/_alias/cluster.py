@@ -33,7 +33,6 @@ class Cluster(cluster_utils.Cluster):
 
     def add_node(self, wait: bool = True, **given: Any) -> cluster_utils.Node:
         arguments = ray_arguments.translate(given, lambda name: TypeError(f"add_node() takes no {name!r}"))
-        arguments = ray_arguments.with_node_resources(arguments, is_head=self.head_node is None)
         node = super().add_node(wait, **arguments)
         assert self.address is not None
         os.environ[LATEST_CLUSTER] = self.address

@@ -79,8 +79,6 @@ def init(address: str | None = None, **given: Any) -> RayContext:
     if isinstance(address, str) and address.startswith("ray://"):
         raise unsupported("Ray Client (a ray:// address)")
     is_own = address in (None, "local") and not tinyray.is_initialized()
-    if is_own and not (address is None and os.environ.get("TINYRAY_ADDRESS")):
-        arguments = ray_arguments.with_node_resources(arguments, is_head=True)
     started = tinyray.init(address, **arguments)
     if is_own:
         os.environ[LATEST_ADDRESS] = started["address"]

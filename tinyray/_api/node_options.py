@@ -20,6 +20,7 @@ NODE_ARGUMENTS = (
     "num_gpus",
     "resources",
     "object_store_memory",
+    "memory",
     "labels",
     "object_spilling_directory",
 )
@@ -40,14 +41,15 @@ def node_resources(
     object_store_memory: Any = None,
     labels: Any = None,
     object_spilling_directory: Any = None,
+    memory: Any = None,
 ) -> NodeSpec:
-    memory = machine.usable_memory_bytes()
-    store = int(memory * _STORE_SHARE)
+    usable = machine.usable_memory_bytes()
+    store = int(usable * _STORE_SHARE)
     if object_store_memory is not None:
         store = int(checks.quantity("object_store_memory", object_store_memory))
-        if not _LEAST_STORE_BYTES <= store <= memory:
+        if not _LEAST_STORE_BYTES <= store <= usable:
             raise ValueError(
-                f"object_store_memory is in bytes, from {_LEAST_STORE_BYTES:,} to this machine's {memory:,}, "
+                f"object_store_memory is in bytes, from {_LEAST_STORE_BYTES:,} to this machine's {usable:,}, "
                 f"not {object_store_memory!r}"
             )
     gpus = machine.count_gpus() if num_gpus is None else checks.quantity("num_gpus", num_gpus)
@@ -56,7 +58,7 @@ def node_resources(
     quantities = {
         "CPU": machine.usable_cpus() if num_cpus is None else checks.quantity("num_cpus", num_cpus),
         "GPU": gpus,
-        "memory": memory - store,
+        "memory": usable - store if memory is None else checks.quantity("memory", memory),
         "object_store_memory": store,
         **checks.resources("resources", {} if resources is None else resources),
     }

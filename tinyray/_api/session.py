@@ -63,6 +63,7 @@ def init(
     num_gpus: float | None = None,
     resources: dict[str, float] | None = None,
     object_store_memory: float | None = None,
+    memory: float | None = None,
     labels: dict[str, str] | None = None,
     object_spilling_directory: str | os.PathLike[str] | Literal[False] | None = None,
     namespace: str | None = None,
@@ -91,6 +92,7 @@ def init(
         "num_gpus": num_gpus,
         "resources": resources,
         "object_store_memory": object_store_memory,
+        "memory": memory,
         "labels": labels,
         "object_spilling_directory": object_spilling_directory,
     }

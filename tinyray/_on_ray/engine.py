@@ -51,7 +51,10 @@ def start(arguments: dict[str, Any]) -> RayEngine:
         arguments = {"runtime_env": config.runtime_env, "namespace": config.ray_namespace} | arguments
         theirs = {"metadata": config.metadata, "default_actor_lifetime": config.default_actor_lifetime}
         arguments["job_config"] = ray.job_config.JobConfig(**theirs)
-    for name in arguments.keys() - {*inspect.signature(ray.init).parameters, "object_spilling_directory"}:
+    if "memory" in arguments:
+        arguments["_memory"] = arguments.pop("memory")
+    known = {*inspect.signature(ray.init).parameters, "object_spilling_directory", "_memory"}
+    for name in sorted(arguments.keys() - known):
         logger.warning("%s=%r has no effect on the Ray engine", name, arguments.pop(name))
     with translating():
         context = ray.init(**arguments)
