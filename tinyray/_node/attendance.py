@@ -43,7 +43,10 @@ class Attendance(ABC, Generic[C]):
 
     def _choose_node(self, nodes: tuple[NodeInfo, ...]) -> NodeInfo:
         """The raylet that is to watch this driver and store its objects."""
-        return nodes[0]
+        return min(nodes, key=lambda node: (not self._is_on_host_of(node), not node.is_head))
+
+    def _is_on_host_of(self, node: NodeInfo) -> bool:
+        return True
 
     async def join(self, loop: Loop, transport: Transport) -> C:
         try:
@@ -58,11 +61,21 @@ class Attendance(ABC, Generic[C]):
 
     async def leave(self) -> None:
         """Return when the job's workers are gone."""
-        finish = m.FinishJob(self.client.job.id)
-        with contextlib.suppress(AddressGone):
-            await self.client.within_head_timeout(
-                lambda: self.client.directory.caller.call(self._address, finish, give_up_on=(AddressGone,))
-            )
+        client, call = self.client, self.client.directory.caller.call
+
+        async def finish() -> None:
+            while True:
+                try:
+                    return await call(self._address, m.FinishJob(client.job.id), (NobodyListens,))
+                except AddressGone:
+                    return None
+                except NobodyListens:
+                    # A new head may come. But if this driver's node is gone too, that head ends the job.
+                    await call(client.node.ref.address, m.GetLoad(), (NobodyListens, Rejected))
+                    await trio.sleep(_LOOK_AGAIN_SECONDS)
+
+        with contextlib.suppress(NobodyListens, Rejected):
+            await client.within_head_timeout(finish)
 
     async def _join(self, loop: Loop, transport: Transport) -> C:
         random = self._random
@@ -79,7 +92,7 @@ class Attendance(ABC, Generic[C]):
         self.client, handlers = self._make_client(
             loop, directory, Membership(peer, node, job, cluster.settings)
         )
-        loop.spawn(serve, listener, {**self.client.handlers(), **handlers})
+        loop.spawn(serve, listener, {**self.client.handlers(), **handlers, m.Ping: lambda _: None})
         await self._attach(node)  # first, so that no job is unwatched
         await directory.call_gcs(m.RegisterJob(job))
         loop.spawn(self._end_with_cluster)
@@ -127,7 +140,8 @@ class Attendance(ABC, Generic[C]):
             await trio.sleep(_LOOK_AGAIN_SECONDS)
 
     async def _attach(self, node: NodeInfo) -> None:
-        await self.client.directory.call_node(node.ref, m.RegisterDriver(self.client.peer))
+        silence_seconds = None if self._is_on_host_of(node) else self.client.settings.head_timeout
+        await self.client.directory.call_node(node.ref, m.RegisterDriver(self.client.peer, silence_seconds))
 
     async def _head_lost(self) -> RaySystemError:
         client = self.client

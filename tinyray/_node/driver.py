@@ -21,7 +21,6 @@ from tinyray._wire.directory import Directory
 from tinyray._wire.loop import Loop
 from tinyray._wire.rpc import Handlers
 from tinyray._wire.sockets import UNIX_SCHEME, transport_towards
-from tinyray._wire.transport import ChannelClosed
 from tinyray.exceptions import RaySystemError
 
 SUBMISSION_VARIABLE = "TINYRAY_JOB_ID"
@@ -64,11 +63,8 @@ class Driver(Attendance[BlockingClient]):
         self._transport = transport_towards(loop, self._address)
         return await self.join(loop, self._transport)
 
-    def _choose_node(self, nodes: tuple[NodeInfo, ...]) -> NodeInfo:
-        for node in nodes:
-            if is_on_this_host(node.arena):
-                return node
-        raise ChannelClosed(f"it has no node on this host: run `tinyray start --address {self._address}`")
+    def _is_on_host_of(self, node: NodeInfo) -> bool:
+        return is_on_this_host(node.arena)
 
     def _describe_job(self, driver: Peer) -> JobInfo:
         return JobInfo(
