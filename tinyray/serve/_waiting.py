@@ -1,0 +1,49 @@
+"""Small tools for waiting under asyncio."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import contextvars
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_background: set[asyncio.Task[Any]] = set()  # the loop holds its tasks only weakly
+
+
+def spawn(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+    """In an empty context, so that it is no part of the actor call that happened to start it."""
+    task = asyncio.create_task(work, context=contextvars.Context())
+    _background.add(task)
+    task.add_done_callback(_background.discard)
+    return task
+
+
+async def within(seconds: float, what: str, work: Awaitable[T]) -> T:
+    try:
+        async with asyncio.timeout(seconds) as deadline:
+            return await work
+    except TimeoutError:
+        if deadline.expired():
+            raise TimeoutError(f"{what} within {seconds:g} s") from None
+        raise
+
+
+class Changes:
+    """Wakes whoever waits for a condition."""
+
+    def __init__(self) -> None:
+        self._event = asyncio.Event()
+
+    def notify(self) -> None:
+        self._event.set()
+        self._event = asyncio.Event()
+
+    async def until(self, condition: Callable[[], object], timeout: float | None = None) -> bool:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(timeout):
+                while not condition():
+                    await self._event.wait()
+        return bool(condition())
