@@ -145,6 +145,9 @@ class PendingCallsLimitExceeded(RayError):
 class RayActorError(RayError):
     """A call failed because of what happened to its actor."""
 
+    may_have_run = True
+    """False if the call was never sent, so that it is safe to send it to another actor."""
+
     def __init__(self, message: str = "the actor failed", actor_id: str | None = None) -> None:
         super().__init__(message)
         self.actor_id = actor_id

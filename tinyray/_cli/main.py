@@ -13,6 +13,7 @@ _COMMANDS: dict[str, str] = {
     "drain": "nodes",
     "job": "jobs",
     "run": "run",
+    "serve": "serve",
     "simulate": "simulate",
     "start": "start",
     "status": "nodes",

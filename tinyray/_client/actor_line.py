@@ -124,13 +124,18 @@ class ActorLine:
                 self._client.tasks.retry_or_fail(link.withdraw(link.in_flight.values()), failure)
 
     def _fail_for_good(self, view: ActorView) -> None:
-        client, failure = self._client, dump_error(self._explain(view))
+        client, error = self._client, self._explain(view)
+        if_sent = dump_error(error)
+        if isinstance(error, ActorDiedError):
+            error.may_have_run = False
+        if_unsent = dump_error(error)
         with client.guard:
-            self._failure = failure
-            lost = self._link.withdraw(self._link.in_flight.values()) if self._link else []
-            lost += self.waiting
+            self._failure = if_unsent
+            sent = self._link.withdraw(self._link.in_flight.values()) if self._link else []
+            lost = [(task, if_sent) for task in sent]
+            lost += [(task, if_sent if task.attempt else if_unsent) for task in self.waiting]
             self.waiting.clear()
-            for task in lost:
+            for task, failure in lost:
                 client.tasks.settle(task, CANCELLED if task.cancelled else failure.replace())
 
     def _explain(self, view: ActorView) -> Exception:
