@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -22,6 +23,8 @@ KILLS = "a killed actor is gone by its deadline"
 RESOURCES = "no resource is lost or returned twice"
 LEAKS = "nothing outlives its job or its owner"
 IN_USE = "nothing in use is freed"
+ORDER = "an actor runs a caller's calls in order"
+NURSERY = "nothing outlives its nursery"
 HEAD = "a new head takes over, and loses nothing"
 ATTEMPTS = "no task runs more often than it may"
 
@@ -35,11 +38,15 @@ class Checkers:
         self.users: dict[User, LeaseTerms | None] = {}
         self.killed: dict[str, float] = {}  # the first incarnation of each actor that is spared
         self.broken_links: dict[Process, None] = {}  # callers who may have given up on a call that runs
+        self.registered: dict[str, None] = {}  # actors whose creation was acknowledged
+        self.running_calls: Counter[Process] = Counter()
         self._world = world
         self._fail = world.history.fail
         self._by_id: dict[str, Process] = {}
         self._holders: defaultdict[bytes, dict[Process, None]] = defaultdict(dict)
         self._runs_left: dict[bytes, int] = {}
+        self._incarnations: dict[tuple[str, int], Process] = {}
+        self._latest_calls: dict[tuple[Process, str], bytes] = {}  # on each actor, from each caller
         world.network.on_request = self._on_request
 
     def watch(self, process: Process, client: SimulatedClient) -> None:
@@ -75,8 +82,14 @@ class Checkers:
     def submitted(self, task_id: bytes, max_retries: int) -> None:
         self._runs_left[task_id] = 1 + max_retries
 
-    def runs(self, process: Process, task_id: bytes) -> None:
+    def runs(self, user: User, task_id: bytes, caller_id: str) -> None:
+        process, actor = user.process, user.client.actor
         self._world.history.note(process, "runs", task_id)
+        self.running_calls[process] += 1
+        if actor and actor[0].max_concurrency == 1 and self._by_id[caller_id] not in self.broken_links:
+            if task_id < (latest := self._latest_calls.get((process, caller_id), b"")):
+                self._fail(ORDER, process, "runs", task_id, "after", latest)
+            self._latest_calls[process, caller_id] = task_id
         if task_id in self._runs_left:  # or it rebuilds a lost object
             self._runs_left[task_id] -= 1
             if self._runs_left[task_id] < 0:
@@ -97,6 +110,8 @@ class Checkers:
                 self._fail(RESOURCES, host.name, "runs work that needs more", name, "than it has")
         if actor := user.client.actor:
             self._world.history.note(user.process, "constructs", actor[0], "incarnation", actor[1])
+            if self._incarnations.setdefault((actor[0].id, actor[1]), user.process) is not user.process:
+                self._fail(ATTEMPTS, actor[0], "has incarnation", actor[1], "constructed twice")
             self._demand_gone(actor[0].id, actor[1], "its next incarnation has started")
 
     def finished(self, user: User) -> None:
@@ -114,6 +129,13 @@ class Checkers:
 
     def kill_was_awaited(self, actor_id: str, spared: int) -> None:
         self._demand_gone(actor_id, spared, "kill(wait=True) has returned")
+
+    def nursery_ended(self, tasks: list[bytes], actors: list[str]) -> None:
+        for actor_id in actors:
+            self._demand_gone(actor_id, math.inf, "its nursery has ended")
+        for user in self.users:
+            if user.task_id in tasks and not self.is_written_off(user.process):
+                self._fail(NURSERY, user.process, "still runs", user.task_id)
 
     def job_was_finished(self, job_id: str) -> None:
         world = self._world

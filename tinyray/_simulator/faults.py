@@ -1,4 +1,8 @@
-"""What goes wrong in a simulated cluster."""
+"""What goes wrong in a simulated cluster.
+
+A fault strikes just as some frame is being sent, and prefers those who send and await it. At a moment
+picked by the clock, nearly every exchange would be over or not yet begun.
+"""
 
 from __future__ import annotations
 
@@ -6,13 +10,19 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from random import Random
 
+import trio
+
 from tinyray._simulator.head import SETTINGS
+from tinyray._simulator.machine import Process
 from tinyray._simulator.network import Socket, Tamper
-from tinyray._simulator.world import World
+from tinyray._simulator.world import Node, World
 from tinyray._wire.codec import Frame
+
+Fault = Callable[[World, Socket], None]
 
 _ODDS = (0, 0, 0, 0.05, 0.5)
 _DELAYS = (0.003, 0.03, 0.3)
+_AMBUSH_SECONDS = 0.4
 
 
 def unreliable(random: Random) -> Tamper:
@@ -32,76 +42,107 @@ def unreliable(random: Random) -> Tamper:
     return tamper
 
 
-def crash_worker(world: World) -> None:
-    if workers := [process for process in world.workers if process.is_alive]:
-        world.random.choice(workers).crash()
+async def strike(world: World) -> None:
+    random, network = world.random, world.network
+    odds = _FAULTS | _HEAD_FAULTS if world.head.storage else _FAULTS
+    fault = random.choices(list(odds), list(odds.values()))[0]
+    only_calls = random.random() < 0.4
+    spared = random.randrange(12 if only_calls else 50)
+    struck = trio.Event()
+
+    def ambush(socket: Socket, frame: Frame) -> None:
+        nonlocal spared
+        if socket.carries_calls or not only_calls:
+            spared -= 1
+        if spared < 0:
+            network.on_send = None
+            world.is_faultless = False
+            fault(world, socket)
+            struck.set()
+
+    network.on_send = ambush
+    with trio.move_on_after(_AMBUSH_SECONDS):
+        await struck.wait()
+    spared = -1  # the cluster has gone quiet, so a heartbeat will do
+    with trio.move_on_after(SETTINGS.heartbeat_interval):
+        await struck.wait()
+    network.on_send = None
 
 
-def hang_worker(world: World) -> None:
-    if workers := [process for process in world.workers if process.is_alive]:
-        world.random.choice(workers).freeze()
+def crash_worker(world: World, socket: Socket) -> None:
+    if worker := _some_worker(world, socket):
+        worker.crash()
 
 
-def break_connection(world: World) -> None:
-    if world.network.dialled:
-        cut(world, world.random.choice(list(world.network.dialled)))
+def hang_worker(world: World, socket: Socket) -> None:
+    if worker := _some_worker(world, socket):
+        worker.freeze()
 
 
-def cut(world: World, socket: Socket) -> None:
-    world.history.note("the connection from", socket.process, "to", socket.far.process, "breaks")
+def break_connection(world: World, socket: Socket) -> None:
+    world.history.note("the connection between", socket.process, "and", socket.far.process, "breaks")
     if socket.carries_calls:
-        world.checkers.broken_links[socket.process] = None
+        world.checkers.broken_links.update(dict.fromkeys((socket.process, socket.far.process)))
     socket.close()
     socket.far.close()
 
 
-def partition(world: World) -> None:
-    host = world.random.choice(world.nodes).host
-    world.history.note(host.name, "is cut off")
-    host.is_cut_off = True
+def partition(world: World, socket: Socket) -> None:
+    _some_node(world, socket).cut_off()
 
 
-def lose_node(world: World) -> None:
-    """Seldom the first, which has the drivers."""
-    nodes = world.nodes if world.random.random() < 0.2 else world.nodes[1:]
-    if nodes and (node := world.random.choice(nodes)).host.is_up:
-        node.lose(silently=world.random.random() < 0.5)
+def lose_node(world: World, socket: Socket) -> None:
+    _some_node(world, socket).lose(silently=world.random.random() < 0.5)
 
 
-def remove_node(world: World) -> None:
-    if world.nodes[1:]:
-        world.random.choice(world.nodes[1:]).remove(graceful=world.random.random() < 0.5)
+def crash_raylet(world: World, socket: Socket) -> None:
+    _some_node(world, socket).crash()
 
 
-def end_job(world: World) -> None:
+def remove_node(world: World, socket: Socket) -> None:
+    _some_node(world, socket).remove(graceful=world.random.random() < 0.5)
+
+
+def end_job(world: World, socket: Socket) -> None:
     world.random.choice(world.drivers).must_leave.set()
 
 
-def crash_driver(world: World) -> None:
+def crash_driver(world: World, socket: Socket) -> None:
     world.random.choice(world.drivers).process.crash()
 
 
-def crash_head(world: World) -> None:
+def crash_head(world: World, socket: Socket) -> None:
     world.head.process.crash()
 
 
-def cut_storage(world: World) -> None:
+def cut_storage(world: World, socket: Socket) -> None:
     assert world.head.storage is not None
     world.history.note("storage is unreachable")
     world.head.storage.is_reachable = False
 
 
-FAULTS: dict[Callable[[World], None], int] = {
-    crash_worker: 4,
-    hang_worker: 2,
-    break_connection: 2,
-    partition: 2,
-    lose_node: 1,
-    remove_node: 1,
-    end_job: 2,
-    crash_driver: 1,
-}
-FAULTS_WITH_STORAGE = FAULTS | {crash_head: 12, cut_storage: 6}
+def _some_worker(world: World, socket: Socket) -> Process | None:
+    involved = [process for process in (socket.process, socket.far.process) if process in world.workers]
+    workers = involved or [process for process in world.workers if process.is_alive]
+    return world.random.choice(workers) if workers else None
 
-# How long the faults last after the last one began. The longest lets a node be taken for dead.
-AFTERMATH_SECONDS = (0.02, 0.02, 0.1, 0.1, 0.1, 0.3, 0.3, SETTINGS.node_timeout + 1)
+
+def _some_node(world: World, socket: Socket) -> Node:
+    """Seldom the first, which has the drivers."""
+    nodes = world.nodes if world.random.random() < 0.3 else world.nodes[1:] or world.nodes
+    involved = [node for node in nodes if node.host in (socket.process.host, socket.far.process.host)]
+    return world.random.choice(involved or nodes)
+
+
+_FAULTS: dict[Fault, int] = {
+    crash_worker: 8,
+    hang_worker: 4,
+    break_connection: 6,
+    partition: 3,
+    lose_node: 1,
+    crash_raylet: 1,
+    remove_node: 2,
+    end_job: 3,
+    crash_driver: 2,
+}
+_HEAD_FAULTS: dict[Fault, int] = {crash_head: 24, cut_storage: 12}

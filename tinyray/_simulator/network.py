@@ -42,6 +42,7 @@ class Network:
         self.timeline = timeline
         self.latencies: Sequence[float] = (0.001,)
         self.tamper: Tamper | None = None
+        self.on_send: Callable[[Socket, Frame], None] | None = None
         self.on_request: Callable[[Process, object], None] = lambda receiver, request: None
         self.listeners: dict[str, Listener] = {}
         self.dialled: dict[Socket, None] = {}
@@ -93,9 +94,11 @@ class Socket:
         process.open_files[self.close] = None
 
     def send(self, frame: Frame) -> None:
+        network = self._network
+        if network.on_send and not self._is_closed:
+            network.on_send(self, frame)
         if self._is_closed:
             return
-        network = self._network
         delays = network.tamper(frame) if network.tamper and not self.carries_calls else (0,)
         if not delays:
             network.history.note(self.process, "-x", self.far.process, "loses", *self._describe(frame))

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 import trio
 
 from tinyray._model.specs import ActorState
+from tinyray._objects.allocator import whole_pages
 from tinyray._raylet.leases import Lease
 from tinyray._simulator.checkers import HEAD, KILLS, LEAKS, RESOURCES, SETTLES
 from tinyray._simulator.user import User
@@ -18,8 +19,8 @@ from tinyray.exceptions import RayError
 
 Complaints = Iterator[tuple[object, ...]]  # each starts with the rule that it breaks
 
-SPARE_NODE = {"CPU": 16.0, "slot": 64.0}
-
+_SPARE_NODE = {"CPU": 64, "slot": 64}
+_SPARE_STORE_BYTES = 16 << 20
 _PATIENCE_SECONDS = 25
 _FIRST_LOOK_SECONDS = 0.02
 
@@ -29,7 +30,8 @@ async def settle(world: World) -> None:
     await _until_no(world, _unfinished_endings)
     world.history.note("long tasks end, and a node with room for everything joins")
     world.long_tasks_end.set()
-    await world.add_nodes(SPARE_NODE)
+    world.store_bytes = _SPARE_STORE_BYTES
+    await world.add_nodes(_SPARE_NODE)
     await _until_no(world, _unsettled_work)
     world.history.note("every program reads the refs that it holds, and lets go")
     for user in _living_users(world):
@@ -85,6 +87,14 @@ def _unfinished_endings(world: World) -> Complaints:
     for node in world.nodes:
         if node.process.is_alive != world.is_member(node.id):
             yield LEAKS, node.process, "and the GCS disagree about whether it lives"
+        if not (node.process.is_alive or node.was_harmed or world.had_lossy_network):
+            yield HEAD, node.process, "was ended though nothing was wrong with it"
+    for actor_id in checkers.registered:
+        if actor_id not in gcs.actors.living and actor_id not in gcs.actors.dead:
+            yield HEAD, actor_id, "has been forgotten"
+    for group in gcs.groups.living.values():
+        if not any(job_id in gcs.jobs.running for job_id in group.view.spec.owners):
+            yield LEAKS, "placement group", group.view.spec.id, "outlives its job"
     for actor_id, spared in checkers.killed.items():
         for process in checkers.hosts_of(actor_id, spared):
             yield KILLS, actor_id, "still lives in", process
@@ -104,6 +114,9 @@ def _unfinished_endings(world: World) -> Complaints:
             yield LEAKS, process, "outlives", boot.job, "or its node"
     for node in _living_nodes(world):
         yield from _miscounted_resources(node)
+        for group_id in node.raylet.scheduler.table.bundles:
+            if group_id not in gcs.groups.living:
+                yield RESOURCES, node.process, "still reserves a bundle of", group_id
         for lease in _leases(node):
             holder, hosted = lease.request.holder, lease.request.actor
             actor = hosted and gcs.actors.living.get(hosted[0])
@@ -123,11 +136,15 @@ def _unfinished_endings(world: World) -> Complaints:
 
 
 def _miscounted_resources(node: Node) -> Complaints:
-    counted = Counter(node.raylet.scheduler.table.ledger.available)
-    for lease in _leases(node):
-        if allocation := lease.allocation:
-            lent = "CPU" if allocation.cpu_is_lent else None
-            counted.update({name: amount for name, amount in allocation.shape if name != lent})
+    table = node.raylet.scheduler.table
+    allocations = [lease.allocation for lease in _leases(node) if lease.allocation]
+    ledgers = [table.ledger, *(bundle for group in table.bundles.values() for bundle in group.values())]
+    counted: Counter[str] = Counter()
+    for ledger in dict.fromkeys((*ledgers, *(allocation.ledger for allocation in allocations))):
+        counted.update(ledger.available)
+    for allocation in allocations:
+        lent = "CPU" if allocation.cpu_is_lent else None
+        counted.update({name: amount for name, amount in allocation.shape if name != lent})
     if any(counted[name] != amount for name, amount in node.resources.items()):
         yield RESOURCES, node.process, "has", node.resources, "but accounts for", dict(counted)
 
@@ -140,9 +157,9 @@ def _unsettled_work(world: World) -> Complaints:
     for driver in world.drivers:
         if driver.process.is_alive and driver.is_busy:
             yield SETTLES, driver.process, "is stuck in a call to the API"
-    for user, terms in world.checkers.users.items():
-        if user.process.is_alive and terms and not user.client.actor:
-            yield SETTLES, user.process, "still runs a task"
+    for process, count in world.checkers.running_calls.items():
+        if count and process.is_alive:
+            yield SETTLES, process, "still runs a call"
     for actor in world.gcs.actors.living.values():
         if actor.state is not ActorState.ALIVE:
             yield SETTLES, actor.spec, "is still", actor.state
@@ -169,7 +186,9 @@ def _unused_things(world: World) -> Complaints:
 def _stored_objects(world: World) -> Complaints:
     for node in _living_nodes(world):
         store = node.raylet.tenants.objects.store
-        if store.allocator.used:
+        # A copy is freed by the node that it came from. With that node dead, it waits to be evicted.
+        stranded = [block for block in store.blocks.values() if not world.is_member(block.stored.node.id)]
+        if store.allocator.used > sum(whole_pages(block.size) for block in stranded if not block.pins):
             yield LEAKS, node.process, "still stores", list(store.blocks), "or a block that is pinned"
 
 

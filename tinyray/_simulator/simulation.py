@@ -11,6 +11,7 @@ import trio
 
 from tinyray._simulator import faults
 from tinyray._simulator.determinism import run_repeatably
+from tinyray._simulator.head import SETTINGS
 from tinyray._simulator.history import History
 from tinyray._simulator.settling import settle
 from tinyray._simulator.workload import Style, improvise
@@ -20,7 +21,9 @@ from tinyray._wire.loop import open_loop
 Story = Callable[[World], Awaitable[None]]
 
 _LATENCIES = ((0.0,), (0.0,), (0.0, 0.0, 0.0, 0.002), (0.001,))
-_FAULT_GAPS = (0.011, 0.02, 0.04, 0.1, 0.2)
+_CRAMPED_STORE_BYTES = 256 << 10
+_JOINING_SECONDS = 0.005
+_AFTERMATHS = (0.02, 0.02, 0.1, 0.1, 0.1, 0.3, 0.3, SETTINGS.node_timeout + 1)  # until the faults stop
 _LAST_LOOKS = 6  # for the programs to get on while messages still go astray
 
 
@@ -55,6 +58,8 @@ async def _random_story(world: World, size: int | None) -> None:
     random = world.random
     world.network.latencies = random.choice(_LATENCIES)
     await world.start_head(durable=random.random() < 0.25)
+    if random.random() < 0.1:
+        world.store_bytes = _CRAMPED_STORE_BYTES
     count = size or random.choice((1, 2, 2, 3))
     await world.add_nodes(
         *({"CPU": random.randint(1, 2), "slot": random.randint(0, 1)} for _ in range(count))
@@ -62,18 +67,15 @@ async def _random_story(world: World, size: int | None) -> None:
     if random.random() < 0.7:
         tamper = faults.unreliable(random)
         world.is_faultless = False
-        # Mostly the drivers get in first.
-        world.timeline.after(random.choice((0, 0.01, 0.01)), lambda: setattr(world.network, "tamper", tamper))
+        world.timeline.after(random.choice((0, _JOINING_SECONDS)), lambda: setattr(world.network, "tamper", tamper))
     jobs = random.choice((1, 1, 2))
     for _ in range(jobs):
         steps = random.randint(6, 14) // jobs * (1 + count // 20)
         world.start_job(world.nodes[0], functools.partial(improvise, style=Style.pick(random), steps=steps))
-    odds = faults.FAULTS_WITH_STORAGE if world.head.storage else faults.FAULTS
-    for fault in random.choices(list(odds), list(odds.values()), k=random.randint(0, 3)):
-        await trio.sleep(random.choice(_FAULT_GAPS))
-        world.is_faultless = False
-        fault(world)
-    await trio.sleep(random.choice(faults.AFTERMATH_SECONDS))
+    await trio.sleep(_JOINING_SECONDS)
+    for _ in range(random.randint(0, 3)):
+        await faults.strike(world)
+    await trio.sleep(random.choice(_AFTERMATHS))
     for _ in range(_LAST_LOOKS):
         if any(driver.is_busy and driver.process.is_alive for driver in world.drivers):
             await trio.sleep(0.1)

@@ -5,18 +5,20 @@ from __future__ import annotations
 import contextlib
 import math
 import pickle
+from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import trio
 
-from tinyray._client.families import current_nursery
+from tinyray._client.families import Family, current_nursery
 from tinyray._client.nursery import Nursery
 from tinyray._client.ref import Ref
 from tinyray._client.tasks import Code, Lane, Plan
+from tinyray._model.groups import Bundle, GroupSpec, Strategy
 from tinyray._model.ids import new_id
 from tinyray._model.payloads import Failure
-from tinyray._model.resources import Demand, to_shape
+from tinyray._model.resources import Demand, Shape, to_shape
 from tinyray._model.specs import ActorSpec, CallSpec
 from tinyray._objects.serialization import load_error
 from tinyray._simulator.client import SimulatedClient
@@ -46,8 +48,11 @@ class User:
         self.client = client
         self.refs: list[Ref] = []
         self.handles: list[Handle] = []
+        self.groups: list[str] = []
+        self.task_id: bytes | None = None
         self.exit_hook_seconds = 0.0
         self.on_blocked: Callable[[int], None] | None = None
+        self._started: defaultdict[Family | None, tuple[list[bytes], list[str]]] = defaultdict(lambda: ([], []))
         self._codes: dict[Program, Code] = {}
 
     def let_go(self) -> None:
@@ -99,6 +104,7 @@ class User:
             ref = client.tasks.submit(plan, lane, payload, dependencies, (pins, actor))[0]
         self._note("submits", ref._id[:-4], *(("to", actor._id) if actor else ()))
         self.world.checkers.submitted(ref._id[:-4], plan.max_retries)
+        self._started[current_nursery.get()][0].append(ref._id[:-4])
         return ref
 
     async def create(
@@ -114,6 +120,9 @@ class User:
         with client.guard:
             family = client.families.current()
         ref = await client.actors.create(spec, values, dependencies, pins, family)
+        self.world.checkers.registered[spec.id] = None
+        if not spec.detached:
+            self._started[family][1].append(spec.id)
         return Handle(ref, spec.max_concurrency == 1)
 
     async def kill(self, actor: Handle, grace: float = 0, *, final: bool = True, wait: bool = False) -> None:
@@ -157,6 +166,14 @@ class User:
         finally:
             self._count_blocked(-1)
         self._note("leaves its nursery")
+        self.world.checkers.nursery_ended(*self._started.pop(nursery, ([], [])))
+
+    async def create_group(self, strategy: Strategy, *shapes: Shape) -> str:
+        client = self.client
+        spec = GroupSpec(new_id(client.random), tuple(map(Bundle, shapes)), strategy, "", owners=(client.job.id,))
+        self._note("creates", self.world.history.label("group", spec.id))
+        await client.ask(m.CreateGroup(spec))
+        return spec.id
 
     def _count_blocked(self, change: int) -> None:
         if self.on_blocked:

@@ -118,8 +118,9 @@ class SimulatedWorker:
         current_call.set(call)
         started = trio.current_time()
         user = self._actor or User(self._world, self._process, self._client)
-        self._world.checkers.runs(self._process, call.task_id)
+        self._world.checkers.runs(user, call.task_id, call.caller.peer.id)
         if call.terms:
+            user.task_id = call.task_id
             user.on_blocked = self._inbox.count_blocked
             self._world.checkers.started(user, call.terms)
         try:
@@ -135,6 +136,7 @@ class SimulatedWorker:
             await self._process.scheduled()
             seconds = max(_SHORTEST_CALL_SECONDS, trio.current_time() - started)
             self._inbox.answer(call, results, flags, seconds, lent)
+        self._world.checkers.running_calls[self._process] -= 1
         self._free_threads += 1
         self._changes.notify()
         current_call.set(None)

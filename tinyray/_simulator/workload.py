@@ -13,10 +13,12 @@ from typing import NamedTuple
 import trio
 
 from tinyray._client.ref import ObjectRef
+from tinyray._model.groups import Strategy
 from tinyray._model.payloads import INLINE_LIMIT
-from tinyray._model.resources import Affinity, Demand, to_shape
+from tinyray._model.resources import Affinity, Demand, GroupSlot, to_shape
 from tinyray._simulator.user import NOTHING, ONE_CPU, Handle, User
 from tinyray._simulator.worker import ExitActor, ProgramError
+from tinyray._wire import messages as m
 from tinyray.exceptions import RayError
 
 _LARGE = bytes(INLINE_LIMIT + 1)
@@ -89,6 +91,10 @@ def _some_arguments(user: User) -> list[object]:
 
 def _some_demand(user: User, usual: Demand) -> Demand:
     random = user.world.random
+    if user.groups and random.random() < 0.5:
+        return usual.replace(group=GroupSlot(random.choice(user.groups), random.randint(-1, 1), False))
+    if random.random() < 0.1:
+        return usual.replace(spread=True)
     if random.random() < 0.3:
         return Demand(affinity=Affinity(random.choice(user.world.nodes).id, soft=random.random() < 0.5))
     return _SLOT if random.random() < 0.3 else usual
@@ -176,6 +182,15 @@ async def _pause(user: User, style: Style, steps: int) -> None:
     await trio.sleep(user.world.random.choice(_PAUSES))
 
 
+async def _reserve(user: User, style: Style, steps: int) -> None:
+    random = user.world.random
+    if user.groups and random.random() < 0.5:
+        await user.client.ask(m.RemoveGroup(random.choice(user.groups)))
+    else:
+        strategy: Strategy = "PACK" if random.random() < 0.5 else "SPREAD"
+        user.groups.append(await user.create_group(strategy, ONE_CPU.shape, ONE_CPU.shape))
+
+
 async def _nest(user: User, style: Style, steps: int) -> None:
     async with user.nursery(timeout=0.2):
         await improvise(user, style, steps)
@@ -192,5 +207,6 @@ _STEPS = {
     _get: 2,
     _drop: 3,
     _pause: 4,
-    _nest: 1,
+    _nest: 2,
+    _reserve: 1,
 }

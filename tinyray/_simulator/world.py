@@ -22,7 +22,6 @@ from tinyray._simulator.user import Program
 from tinyray._simulator.worker import SimulatedWorker
 from tinyray._wire.loop import Loop
 
-_STORE_BYTES = 16 << 20
 _START_SECONDS = (0.001, 0.005, 0.03)
 
 
@@ -36,6 +35,7 @@ class Node:
         self.process = world.new_process(self.host, self.host.name)
         self.resources = to_amounts(resources)
         self.has_joined = trio.Event()
+        self.was_harmed = False
         self._world = world
 
     @property
@@ -44,7 +44,7 @@ class Node:
 
     async def run(self, loop: Loop) -> None:
         world = self._world
-        options = NodeOptions(self.resources, _STORE_BYTES, is_head=False, hostname=self.host.name)
+        options = NodeOptions(self.resources, world.store_bytes, is_head=False, hostname=self.host.name)
         transport = MemoryTransport(world.network, self.process)
         self.raylet = await start_raylet(loop, transport, self, world.random, ADDRESS, options)
         self._loop = loop
@@ -64,19 +64,33 @@ class Node:
             await SimulatedWorker(loop, world, process, boot).run()
 
         world.spawn(process, main)
+        if not self.process.is_alive:  # it died in this very step
+            process.crash()
         return process
 
     async def await_exit(self, pid: int) -> None:
         await self._world.processes[pid].wait()
 
+    def cut_off(self) -> None:
+        self._world.history.note(self.process, "is cut off")
+        self.host.is_cut_off = self.was_harmed = True
+
+    def crash(self) -> None:
+        """The workers go with their raylet. A driver on its host does not."""
+        self.was_harmed = True
+        for process in list(self.host.processes):
+            if process is self.process or process in self._world.workers:
+                process.crash()
+
     def remove(self, *, graceful: bool) -> None:
         self._world.history.note(self.process, "is removed", "gracefully" if graceful else "")
+        self.was_harmed = True
         self._loop.spawn(lambda: self.raylet.stop(graceful=graceful))
 
     def lose(self, *, silently: bool) -> None:
         """A host that goes silently does not even close its connections."""
         self._world.history.note(self.process, "is lost", "silently" if silently else "")
-        self.host.is_up = False
+        self.host.is_up, self.was_harmed = False, True
         self.host.is_cut_off = silently
         for process in list(self.host.processes):
             process.crash()
@@ -95,7 +109,9 @@ class World:
         self.processes: list[Process] = []  # by pid
         self.workers: dict[Process, WorkerBoot] = {}
         self.drivers: list[SimulatedDriver] = []
+        self.store_bytes = 16 << 20  # of each node that joins from now on
         self.is_faultless = True
+        self.had_lossy_network = False
         self.long_tasks_end = trio.Event()
         self.checkers = Checkers(self)
         loop.spawn(self.timeline.run)
@@ -136,6 +152,7 @@ class World:
 
     def heal(self) -> None:
         self.history.note("the faults stop")
+        self.had_lossy_network = self.network.tamper is not None
         self.network.tamper = None
         if self.head.storage:
             self.head.storage.is_reachable = True
