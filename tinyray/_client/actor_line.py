@@ -121,7 +121,7 @@ class ActorLine:
             failure = dump_error(ActorUnavailableError(message, self._id.hex()))
             with self._client.guard:
                 self._link = None
-                self._client.tasks.retry_or_fail(link.withdraw(link.in_flight.values()), failure)
+                self._client.tasks.retry_or_fail(link.lose(link.in_flight.values()), failure)
 
     def _fail_for_good(self, view: ActorView) -> None:
         client, error = self._client, self._explain(view)
@@ -131,7 +131,7 @@ class ActorLine:
         if_unsent = dump_error(error)
         with client.guard:
             self._failure = if_unsent
-            sent = self._link.withdraw(self._link.in_flight.values()) if self._link else []
+            sent = self._link.lose(self._link.in_flight.values()) if self._link else []
             lost = [(task, if_sent) for task in sent]
             lost += [(task, if_sent if task.attempt else if_unsent) for task in self.waiting]
             self.waiting.clear()

@@ -89,6 +89,7 @@ class Client:
     def handlers(self) -> Handlers:
         return {
             m.UpdateHolds: self.ownership.update,
+            m.WriteOffLoans: self.ownership.write_off,
             m.AwaitObjects: self.results.serve,
             m.CancelObject: self.canceller.on_cancel_object,
             m.EndDescendants: self.canceller.on_end_descendants,

@@ -9,8 +9,6 @@ import trio
 from tinyray._client.links import Link
 from tinyray._client.tasks import Task
 from tinyray._model.death import Death
-from tinyray._model.ids import object_id
-from tinyray._model.payloads import result_key
 from tinyray._objects.serialization import dump_error
 from tinyray._wire import messages as m
 from tinyray._wire.calls import LEASE, LeaseTerms
@@ -127,13 +125,7 @@ class Lease:
         with self._client.guard:
             self.close()
             self._take_back_unstarted(outcome)
-            for task in reversed(self.link.withdraw(self.tasks.values())):
-                stream = self._client.streams.get(task.id)
-                indexes = [stream.received + 1] if stream else range(task.plan.spec.num_returns)
-                returns = (object_id(task.id, index) for index in indexes)
-                self._client.ownership.free_stored(
-                    self.node, [result_key(id_, task.attempt) for id_ in returns]
-                )
+            for task in reversed(self.link.lose(self.tasks.values())):
                 self._client.tasks.retry_or_fail([task], dump_error(self._describe(task, outcome.death)))
             self._queue.pump()
 

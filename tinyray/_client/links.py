@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import trio
 
 from tinyray._client.tasks import CANCELLED, Task
+from tinyray._model.ids import object_id
 from tinyray._model.members import Peer
-from tinyray._model.payloads import Failure, Stored, refs_in
+from tinyray._model.payloads import Failure, RefName, Stored, refs_in, result_key
 from tinyray._model.specs import CallSpec
+from tinyray._wire import messages as m
 from tinyray._wire.calls import (
     CALL,
     CALLER,
@@ -38,8 +41,10 @@ class Link:
 
     channel: CallLink
 
-    def __init__(self, client: Client, worker: Peer) -> None:
+    def __init__(self, client: Client, worker: Peer, number: int) -> None:
         self.worker = worker
+        self.number = number
+        self.open_loans = 0
         self.in_flight: dict[int, Task] = {}
         self.next_ticket = 0
         self.lease: Lease | None = None  # the latest
@@ -53,7 +58,7 @@ class Link:
 
     def on_open(self, link: CallLink) -> None:
         self.channel = link
-        link.send((CALLER, self._client.peer))
+        link.send((CALLER, self._client.peer, self.number))
         self.is_open = True
         self.changes.notify()
 
@@ -91,6 +96,18 @@ class Link:
             task.link = task.lease = None
         return withdrawn
 
+    def lose(self, tasks: Iterable[Task]) -> list[Task]:
+        """Withdraw tasks that may have started, and free what they stored or may yet store."""
+        lost = self.withdraw(tasks)
+        keys = []
+        for task in lost:
+            stream = self._client.streams.get(task.id)
+            indexes = [stream.received + 1] if stream else range(task.plan.spec.num_returns)
+            keys += [result_key(object_id(task.id, index), task.attempt) for index in indexes]
+        if keys:
+            self._client.ownership.free_stored(self.worker.node, keys)
+        return lost
+
     def on_frames(self, frames: list[Frame]) -> None:
         settle = self._client.tasks.settle
         lane = None
@@ -116,9 +133,17 @@ class Link:
                     settle(task, results)
             if loan:
                 names = [name for payload in results for name in refs_in(payload)]
-                self._client.loop.spawn(self._client.borrowing.repay, self.worker, loan, names)
+                self.open_loans += 1
+                self._client.loop.spawn(self._repay, loan, names)
         if lane:
             lane.pump()
+
+    async def _repay(self, loan: int, names: list[RefName]) -> None:
+        await self._client.borrowing.repay(self.worker, loan, names)
+        with self._client.guard:
+            self.open_loans -= 1
+        if self.is_closed:
+            self.changes.notify()
 
     def _conclude(self, task: Task, flags: int, results: Any) -> None:
         tasks = self._client.tasks
@@ -154,12 +179,13 @@ class Links:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._links: dict[str, Link] = {}
+        self._numbers = itertools.count(1)
 
     async def open(self, worker: Peer) -> Link | None:
         """None if the worker cannot be reached just now. A link is kept for as long as its worker lives."""
         link = self._links.get(worker.id)
         if link is None:
-            link = self._links[worker.id] = Link(self._client, worker)
+            link = self._links[worker.id] = Link(self._client, worker, next(self._numbers))
             self._client.loop.spawn(self._carry, link)
         await link.changes.until(lambda: link.is_open or link.is_closed)
         return None if link.is_closed else link
@@ -171,3 +197,7 @@ class Links:
         del self._links[link.worker.id]
         link.is_open, link.is_closed = False, True
         link.changes.notify()
+        if link.in_flight:  # a reply that lends refs may have been lost, or be still to come
+            await link.changes.until(lambda: not link.open_loans)
+            write_off = m.WriteOffLoans(self._client.peer.id, link.number)
+            await self._client.directory.tell_peer(link.worker, write_off)

@@ -50,7 +50,7 @@ class Tracker(weakref.ref[Any]):
 @dataclass
 class _Holder:
     refs: dict[bytes, Ref] = field(default_factory=dict)
-    loans: dict[int, list[Ref]] = field(default_factory=dict)
+    loans: dict[int, tuple[int, list[Ref]]] = field(default_factory=dict)  # with each one's link number
     watch: trio.CancelScope = field(default_factory=trio.CancelScope)
 
 
@@ -61,6 +61,7 @@ class Ownership:
         self.pinned_for_good: dict[Ref, None] = {}
         self._client = client
         self._sequences: Recent[str, int] = Recent()
+        self._written_off: Recent[str, int] = Recent()  # the last such link of each caller
         self._loan_numbers = itertools.count(1)
         self._dropped: deque[Tracker] = deque()
         self._bell = Doorbell(client.loop)
@@ -102,10 +103,12 @@ class Ownership:
             client.borrowing.changed(name, via)
         return ref
 
-    def lend(self, receiver: Peer, refs: list[Ref]) -> int:
-        """Pin refs that are in a reply until its receiver repays the loan, or dies."""
+    def lend(self, receiver: Peer, link_number: int, refs: list[Ref]) -> int:
+        """Pin refs that are in a reply until its receiver repays the loan, writes it off, or dies."""
+        if link_number <= self._written_off.get(receiver.id, 0):
+            return 0
         number = next(self._loan_numbers)
-        self._holder(receiver).loans[number] = refs
+        self._holder(receiver).loans[number] = link_number, refs
         return number
 
     def update(self, request: m.UpdateHolds) -> None:
@@ -123,8 +126,22 @@ class Ownership:
                 holder.refs.pop(object_id, None)
             for number in request.repaid_loans:
                 holder.loans.pop(number, None)
-            if not holder.refs and not holder.loans:
-                self.holders.pop(peer.id).watch.cancel()
+            self._forget_if_even(peer.id)
+
+    def write_off(self, request: m.WriteOffLoans) -> None:
+        """It takes the guard."""
+        caller_id = request.caller_id
+        with self._client.guard:
+            last = max(request.link_number, self._written_off.get(caller_id, 0))
+            self._written_off[caller_id] = last
+            if holder := self.holders.get(caller_id):
+                holder.loans = {number: loan for number, loan in holder.loans.items() if loan[0] > last}
+                self._forget_if_even(caller_id)
+
+    def _forget_if_even(self, peer_id: str) -> None:
+        holder = self.holders[peer_id]
+        if not holder.refs and not holder.loans:
+            self.holders.pop(peer_id).watch.cancel()
 
     def free_stored(self, node: NodeRef, keys: list[bytes]) -> None:
         self._client.loop.spawn(free_objects, self._client.directory, node, keys)

@@ -67,7 +67,9 @@ async def _random_story(world: World, size: int | None) -> None:
     if random.random() < 0.7:
         tamper = faults.unreliable(random)
         world.is_faultless = False
-        world.timeline.after(random.choice((0, _JOINING_SECONDS)), lambda: setattr(world.network, "tamper", tamper))
+        world.timeline.after(
+            random.choice((0, _JOINING_SECONDS)), lambda: setattr(world.network, "tamper", tamper)
+        )
     jobs = random.choice((1, 1, 2))
     for _ in range(jobs):
         steps = random.randint(6, 14) // jobs * (1 + count // 20)

@@ -52,7 +52,9 @@ class User:
         self.task_id: bytes | None = None
         self.exit_hook_seconds = 0.0
         self.on_blocked: Callable[[int], None] | None = None
-        self._started: defaultdict[Family | None, tuple[list[bytes], list[str]]] = defaultdict(lambda: ([], []))
+        self._started: defaultdict[Family | None, tuple[list[bytes], list[str]]] = defaultdict(
+            lambda: ([], [])
+        )
         self._codes: dict[Program, Code] = {}
 
     def let_go(self) -> None:
@@ -170,7 +172,9 @@ class User:
 
     async def create_group(self, strategy: Strategy, *shapes: Shape) -> str:
         client = self.client
-        spec = GroupSpec(new_id(client.random), tuple(map(Bundle, shapes)), strategy, "", owners=(client.job.id,))
+        spec = GroupSpec(
+            new_id(client.random), tuple(map(Bundle, shapes)), strategy, "", owners=(client.job.id,)
+        )
         self._note("creates", self.world.history.label("group", spec.id))
         await client.ask(m.CreateGroup(spec))
         return spec.id

@@ -1,7 +1,7 @@
 """The frames on a connection from a caller to a worker. They are plain tuples, for speed.
 
 Caller to worker:
-    (CALLER, peer)                   first on each connection
+    (CALLER, peer, number)           first on each connection, which the caller numbers upward
     (LEASE, terms)                   the tasks after it run under this lease
     (CODE, digest, pickle)           a function, once a connection
     (SPEC, slot, spec)               fills one of a fixed number of slots

@@ -65,6 +65,7 @@ class Caller:
     """One incoming connection."""
 
     peer: Peer
+    number: int
 
     def __init__(self, inbox: Inbox, link: CallLink) -> None:
         self.link = link
@@ -90,7 +91,7 @@ class Caller:
             elif kind == calls.LEASE:
                 self.terms = frame[1]
             else:
-                self.peer = frame[1]
+                _, self.peer, self.number = frame
 
 
 class Inbox:
@@ -151,7 +152,7 @@ class Inbox:
                 if call.family and client.families.outlives(call.task_id, call.family):
                     flags |= calls.HAS_DESCENDANTS
                 if lent:
-                    loan = client.ownership.lend(call.caller.peer, list(lent))
+                    loan = client.ownership.lend(call.caller.peer, call.caller.number, list(lent))
         if call.terms and (not self._claims.finish(call.terms.generation) or self.is_retired):
             flags |= calls.LEASE_OVER
             self._news.ring()

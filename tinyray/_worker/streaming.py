@@ -89,7 +89,7 @@ class Streamer:
             key = result_key(object_id(call.task_id, self._sent + 1), call.attempt)
             payload, refs = client.values.result(pickled, key, call.caller.peer), pickled.refs
         with client.guard:  # a cancel must not cut a frame in half
-            loan = client.ownership.lend(call.caller.peer, refs) if refs else 0
+            loan = client.ownership.lend(call.caller.peer, call.caller.number, refs) if refs else 0
             call.caller.link.send((call.ticket, ITEM, (payload,), self._sent, loan))
         self._sent += 1
         self._flush(call)

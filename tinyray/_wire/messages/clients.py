@@ -38,6 +38,13 @@ class UpdateHolds(Request[None]):
     repaid_loans: tuple[int, ...]
 
 
+class WriteOffLoans(Request[None]):
+    """The caller reads no more from its connections up to this one, so it will not repay what they lend."""
+
+    caller_id: str
+    link_number: int
+
+
 class AwaitObjects(Request[dict[bytes, Payload]]):
     """Answered with those that are ready, once any is."""
 
