@@ -5,7 +5,7 @@ RUN := $(VENV)/bin/python
 # Without bytecode, each of the many processes that these targets start takes twice as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-ray lint bench
+.PHONY: demo test test-ray lint bench replace-head
 
 demo: $(VENV)/has-core
 	$(RUN) examples/inverted_index.py $(FOLDER)
@@ -26,6 +26,9 @@ lint: $(VENV)/has-lint
 
 bench: $(VENV)/has-test $(VENV)/has-ray
 	$(RUN) -m benchmarks $(ARGS)
+
+replace-head: $(VENV)/has-redis
+	$(RUN) -m benchmarks.head_replacement $(ARGS)
 
 $(RUN):
 	$(PYTHON) -m venv $(VENV)

@@ -6,6 +6,7 @@ import os
 import signal
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -156,9 +157,11 @@ def test_a_namespace_has_one_head_and_a_frozen_one_that_was_replaced_exits(host,
 
 def test_work_goes_on_without_storage_while_changes_wait_and_then_fail(host, tmp_path):
     require("redis-server")
-    with Server("redis-server", tmp_path) as server:
-        storage = ("--storage", server.url, "--storage-namespace", "blue")
-        head = host.start_head(*storage, "--head-timeout", 2, "--node-timeout", 2)
+    with Server("redis-server", tmp_path, "--requirepass", "hunter2") as server:
+        secret = {"TINYRAY_STORAGE": server.url.replace("//", "//:hunter2@")}
+        head = host.start_head(
+            "--storage-namespace", "blue", "--head-timeout", 2, "--node-timeout", 2, env=secret
+        )
         tinyray.init(head.address)
         actor, victim = Puppet.remote(), Puppet.remote()
         _, pid = fetch([actor.pid.remote(), victim.pid.remote()])
@@ -175,7 +178,8 @@ def test_work_goes_on_without_storage_while_changes_wait_and_then_fail(host, tmp
 
         server.start()
         wait_ended(pid)
-        assert fetch(Puppet.remote().kept.remote()) == []
+        assert "hunter2" not in fetch(Puppet.remote().run.remote(lambda: str(os.environ)))
+        assert "hunter2" not in head.log.read_text() + Path(f"/proc/{head.pid}/cmdline").read_text()
         tinyray.shutdown()
         host.tinyray("stop")
 
@@ -197,3 +201,11 @@ def test_without_a_head_a_kill_raises_at_the_head_timeout(host):
     crash(head)
     with pytest.raises(HeadUnreachableError, match="within 2 s"):
         tinyray.kill(actor)
+
+
+def test_the_head_is_replaced_under_load_with_no_action_of_the_autoscaler(python):
+    require("redis-server")
+    arguments = ("--rounds", 1, "--storage", "redis", "--limit", NEVER)
+    program = python("-m", "benchmarks.head_replacement", *arguments)
+    wait_until(lambda: not is_running(program.pid), 6 * PATIENCE)
+    assert "exact counts and no autoscaler action" in program.succeed().stdout

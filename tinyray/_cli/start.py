@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ipaddress
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -70,7 +71,8 @@ def _autoscaling(_: click.Context, __: click.Parameter, path: Path | None) -> st
 @click.option(
     "--storage",
     metavar="URL",
-    help="Where the head keeps its tables: memory (the default), sqlite:///PATH or redis[s]://HOST.",
+    help="Where the head keeps its tables: memory (the default), sqlite:///PATH or redis[s]://HOST. "
+    "Give one with a password in TINYRAY_STORAGE instead.",
 )
 @click.option("--storage-namespace", metavar="NAME", help="This cluster's part of it. Redis needs one.")
 @click.option(
@@ -99,6 +101,9 @@ def start_command(head: bool, address: str | None, block: bool, **options: Any) 
     for name in _FOR_THE_HEAD:
         if not head and options[name] is not None:
             raise click.UsageError(f"--{name.replace('_', '-')} is for the head, and needs --head")
+    secret_url = os.environ.pop("TINYRAY_STORAGE", None)  # or workers would inherit its password
+    if head and secret_url and options["storage"] is None:
+        options["storage"] = secret_url
     try:
         plan = _plan(address, options)
     except (TypeError, ValueError) as error:
