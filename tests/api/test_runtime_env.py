@@ -175,19 +175,22 @@ def test_a_bad_runtime_env_is_refused(runtime_env, error):
         echo.options(runtime_env=runtime_env)
 
 
-def test_what_cannot_be_provided_is_refused_by_name(tmp_path):
-    for runtime_env, name in (
-        ({"pip": ["requests"]}, "pip"),
-        ({"env_var": {"A": "1"}}, "Did you mean 'env_vars'"),
-        ({"working_dir": "s3://bucket/code.zip"}, "s3://"),
-        ({"py_modules": [str(tmp_path / "missing")]}, "missing"),
-    ):
+def test_what_cannot_be_provided_is_refused_by_name(shutdown_after, tmp_path):
+    refused = {
+        "pip": {"pip": ["requests"]},
+        "Did you mean 'env_vars'": {"env_var": {"A": "1"}},
+        "s3://": {"working_dir": "s3://bucket/code.zip"},
+        "missing": {"py_modules": [str(tmp_path / "missing")]},
+    }
+    for name, runtime_env in refused.items():
         with pytest.raises(ValueError, match=name):
             tinyray.init(runtime_env=runtime_env)
-        with pytest.raises(ValueError, match=name):
-            Puppet.options(runtime_env=runtime_env)
     with open(tmp_path / "sparse", "wb") as file:
         file.truncate(1 << 30)
     with pytest.raises(RuntimeEnvSetupError, match="excludes"):
         tinyray.init(runtime_env={"working_dir": tmp_path})
     assert not tinyray.is_initialized()
+    for name, runtime_env in refused.items():
+        for work in (echo, Puppet):
+            with pytest.raises(ValueError, match=name):
+                work.options(runtime_env=runtime_env).remote()

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 import tinyray
-from tinyray._alias import ids
+from tinyray._alias import ids, metadata
 from tinyray._api import options
+from tinyray._api.groups import PlacementGroupID
 from tinyray.actor import ActorClass, ActorHandle, ActorMethod
 from tinyray.remote_function import RemoteFunction
 from tinyray.runtime_context import RuntimeContext
@@ -59,12 +60,16 @@ _GRAFTS: dict[type, dict[str, Any]] = {
         "node_id": _typed(ids.NodeID, RuntimeContext.get_node_id),
         "task_id": _typed(ids.TaskID, RuntimeContext.get_task_id),
         "actor_id": _typed(ids.ActorID, RuntimeContext.get_actor_id),
+        "current_placement_group_id": property(
+            lambda self: PlacementGroupID.from_hex(self.get_placement_group_id() or "")
+        ),
+        "get_resource_ids": RuntimeContext.get_accelerator_ids,
     },
 }
 
 
 def apply() -> None:
-    for cls, attributes in _GRAFTS.items():
+    for cls, attributes in (*_GRAFTS.items(), *metadata.GRAFTS.items()):
         for name, value in attributes.items():
             setattr(cls, name, value)
     tables: list[Any] = [options.FOR_TASKS, options.FOR_ACTORS, options.FOR_METHODS]

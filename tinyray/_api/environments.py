@@ -18,9 +18,9 @@ _FOR_EVER = 2**31
 
 def check_runtime_env(name: str, value: Any) -> RuntimeEnv:
     """For a task or an actor, which can name only what is already within every node's reach."""
-    fields = _supported(name, value)
+    fields = _read(name, value)
     for place in (fields.working_dir(), *fields.py_modules()):
-        if place and not _is_uri(place):
+        if place and "://" not in place:
             raise ValueError(
                 f"{place} is not a valid URI: only the runtime_env of init() can upload local files"
             )
@@ -33,7 +33,7 @@ def inherit(parent: Environment | None, child: RuntimeEnv | None) -> Environment
     """The child's fields replace its parent's, but variables do so one by one."""
     if not child:
         return parent
-    inherited = describe(parent)
+    inherited, child = describe(parent), _supported(child)
     fields = RuntimeEnv(**inherited | child | {"env_vars": inherited.env_vars() | child.env_vars()})
     seconds = fields.get("config", {}).get("setup_timeout_seconds", DEFAULT_SETUP_SECONDS)
     return Environment(fields.serialize(), _FOR_EVER if seconds == -1 else seconds)
@@ -56,7 +56,7 @@ def for_job(value: Any) -> tuple[Environment | None, dict[str, bytes]]:
             value["working_dir"] = os.fspath(value["working_dir"])
         if isinstance(value.get("py_modules"), list):
             value["py_modules"] = [packages.path_of(module) for module in value["py_modules"]]
-    fields = _supported("runtime_env", value)
+    fields = _supported(_read("runtime_env", value))
     excludes = fields.pop("excludes", [])
     uploads = {}
 
@@ -64,10 +64,10 @@ def for_job(value: Any) -> tuple[Environment | None, dict[str, bytes]]:
         uploads[uri := packages.uri_of(data, suffix)] = data
         return uri
 
-    if (place := fields.working_dir()) and not _is_uri(place):
+    if (place := fields.working_dir()) and "://" not in place:
         fields["working_dir"] = stage(packages.pack_working_dir(place, excludes))
     if places := fields.py_modules():
-        fields["py_modules"] = [p if _is_uri(p) else stage(packages.pack_module(p, excludes)) for p in places]
+        fields["py_modules"] = [p if "://" in p else stage(packages.pack_module(p, excludes)) for p in places]
     if callable(hook := fields.get(HOOK)):
         fields[HOOK] = stage(pickle_code(hook, HOOK), ".pickle")
     return inherit(None, fields), uploads
@@ -79,24 +79,24 @@ def upload(client: BlockingClient, packages: dict[str, bytes]) -> None:
             client.request(m.PutChunk(client.job.origin, uri, index, data[start : start + CHUNK_BYTES]))
 
 
-def _supported(name: str, value: Any) -> RuntimeEnv:
+def _read(name: str, value: Any) -> RuntimeEnv:
     if not isinstance(value, dict):
         raise TypeError(f"{name} must be a dict or a RuntimeEnv, not {value!r}")
-    for field in value:
-        if field not in SUPPORTED_FIELDS and value[field]:
+    return RuntimeEnv(**value)
+
+
+def _supported(fields: RuntimeEnv) -> RuntimeEnv:
+    """Checked only when work starts, since the Ray engine can do more."""
+    for name, value in fields.items():
+        if name not in SUPPORTED_FIELDS and value:
             raise ValueError(
-                checks.unknown("a runtime_env field that tinyray supports", str(field), SUPPORTED_FIELDS)
+                checks.unknown("a runtime_env field that tinyray supports", name, SUPPORTED_FIELDS)
             )
-    return RuntimeEnv(**{field: value[field] for field in SUPPORTED_FIELDS if field in value})
-
-
-def _is_uri(place: str) -> bool:
-    if "://" not in place:
-        return False
-    if not place.startswith((PACKAGE_SCHEME, FILE_SCHEME)):
-        raise ValueError(
-            f"tinyray downloads nothing, so it cannot use {place}: give a local path or {FILE_SCHEME}"
-        )
-    if not place.endswith((".zip", ".whl")):
-        raise ValueError(f"Only .zip and .whl files can be given as a URI, not {place}")
-    return True
+    for uri in [place for place in (fields.working_dir(), *fields.py_modules()) if "://" in place]:
+        if not uri.startswith((PACKAGE_SCHEME, FILE_SCHEME)):
+            raise ValueError(
+                f"tinyray downloads nothing, so it cannot use {uri}: give a path or {FILE_SCHEME}"
+            )
+        if not uri.endswith((".zip", ".whl")):
+            raise ValueError(f"Only .zip and .whl files can be given as a URI, not {uri}")
+    return RuntimeEnv(**{name: fields.get(name) for name in SUPPORTED_FIELDS})

@@ -97,10 +97,10 @@ class PlacementGroup:
         return True
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, PlacementGroup) and other.id == self.id
+        return isinstance(other, PlacementGroup) and other.id.hex() == self.id.hex()
 
     def __hash__(self) -> int:
-        return hash(self.id)
+        return hash(self.id.hex())
 
     def __repr__(self) -> str:
         return f"PlacementGroup({self.id.hex()})"
