@@ -33,6 +33,16 @@ def test_tasks_actors_large_objects_and_logs_cross_tcp(pair, capfd):
     wait_until(lambda: "from afar" in capfd.readouterr().out)
 
 
+def test_an_actor_that_exits_with_calls_unread_loses_no_result(pair):
+    tinyray.init(address="auto")
+    actor = Puppet.options(**ON_OTHER).remote()
+    results = [actor.run.remote(bytes, 90_000) for _ in range(100)]
+    actor.run.remote(tinyray.actor.exit_actor)
+    for _ in range(100):
+        actor.keep.remote(bytes(90_000))
+    assert fetch(results) == [bytes(90_000)] * 100
+
+
 def test_workers_have_their_nodes_environment_and_the_drivers_paths(pair, monkeypatch, tmp_path):
     monkeypatch.setenv("DRIVERS_SECRET", "kept")
     monkeypatch.setenv("TINYRAY_ADDRESS", pair.head.address)

@@ -40,7 +40,7 @@ def read_text(path: Path) -> str:
 
 
 def parse_config(text: str) -> Config:
-    top = _Table("", tomllib.loads(text))
+    top = _Table("", _load(text))
     top.allow("node_types", "idle_timeout", "start_timeout", "provider")
     types, provider = top.table("node_types"), top.table("provider")
     if not types.values:
@@ -55,6 +55,16 @@ def parse_config(text: str) -> Config:
         class_name,
         {key: value for key, value in provider.values.items() if key != "class"},
     )
+
+
+def _load(text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.rstrip().split("\n")[int(place[1]) - 1 if place else -1 :][:1]
+        key = re.match(r"\s*([\w.-]+)\s*[=:]", "".join(line))
+        raise ValueError(f"{key[1]}: {error}" if key else str(error)) from None
 
 
 def _node_type(name: str, table: _Table) -> NodeType:

@@ -83,14 +83,13 @@ class Drainer:
     async def _drain(self, seconds: float) -> None:
         deadline = trio.current_time() + seconds
         reserve = min(seconds / 2, self._kill_timeout + _LAST_MOVES_SECONDS)  # for exit hooks and last moves
-        interrupted = 0
+        interrupted = sum(lease.request.actor is None for lease in self._scheduler.table.active.values())
         with trio.move_on_at(deadline - reserve):
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._move_objects)
                 while True:
                     self._stop_further_tasks()
                     workers = [worker for worker in self._pool.workers.values() if not _is_actor(worker)]
-                    interrupted = len(workers) + len(self._tenants.drivers)
                     interrupted = await self._count_needed(workers) + len(self._tenants.drivers)
                     if not interrupted:
                         break
