@@ -6,6 +6,8 @@ import builtins
 import os
 from typing import Self
 
+from tinyray._api.groups import PlacementGroupID as PlacementGroupID
+
 __all__ = [
     *("ActorClassID", "ActorID", "ClusterID", "FunctionID", "JobID", "NodeID", "PlacementGroupID"),
     *("TaskID", "UniqueID", "WorkerID"),
