@@ -16,7 +16,9 @@ from tinyray._api.decorator import remote
 from tinyray._api.generators import ObjectRefGenerator
 from tinyray._api.nursery import nursery
 from tinyray._api.objects import cancel, get, put, wait
+from tinyray._api.progress import progress
 from tinyray._api.session import init, is_initialized, shutdown
+from tinyray._api.state import timeline
 from tinyray._client.ref import DynamicObjectRefGenerator, ObjectRef
 from tinyray.actor import exit_actor
 
@@ -43,9 +45,11 @@ __all__ = [
     "method",
     "nodes",
     "nursery",
+    "progress",
     "put",
     "remote",
     "shutdown",
+    "timeline",
     "util",
     "wait",
 ]

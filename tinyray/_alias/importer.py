@@ -61,11 +61,11 @@ _SOURCES = {
 _ABSENT = {
     "ray": """_common _private air autoscaler client client_builder ClientBuilder core cpp_function
         cross_language dag dashboard data experimental internal java_actor_class java_function job_submission
-        Language llm rllib scripts serve timeline train tune widgets workflow""",
+        Language llm rllib scripts serve train tune widgets workflow""",
     "ray.cloudpickle": "",
     "ray.exceptions": "",
     "ray.util": """accelerators actor_group check_serialize client client_connect collective common connect
-        dask disconnect horovod iter metrics pdb ray_debugpy rpdb spark timer tpu tracing""",
+        dask disconnect horovod iter pdb ray_debugpy rpdb spark timer tpu tracing""",
 }
 
 

@@ -10,14 +10,19 @@ import tinyray
 
 # Each command, and the module of `tinyray._cli` that defines it under that name with `_command` after it.
 _COMMANDS: dict[str, str] = {
+    "dashboard": "state",
     "drain": "nodes",
+    "dump": "state",
     "job": "jobs",
+    "list": "state",
     "run": "run",
     "serve": "serve",
     "simulate": "simulate",
+    "stack": "state",
     "start": "start",
     "status": "nodes",
     "stop": "stop",
+    "why": "state",
 }
 
 

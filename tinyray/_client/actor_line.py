@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import trio
 
+from tinyray._client.history import Subject
 from tinyray._client.links import Link
 from tinyray._client.tasks import CANCELLED, Task
 from tinyray._model.payloads import Failure
@@ -34,6 +35,7 @@ _LONGEST_REDIAL_SECONDS = 1
 class ActorLine:
     def __init__(self, client: Client, actor_id: bytes, class_name: str, *, in_order: bool) -> None:
         self.waiting: deque[Task] = deque()
+        self.subject: Subject = actor_id
         self._client = client
         self._id = actor_id
         self._class_name = class_name

@@ -85,7 +85,7 @@ class Actors:
     async def kill(self, actor_id: str, cause: Cause, grace_seconds: float, final: bool = True) -> int:
         """Return the first incarnation that is spared."""
         client = self._client
-        order = m.DestroyActor(new_id(client.random), actor_id, cause, grace_seconds, final)
+        order = m.DestroyActor(new_id(client.random), actor_id, cause, grace_seconds, final, client.peer.pid)
         spared = await client.directory.call_gcs(order)
         if final:
             self._doomed[actor_id] = None

@@ -6,7 +6,7 @@ import gc
 import math
 from collections.abc import Awaitable, Callable, Sequence
 from random import Random
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
 import trio
@@ -38,6 +38,9 @@ from tinyray._wire.loop import Loop, SharedChanges, race, sleep_awake
 from tinyray._wire.rpc import Handlers
 from tinyray._wire.transport import CallNetwork
 from tinyray.exceptions import HeadUnreachableError, RaySystemError, StorageUnavailableError
+
+if TYPE_CHECKING:
+    from tinyray._client.meter import Meter
 
 R = TypeVar("R")
 
@@ -72,6 +75,7 @@ class Client:
         self.ended: str | None = None  # why no more work is taken
         self.depth = 0  # of the tasks that it submits, in the tree of tasks
         self.open_searches = 0
+        self.meter: Meter | None = None  # until a metric is first used
         self.results = Results(self)
         self.ownership = Ownership(self)
         self.borrowing = Borrowing(self)
@@ -97,7 +101,13 @@ class Client:
             m.RebuildObject: self.lineage.on_rebuild_object,
             m.AwaitConsumed: self._await_consumed,
             m.CollectGarbage: _collect_garbage,
+            m.Inspect: self._report,
         }
+
+    def _report(self, request: m.Inspect) -> m.Row:
+        from tinyray._client.report import report
+
+        return report(self, request)
 
     async def _await_consumed(self, request: m.AwaitConsumed) -> int | None:
         stream = self.streams.get(request.task_id)

@@ -109,9 +109,9 @@ class Link:
         return lost
 
     def on_frames(self, frames: list[Frame]) -> None:
-        settle = self._client.tasks.settle
+        settle, add_run = self._client.tasks.settle, self._client.tasks.history.add_run
         lane = None
-        for ticket, flags, results, seconds, loan in frames:
+        for ticket, flags, results, seconds, loan, start in frames:
             if flags & ITEM:
                 task = self.in_flight.get(ticket)
                 stream = self._client.streams.get(task.id) if task else None
@@ -124,6 +124,19 @@ class Link:
                     if lane:
                         lane.pump()
                     lane = task.lane
+                if add_run and start:
+                    add_run(
+                        (
+                            task.id,
+                            task.attempt,
+                            task.plan.spec,
+                            lane.subject,
+                            self.worker,
+                            start,
+                            seconds,
+                            type(results),
+                        )
+                    )
                 task.link = None
                 if task.lease:
                     task.lease.answered(task, seconds, flags & (SKIPPED | LEASE_OVER))

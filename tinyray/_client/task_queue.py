@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 import trio
 
+from tinyray._client.history import Subject
 from tinyray._client.lease import Lease
 from tinyray._client.tasks import Task
 from tinyray._model.ids import new_id
@@ -51,6 +52,7 @@ class TaskQueue:
     def __init__(self, client: Client, demand: Demand) -> None:
         self.waiting: deque[Task] = deque()  # a task that is cancelled here is skipped when its turn comes
         self.leases: list[Lease] = []
+        self.subject: Subject = demand
         self._client = client
         self._demand = demand
         self._searches: list[_Search] = []

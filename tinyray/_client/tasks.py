@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Protocol
 
+from tinyray._client.history import History, Subject
 from tinyray._client.ref import ObjectRef, Ref
 from tinyray._model.payloads import Failure, Payload
 from tinyray._model.specs import CallSpec
@@ -48,6 +49,8 @@ class Plan:
 
 class Lane(Protocol):
     """The way to a worker: a queue for leases, or the line to one actor."""
+
+    subject: Subject
 
     def add(self, task: Task) -> None:
         """A new task, which may still be missing arguments."""
@@ -112,6 +115,7 @@ class Task:
 class Tasks:
     def __init__(self, client: Client) -> None:
         self.pending: dict[bytes, Task] = {}
+        self.history = History()
         self._client = client
         self._prefix = bytes.fromhex(client.peer.id)
         self._numbers = itertools.count()
@@ -181,6 +185,8 @@ class Tasks:
         if returns is None:
             return
         del self.pending[task.id]
+        if type(results) is Failure:
+            self.history.add_failure(task, results)
         if task.family:
             task.family.task_settled(task, results if type(results) is Failure else None)
         resolve = self._client.results.resolve

@@ -39,6 +39,7 @@ class Actors:
     ) -> None:
         self.living: dict[str, Actor] = {}
         self.dead: Recent[str, Actor] = Recent()
+        self.killers: Recent[str, int | None] = Recent()  # the pid behind each actor's latest kill
         self._loop = loop
         self._directory = directory
         self._nodes = nodes
@@ -167,6 +168,8 @@ class Actors:
             await self._table.saved(request.actor_id)
             return _FORGOTTEN.version
         if request.order_id not in actor.obeyed:  # a repeat must not hit the next incarnation
+            if not actor.order:
+                self.killers[request.actor_id] = request.asker_pid
             applies = actor.kill(KillOrder(request.cause, request.grace_seconds), final=request.final)
             actor.obeyed[request.order_id] = actor.incarnation + applies
             self._publish(actor)

@@ -7,6 +7,7 @@ from random import Random
 import trio
 
 from tinyray._gcs.actors import Actors
+from tinyray._gcs.archive import Archive
 from tinyray._gcs.groups import Groups
 from tinyray._gcs.jobs import Jobs
 from tinyray._gcs.journal import Journal, Table
@@ -54,11 +55,27 @@ class Gcs(Directory):
         placer = Placer(self.nodes, self.groups, self.jobs.warn)
         self.actors = Actors(loop, self, self.nodes, self.jobs, placer, journal)
         self.jobs.end_actors = self.actors.end_job
-        parts = (self.nodes, self.jobs, placer, self.actors, self.groups, self.packages, KeyValues(journal))
+        self.kv, self.archive = KeyValues(journal), Archive()
+        parts = (
+            self.nodes,
+            self.jobs,
+            placer,
+            self.actors,
+            self.groups,
+            self.packages,
+            self.kv,
+            self.archive,
+        )
         handlers = {name: handler for part in parts for name, handler in part.handlers().items()}
         handlers[m.AwaitStorageOutage] = lambda _: journal.outage()
+        handlers[m.Inspect] = self._report
         loop.spawn(race, lambda: serve(listener, handlers), journal.superseded.wait)
         loop.spawn(self._reconcile)
+
+    def _report(self, request: m.Inspect) -> m.Row:
+        from tinyray._gcs.report import report
+
+        return report(self, request)
 
     async def _reconcile(self) -> None:
         if self.journal.epoch > 1:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 from tinyray._gcs.journal import Journal, Table
 from tinyray._model.recent import Recent
 from tinyray._wire import messages as m
@@ -21,6 +23,10 @@ class KeyValues:
 
     def handlers(self) -> Handlers:
         return {m.KvGet: self._get, m.KvKeys: self._list, m.KvPut: self._change, m.KvDelete: self._change}
+
+    def sizes(self) -> dict[str, int]:
+        """How many keys each namespace has."""
+        return dict(Counter(space.decode(errors="backslashreplace") for space, _ in self._values))
 
     async def _get(self, request: m.KvGet) -> bytes | None:
         value = self._values.get((request.namespace, request.key))

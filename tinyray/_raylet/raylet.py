@@ -74,6 +74,8 @@ class Raylet:
             **self.drainer.handlers(),
             **Bundles(self.scheduler, self.pool).handlers(),
             **LocalActors(self.pool, settings.kill_timeout).handlers(),
+            m.Inspect: self._report,
+            m.ForceStacks: self._force_stacks,
         }
         self._directory = directory
         self._settings = settings
@@ -90,6 +92,16 @@ class Raylet:
             with trio.move_on_after(_FAREWELL_SECONDS):  # a head that misses this notices the silence
                 await self._directory.call_gcs(m.UnregisterNode(self.node.ref.id))
         self.stopped.set()
+
+    def _report(self, request: m.Inspect) -> m.Row:
+        from tinyray._raylet.report import report
+
+        return report(self, request)
+
+    async def _force_stacks(self, request: m.ForceStacks) -> str:
+        from tinyray._raylet.report import force_stacks
+
+        return await force_stacks(self, request)
 
     async def _stay_in_touch(self) -> None:
         reason = await self._beat()

@@ -8,7 +8,7 @@ Caller to worker:
     (CALL, ticket, slot, task id, attempt, arguments, dependencies, supervisor)
 
 Worker to caller:
-    (ticket, flags, results, seconds, loan)
+    (ticket, flags, results, seconds, loan, time of the start)
 
 A ticket numbers one sending of a task on one connection. `results` is a payload for each return, or one
 `Failure` for all. `loan` is not 0 if the results hold refs, which the worker pins until it is repaid.

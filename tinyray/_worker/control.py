@@ -28,7 +28,7 @@ class Control:
         self._inbox = inbox
         self._runner = runner
         self._changes = SharedChanges(client.loop)
-        self._is_actor = False
+        self._actor_id: str | None = None
         self._construction: tuple[str | None] | None = None
 
     def handlers(self) -> Handlers:
@@ -36,6 +36,7 @@ class Control:
             **self._client.handlers(),
             m.ConstructActor: self._construct,
             m.KillActor: lambda _: self._runner.exit(),
+            m.Inspect: self._report,
             m.CancelTask: self._inbox.cancel,
             m.OfferRetirement: lambda _: not (self._inbox.running or self._client.is_needed),
         }
@@ -48,9 +49,14 @@ class Control:
         """So that the raylet arms the deadline, and the exit is not taken for a crash."""
         await self._client.directory.tell_node(self._client.node.ref, m.AnnounceExit(self._client.peer.id))
 
+    def _report(self, request: m.Inspect) -> m.Row:
+        from tinyray._worker.report import report
+
+        return report(self._client, self._inbox, self._actor_id, request)
+
     async def _construct(self, request: m.ConstructActor) -> str | None:
-        if not self._is_actor:
-            self._is_actor = True
+        if not self._actor_id:
+            self._actor_id = request.spec.id
             self._runner.construct(request)
         await self._changes.until(lambda: self._construction)
         assert self._construction is not None

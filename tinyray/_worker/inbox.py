@@ -38,6 +38,7 @@ class Call:
         "family",
         "interrupt",
         "spec",
+        "started_at",
         "supervisor",
         "task_id",
         "terms",
@@ -56,6 +57,7 @@ class Call:
         self.spec: CallSpec = caller.specs[slot]
         self.terms: LeaseTerms | None = caller.terms
         self.cancelled = False
+        self.started_at: float  # from when it is taken
         self.family: Family | None = None
         self.borrowed: Sequence[RefName] = ()  # the refs that came in its arguments
         self.interrupt: Callable[[], None] | None = None  # while it can be interrupted
@@ -95,13 +97,15 @@ class Caller:
 
 
 class Inbox:
-    def __init__(self, client: Client, claims: Claims) -> None:
+    def __init__(self, client: Client, claims: Claims, clock: Callable[[], float] = float) -> None:
+        """`clock` dates calls for their callers' history. By default they have no date, and no history."""
         self.queue: deque[Call] = deque()
         self.running: dict[bytes, Call] = {}
         self.codes: dict[bytes, bytes] = {}
         self.is_retired = False
         self._client = client
         self._claims = claims
+        self._clock = clock
         self._cancelled: Recent[bytes, None] = Recent(_REMEMBERED_CANCELS)
         self._blocked_threads = 0
         self._news = Doorbell(client.loop)
@@ -118,8 +122,9 @@ class Inbox:
             if call.caller.is_gone:
                 continue
             if call.terms and not self._claim(call.terms.generation):
-                call.caller.link.send((call.ticket, calls.SKIPPED, (), 0, 0))
+                call.caller.link.send((call.ticket, calls.SKIPPED, (), 0, 0, 0))
                 continue
+            call.started_at = self._clock()
             # `cancel` does these two steps in the other order, so one of us sees the other.
             self.running[call.task_id] = call
             if self._cancelled and call.task_id in self._cancelled:
@@ -156,7 +161,7 @@ class Inbox:
         if call.terms and (not self._claims.finish(call.terms.generation) or self.is_retired):
             flags |= calls.LEASE_OVER
             self._news.ring()
-        reply = (call.ticket, flags, results, seconds, loan)
+        reply = (call.ticket, flags, results, seconds, loan, call.started_at)
         if call.borrowed and client.borrowing.unrecorded(call.borrowed):
             client.loop.spawn(self._reply_once_recorded, call, reply)
         else:

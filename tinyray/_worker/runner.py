@@ -10,12 +10,13 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
-from time import perf_counter, sleep
+from time import perf_counter, sleep, time
 from types import FrameType
 from typing import Any, NoReturn
 
 import trio
 
+from tinyray._client.bequest import bequeath
 from tinyray._client.blocking import BlockingClient
 from tinyray._model.claims import Claims
 from tinyray._wire import messages as m
@@ -38,7 +39,7 @@ _RESIGNAL_SECONDS = 0.05
 class MainThread:
     def __init__(self, client: BlockingClient, claims: Claims) -> None:
         self.client = client
-        self.inbox = Inbox(client, claims)
+        self.inbox = Inbox(client, claims, time)
         self.executor = Executor(client, self.inbox)
         self.control = Control(client, self.inbox, self)
         self.lock = threading.Lock()
@@ -254,6 +255,7 @@ class MainThread:
             self.shutdown_hook()
         except BaseException:
             traceback.print_exc()
+        bequeath(self.client)
         self._end_process(0, run_hooks=True)
 
     def _end_process(self, code: int, *, run_hooks: bool = False) -> NoReturn:

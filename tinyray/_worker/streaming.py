@@ -90,7 +90,7 @@ class Streamer:
             payload, refs = client.values.result(pickled, key, call.caller.peer), pickled.refs
         with client.guard:  # a cancel must not cut a frame in half
             loan = client.ownership.lend(call.caller.peer, call.caller.number, refs) if refs else 0
-            call.caller.link.send((call.ticket, ITEM, (payload,), self._sent, loan))
+            call.caller.link.send((call.ticket, ITEM, (payload,), self._sent, loan, 0))
         self._sent += 1
         self._flush(call)
 

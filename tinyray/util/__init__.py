@@ -2,7 +2,7 @@
 
 from tinyray._api.hosts import get_node_ip_address
 from tinyray._objects.serialization import deregister_serializer, register_serializer
-from tinyray.util import scheduling_strategies, state
+from tinyray.util import metrics, scheduling_strategies, state
 from tinyray.util.actor_pool import ActorPool
 from tinyray.util.placement_group import (
     get_current_placement_group,
@@ -18,6 +18,7 @@ __all__ = [
     "get_current_placement_group",
     "get_node_ip_address",
     "get_placement_group",
+    "metrics",
     "placement_group",
     "placement_group_table",
     "register_serializer",

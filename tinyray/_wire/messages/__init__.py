@@ -17,4 +17,5 @@ from tinyray._wire.messages.nodes import *
 from tinyray._wire.messages.objects import *
 from tinyray._wire.messages.packages import *
 from tinyray._wire.messages.request import Request as Request
+from tinyray._wire.messages.state import *
 from tinyray._wire.messages.workers import *

@@ -33,6 +33,7 @@ class DestroyActor(Request[int]):
     cause: Cause
     grace_seconds: float
     final: bool = True
+    asker_pid: int | None = None
 
 
 class AwaitActorExit(Request[None]):

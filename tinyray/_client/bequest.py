@@ -1,0 +1,35 @@
+"""What a client leaves with the GCS when it exits of its own accord."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import TYPE_CHECKING
+
+import trio
+
+from tinyray._wire import messages as m
+from tinyray.exceptions import RaySystemError
+
+if TYPE_CHECKING:
+    from tinyray._client.client import Client
+
+_MAX_TASKS = 1000
+_PATIENCE_SECONDS = 0.5
+
+
+def bequeath(client: Client) -> None:
+    """It blocks, but only if there is something to leave."""
+    history = client.tasks.history
+    if client.meter or history.runs or history.failures:
+        with contextlib.suppress(RaySystemError):
+            client.loop.run(_send, client)
+
+
+async def _send(client: Client) -> None:
+    from tinyray._client.task_report import past_tasks
+
+    rows, _ = past_tasks(client, _MAX_TASKS)
+    with trio.move_on_after(_PATIENCE_SECONDS):
+        if client.meter:
+            await client.meter.send()
+        await client.directory.call_gcs(m.Bequeath(tuple(rows)))

@@ -1,0 +1,37 @@
+"""What outlives the process that recorded it: past tasks and users' metrics. None of it is stored."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Sequence
+
+from tinyray._model.recent import Recent
+from tinyray._model.series import MAX_SERIES, Series, add_to
+from tinyray._wire import messages as m
+from tinyray._wire.rpc import Handlers
+
+logger = logging.getLogger("tinyray")
+
+
+class Archive:
+    def __init__(self) -> None:
+        self.tasks: Recent[tuple[str, int], m.Row] = Recent()
+        self.metrics: dict[Series, Sequence[float]] = {}
+        self._sequences: Recent[str, int] = Recent()
+        self._has_warned = False
+
+    def handlers(self) -> Handlers:
+        return {m.Bequeath: self._inherit, m.AddMetrics: self._add_metrics}
+
+    def _inherit(self, request: m.Bequeath) -> None:
+        for row in reversed(request.tasks):
+            self.tasks[row["task_id"], row["attempt_number"]] = row
+
+    def _add_metrics(self, request: m.AddMetrics) -> None:
+        if request.sequence <= self._sequences.get(request.client_id, 0):
+            return
+        self._sequences[request.client_id] = request.sequence
+        for fields, numbers in request.changes:
+            if not add_to(self.metrics, Series(*fields), numbers) and not self._has_warned:
+                self._has_warned = True
+                logger.warning("metric %s is left out: there are over %d series", fields[0], MAX_SERIES)

@@ -1,0 +1,22 @@
+"""What a worker says about itself, besides what any client does. It is imported when somebody first asks."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tinyray._client import report as as_client
+from tinyray._client.client import Client
+from tinyray._client.task_report import task_row
+from tinyray._model.resources import Demand
+from tinyray._wire import messages as m
+from tinyray._worker.inbox import Call, Inbox
+
+
+def report(client: Client, inbox: Inbox, actor_id: str | None, request: m.Inspect) -> dict[str, Any]:
+    def describe(call: Call) -> m.Row:
+        subject = bytes.fromhex(actor_id) if actor_id else Demand(call.terms.shape if call.terms else ())
+        identity = (call.task_id, call.attempt, call.spec, subject)
+        row = task_row(call.caller.peer, client.job.origin, *identity, "RUNNING", client.peer)
+        return row | {"start_time_ms": 1000 * call.started_at or None}
+
+    return as_client.report(client, request) | {"running": list(map(describe, inbox.running.copy().values()))}
