@@ -16,6 +16,8 @@ pytest_plugins = ["pytest_tinyray"]
 
 PR_SET_CHILD_SUBREAPER = 36
 
+_trees = []  # The plugin's keeper and spawner outlive each test.
+
 DRIVER_MAIN = f"""
 import json, pathlib, pickle, signal, sys
 signal.signal(signal.SIGINT, signal.default_int_handler)  # A background pytest hands it down ignored.
@@ -56,8 +58,14 @@ def _descendants():
     return descendants()
 
 
-def _survivors(earlier, tree):
-    earlier = earlier | set(tree.own_pids() if tree else ())
+@pytest.fixture(scope="session")
+def _tinyray_run(_tinyray_run):
+    _trees.append(_tinyray_run.tree)
+    return _tinyray_run
+
+
+def _survivors(earlier):
+    earlier = earlier.union(*(tree.own_pids() for tree in _trees))
     for pid in _descendants() - earlier:
         with contextlib.suppress(ChildProcessError):
             os.waitpid(pid, os.WNOHANG)
@@ -65,15 +73,14 @@ def _survivors(earlier, tree):
 
 
 @pytest.fixture(autouse=True)
-def no_leaked_process(request):
+def no_leaked_process():
     earlier = _descendants()
-    tree = request.getfixturevalue("_tinyray_run").tree if "_tinyray_run" in request.fixturenames else None
     yield
     try:
-        wait_until(lambda: not _survivors(earlier, tree), timeout=3)
+        wait_until(lambda: not _survivors(earlier), timeout=3)
     except AssertionError:
         leaked = []
-        for pid in _survivors(earlier, tree):
+        for pid in _survivors(earlier):
             with contextlib.suppress(FileNotFoundError, ProcessLookupError):
                 command = Path(f"/proc/{pid}/cmdline").read_text().replace("\0", " ")
                 leaked.append(f"{pid}: {command}")
@@ -95,7 +102,7 @@ def no_logged_error(request):
 
 
 @pytest.fixture
-def session(request, _tinyray_run):
+def session(request):
     """The session that the API tests run in: one node with two CPUs."""
     if request.config.option.mode == "local":
         with tinyray.init(num_cpus=2, local_mode=True):

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -74,8 +75,13 @@ def test_the_plugin_in_a_users_suite(suite):
     assert never and never <= set(measured["missing_lines"])
 
 
-def test_the_example_suite_passes_under_xdist(tmp_path):
-    assert "7 passed" in run_pytest(tmp_path, "-n", "2", ROOT / "examples" / "testing")
+def test_the_example_suite_and_the_tests_in_the_manual_pass_under_xdist(tmp_path):
+    shutil.copytree(ROOT / "examples" / "testing", tmp_path, dirs_exist_ok=True)
+    page = (ROOT / "docs" / "testing.md").read_text()
+    blocks = re.findall(r"^```python\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
+    (tmp_path / "test_manual.py").write_text("\n".join(blocks))
+    count = sum(path.read_text().count("def test_") for path in tmp_path.glob("test_*.py"))
+    assert f"{count} passed" in run_pytest(tmp_path, "-n", "2")
 
 
 def test_a_suite_that_does_not_use_the_plugin_never_imports_tinyray(tmp_path):
@@ -84,10 +90,3 @@ def test_a_suite_that_does_not_use_the_plugin_never_imports_tinyray(tmp_path):
         "    assert 'pytest_tinyray' in sys.modules and 'tinyray' not in sys.modules\n"
     )
     assert "1 passed" in run_pytest(tmp_path)
-
-
-def test_the_tests_in_the_manual_pass(tmp_path):
-    page = (ROOT / "docs" / "testing.md").read_text()
-    code = "\n".join(re.findall(r"^```python\n(.*?)^```", page, re.MULTILINE | re.DOTALL))
-    (tmp_path / "test_manual.py").write_text(code)
-    assert f"{code.count('def test_')} passed" in run_pytest(tmp_path)
