@@ -1,7 +1,6 @@
 import logging
 import os
 import threading
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -73,13 +72,6 @@ def test_the_default_cpu_count_honours_affinity(driver):
         return tinyray.cluster_resources()["CPU"]
 
     assert driver(program).result() == 1
-
-
-def test_asking_for_the_dashboard_warns(caplog):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        tinyray.init(num_cpus=1, include_dashboard=True)
-    assert "dashboard" in " ".join([caplog.text, *(str(warning.message) for warning in caught)])
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import atexit
 import contextlib
 import logging
 import os
+import sys
 import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -74,6 +75,7 @@ def init(
     log_to_driver: bool | None = True,
     logging_level: int | str | None = None,
     include_dashboard: bool | None = None,
+    dashboard_port: int | None = None,
     kill_timeout: float | None = None,
     node_timeout: float | None = None,
     head_timeout: float | None = None,
@@ -116,8 +118,8 @@ def init(
             logger.setLevel(logging_level.upper() if isinstance(logging_level, str) else logging_level)
         if local_mode and address not in (None, "local"):
             raise ValueError(f"local_mode=True runs in this process, so it cannot join {address!r}")
-        if include_dashboard:
-            logger.warning("include_dashboard=True does nothing: tinyray has no dashboard")
+        if dashboard_port is not None and checks.whole("dashboard_port", dashboard_port) > 65535:
+            raise ValueError(f"dashboard_port must be up to 65535, not {dashboard_port}")
         environment, uploads = environments.for_job(
             config.runtime_env if runtime_env is None else runtime_env
         )
@@ -148,8 +150,10 @@ def init(
                     )
                 driver = _join(teardown, job, checks.text("address", address))
             environments.upload(driver.client, uploads)
+            url = _start_dashboard(teardown, driver, dashboard_port) if include_dashboard else None
             current.client = driver.client
             _session = Session(teardown.pop_all())
+            _session.dashboard_url = url
         return _session
 
 
@@ -194,6 +198,14 @@ def _join(teardown: contextlib.ExitStack, job: tuple[Any, ...], address: str) ->
     teardown.callback(driver.finish_job)
     teardown.callback(driver.stop_work)
     return driver
+
+
+def _start_dashboard(teardown: contextlib.ExitStack, driver: Driver, port: int | None) -> str:
+    from tinyray._dashboard import open_dashboard
+
+    url = teardown.enter_context(open_dashboard(driver.client.directory.gcs_address, port))
+    print(f"tinyray's dashboard is at {url}", file=sys.stderr)
+    return url
 
 
 def shutdown() -> None:

@@ -7,6 +7,7 @@ import os
 from random import Random
 from typing import NamedTuple
 
+from tinyray._client.bequest import bequeath
 from tinyray._client.blocking import BlockingClient
 from tinyray._client.client import Membership
 from tinyray._model.environments import Environment
@@ -50,6 +51,7 @@ class Driver(Attendance[BlockingClient]):
         """Return when the job's workers are gone, on a cluster that lives on."""
         self.client.shared_memory.copy_out_live_views()
         if not self.is_cut_off:
+            bequeath(self.client)
             with contextlib.suppress(RaySystemError):
                 self.client.loop.run(self.leave)
 
