@@ -43,6 +43,7 @@ def pytest_collection_modifyitems(config, items):
 
 
 def pytest_configure(config):
+    os.environ.pop("TINYRAY_ADDRESS", None)  # Or a plain init() would join a real cluster.
     config.addinivalue_line("markers", "processes: needs workers to be real processes")
     config.addinivalue_line("markers", "logs_errors: tinyray is expected to log an error")
     # Orphans now come to this process, so whatever a test starts stays among its descendants.

@@ -21,7 +21,7 @@ from tinyray._wire.codec import encode
 from tinyray._wire.handshake import PROTOCOL_VERSION
 from tinyray._wire.loop import open_loop
 from tinyray._wire.rpc import Caller, serve
-from tinyray._wire.tcp import TcpTransport
+from tinyray._wire.tcp import TcpChannel, TcpTransport
 from tinyray._wire.transport import ChannelClosed, Rejected
 
 TOKEN = "a-token-that-must-not-travel"
@@ -131,6 +131,18 @@ def test_frames_arrive_whole_however_the_bytes_are_cut(frames, step):
             theirs.sendall(data[start : start + step])
             received += channel.receive_now()
     assert received == frames
+
+
+def test_an_exiting_process_waits_until_the_other_host_has_its_frames():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        with socket.create_connection(server.getsockname()) as ours, server.accept()[0] as theirs:
+            ours.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 17)
+            channel, frame = TcpChannel(ours, None), (bytes(50_000),)
+            channel.send(frame)
+            assert channel.flush(0) and not channel.flush_before_exit(0.05)
+            assert theirs.recv(len(encode(frame)), socket.MSG_WAITALL) == encode(frame)
+            assert channel.flush_before_exit(PATIENCE)
 
 
 async def test_a_silent_peer_is_dropped_in_time(monkeypatch):
