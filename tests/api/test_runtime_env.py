@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import tinyray
-from tests.support import NEVER, ROOT, Puppet, echo, error_of, fetch, run, wait_until
+from tests.support import NEVER, ROOT, Puppet, echo, error_of, fetch, is_pending, run, wait_until
 from tinyray.exceptions import RuntimeEnvSetupError
 from tinyray.job_config import JobConfig
 from tinyray.runtime_env import RuntimeEnv
@@ -125,7 +125,10 @@ def test_a_set_up_that_fails_crashes_or_hangs_fails_the_work_and_says_why(shutdo
             error = error_of(ref)
             assert isinstance(error, RuntimeEnvSetupError)
             assert reason in str(error)
+    stuck = Puppet.options(**variables(CODE=f"time.sleep({NEVER})"))
+    actors = [stuck.remote() for _ in range(9)]
     assert fetch(echo.remote(1)) == 1
+    assert is_pending(actors[0].pid.remote())
 
 
 def test_packages_serve_a_detached_actor_and_then_leave_nothing(cluster, tmp_path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -15,6 +16,7 @@ from tinyray._api.strategies import (
     PlacementGroupSchedulingStrategy,
     SchedulingStrategyT,
 )
+from tinyray._model.environments import Environment
 from tinyray._model.resources import (
     Affinity,
     Demand,
@@ -28,6 +30,7 @@ from tinyray._model.resources import (
 
 _ACCELERATOR_SHARE = 0.001  # it only has to be there
 _GROUP_OPTIONS = ("placement_group", "placement_group_bundle_index", "placement_group_capture_child_tasks")
+_SPECIAL_OPTIONS = frozenset(("scheduling_strategy", "label_selector", "runtime_env", *_GROUP_OPTIONS))
 
 
 def _strategy(name: str, value: Any) -> Any:
@@ -75,8 +78,11 @@ def demand(options: Mapping[str, Any], default_cpus: float) -> Demand:
     }
     if accelerator := options.get("accelerator_type"):
         quantities[f"accelerator_type:{accelerator}"] = _ACCELERATOR_SHARE
-    shape = to_shape(quantities)
-    strategy = options.get("scheduling_strategy")
+    client = session.client()
+    plain = _plain(tuple(quantities.items()), client.job.environment)
+    if options.keys().isdisjoint(_SPECIAL_OPTIONS) and not (client.terms and client.terms.group):
+        return plain
+    shape, strategy = plain.shape, options.get("scheduling_strategy")
     affinity = None
     if isinstance(strategy, NodeAffinitySchedulingStrategy):
         waits = not (strategy._spill_on_unavailable or strategy._fail_on_unavailable)
@@ -95,8 +101,13 @@ def demand(options: Mapping[str, Any], default_cpus: float) -> Demand:
         spread=strategy == "SPREAD",
         selectors=selectors if selectors[0] else (),
         preferred=soft,
-        environment=inherit(session.client().job.environment, options.get("runtime_env")),
+        environment=inherit(plain.environment, options.get("runtime_env")),
     )
+
+
+@functools.lru_cache(maxsize=256)  # many programs call `.options()` for each task
+def _plain(quantities: tuple[tuple[str, float], ...], environment: Environment | None) -> Demand:
+    return Demand(to_shape(dict(quantities)), environment=environment)
 
 
 def _slot(options: Mapping[str, Any], shape: Shape, *, is_plain_actor: bool) -> GroupSlot | None:

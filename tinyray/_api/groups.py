@@ -21,7 +21,7 @@ from tinyray.exceptions import GetTimeoutError, RaySystemError, TaskPlacementGro
 if TYPE_CHECKING:
     from tinyray._client.blocking import BlockingClient
 
-_STRATEGIES = get_args(Strategy)
+STRATEGIES = get_args(Strategy)
 
 
 @dataclass(frozen=True)
@@ -128,24 +128,15 @@ def placement_group(
     topology_strategy: dict[str, str] | None = None,
 ) -> PlacementGroup:
     """Ask for bundles such as `[{"CPU": 2}, {"GPU": 1}]`, all or none. This does not wait for them."""
-    strategy, common_label = _read_strategy(strategy, topology_strategy)
-    if _soft_target_node_id and strategy != "STRICT_PACK":
-        raise ValueError(f"_soft_target_node_id only works with STRICT_PACK, not with {strategy}")
-    if lifetime not in (None, "detached"):
-        raise ValueError(f"a placement group's lifetime must be None or 'detached', not {lifetime!r}")
-    described = _read_bundles(bundles, bundle_label_selector)
+    spec = read_spec(
+        bundles, strategy, lifetime, _soft_target_node_id, bundle_label_selector, topology_strategy
+    )
     client = session.client()
-    spec = GroupSpec(
+    spec = spec.replace(
         id=new_id(client.random),
-        bundles=described,
-        strategy=strategy,
         namespace=client.job.namespace,
         name="" if name in (None, "") else checks.text("name", name),
         owners=() if lifetime else (client.job.id, client.job.origin),
-        preferred_node=checks.node_id("_soft_target_node_id", _soft_target_node_id)
-        if _soft_target_node_id
-        else None,
-        common_label=common_label,
     )
     client.request(m.CreateGroup(spec))
     return _handle(spec)
@@ -215,6 +206,21 @@ def _describe(view: GroupView) -> dict[str, Any]:
     }
 
 
+def read_spec(
+    bundles: Any, strategy: Any, lifetime: Any, target: Any, selectors: Any, topology: Any
+) -> GroupSpec:
+    """Check the arguments of `placement_group` that need no cluster."""
+    strategy, common_label = _read_strategy(strategy, topology)
+    if target and strategy != "STRICT_PACK":
+        raise ValueError(f"_soft_target_node_id only works with STRICT_PACK, not with {strategy}")
+    if lifetime not in (None, "detached"):
+        raise ValueError(f"a placement group's lifetime must be None or 'detached', not {lifetime!r}")
+    target = checks.node_id("_soft_target_node_id", target) if target else None
+    return GroupSpec(
+        "", _read_bundles(bundles, selectors), strategy, "", preferred_node=target, common_label=common_label
+    )
+
+
 def _read_strategy(strategy: str | None, topology: Any) -> tuple[Strategy, str | None]:
     """How bundles lie on nodes, and the label that those nodes must have in common."""
     others = {}
@@ -230,9 +236,9 @@ def _read_strategy(strategy: str | None, topology: Any) -> tuple[Strategy, str |
                 f"topology_strategy must be a dict that gives a strategy to {NODE_ID_LABEL!r}, "
                 f"and 'STRICT_PACK' to at most one other label, not {topology!r}"
             )
-    if strategy not in (None, *_STRATEGIES):
+    if strategy not in (None, *STRATEGIES):
         raise ValueError(
-            f"Invalid placement group strategy {strategy!r}: choose from {', '.join(_STRATEGIES)}"
+            f"Invalid placement group strategy {strategy!r}: choose from {', '.join(STRATEGIES)}"
         )
     return cast(Strategy, strategy or "PACK"), next(iter(others), None)
 
@@ -265,7 +271,7 @@ def _read_shape(name: str, bundle: Any) -> Shape:
         check(f"{name}[{key!r}]", amount)
     if "object_store_memory" in bundle:
         warnings.warn(
-            "object_store_memory in a bundle keeps no room in the store", DeprecationWarning, stacklevel=5
+            "object_store_memory in a bundle keeps no room in the store", DeprecationWarning, stacklevel=6
         )
     if shape := to_shape(bundle):
         return shape

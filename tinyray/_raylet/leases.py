@@ -197,9 +197,11 @@ class LeaseTable:
     def _try_reserve(self, lease: Lease, now: float) -> bool:
         """False only if resources are short."""
         worker = next((worker for worker in reversed(self.idle) if _suits(worker, lease)), None)
-        if worker is None and len(self._starting) >= _MAX_STARTING_WORKERS:
-            return True
         demand = lease.request.demand
+        # By environment, so that a slow set-up holds up no other work.
+        starting = sum(other.heritage[0] == demand.environment for other in self._starting)
+        if worker is None and starting >= _MAX_STARTING_WORKERS:
+            return True
         attempts = (ledger.acquire(demand.shape) for ledger in self.ledgers_for(demand))
         lease.allocation = next(filter(None, attempts), None)
         if lease.allocation is None:
