@@ -1,6 +1,8 @@
-"""The transport of every process in a `Cluster`: it dials through the relay that injects faults.
+"""The transport of every process in a `Cluster`, all of whose messages must pass the cluster's process.
 
-The dialer sends `(home, target)`, two addresses. The relay answers `(verdict, reason)`.
+A dialer first sends `(home, target)`, two addresses. The GCS and the raylets are in that process, and
+their addresses end in `RELAY_SUFFIX`. For any other target the GCS's listener is a relay, which answers
+`(verdict, reason)`.
 """
 
 from __future__ import annotations
@@ -8,28 +10,27 @@ from __future__ import annotations
 from tinyray._wire import transport
 from tinyray._wire.channel import SocketChannel
 from tinyray._wire.loop import Loop
-from tinyray._wire.sockets import RELAY_SUFFIX, SocketListener, SocketTransport
+from tinyray._wire.sockets import RELAY_SUFFIX, SocketTransport
 
 CONNECTED, GO_DIRECT = "connected", "direct"  # any other verdict names the error of the relay's own dial
 
 
 class RelayedTransport(SocketTransport):
     def __init__(self, loop: Loop, cluster_address: str, home: str | None) -> None:
-        """`home` is an address on this process's node. By default it is the first that it listens on."""
+        """`home` is the address of this process's raylet, or None on the head."""
         super().__init__(loop)
-        self._relay = cluster_address.removesuffix(RELAY_SUFFIX)
-        self._home = home
-
-    def listen(self) -> SocketListener:
-        listener = super().listen()
-        self._home = self._home or listener.address
-        return listener
+        self.cluster_address = cluster_address
+        self.home = home
 
     async def dial(self, address: str) -> SocketChannel:
-        channel = await super().dial(self._relay)
+        is_relayed = not address.endswith(RELAY_SUFFIX)
+        first_hop = self.cluster_address if is_relayed else address
+        channel = await super().dial(first_hop.removesuffix(RELAY_SUFFIX))
+        channel.send((self.home, address))
+        if not is_relayed:
+            return channel
         verdict = None
         try:
-            channel.send((self._home, address))
             ((verdict, reason),) = await channel.receive()  # no server speaks first
         finally:
             if verdict != CONNECTED:

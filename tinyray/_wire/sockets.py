@@ -17,7 +17,7 @@ from tinyray._wire.loop import Loop
 from tinyray._wire.transport import AddressGone, ChannelClosed
 
 UNIX_SCHEME = "unix:"
-RELAY_SUFFIX = "+faults"  # ends the address of a cluster whose connections all pass through a relay
+RELAY_SUFFIX = "+faults"  # ends the addresses of a Cluster's GCS and raylets: see relayed.py
 
 HANDSHAKE_SECONDS = 10
 MAX_STRANGERS = 256  # connections to one listener that have yet to finish the handshake

@@ -1,1 +1,1 @@
-"""Fault injection for a `Cluster`. Every connection of its processes passes through one relay."""
+"""Fault injection for a `Cluster`."""

@@ -1,4 +1,4 @@
-"""An embedded cluster whose address leads to a relay, so that whoever joins it is subject to its faults."""
+"""An embedded cluster whose address tells whoever joins it to come within reach of its faults."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ import os
 import signal
 from collections.abc import Iterator
 
+from tinyray._api.faults.channel import RuleBook
 from tinyray._api.faults.injector import Faults
-from tinyray._api.faults.relay import Place, Relay
+from tinyray._api.faults.relay import FaultyTransport
 from tinyray._gcs.gcs import Gcs
 from tinyray._model.settings import Settings
 from tinyray._node.embedded import EmbeddedCluster
@@ -17,20 +18,19 @@ from tinyray._raylet.raylet import Raylet
 from tinyray._raylet.workers import Worker
 from tinyray._wire import messages as m
 from tinyray._wire.loop import Loop
-from tinyray._wire.relayed import RelayedTransport
-from tinyray._wire.sockets import RELAY_SUFFIX
 from tinyray._wire.transport import Transport
 from tinyray.exceptions import RaySystemError
 
 
 class RelayedCluster(EmbeddedCluster):
+    address = ""  # until the GCS listens
+
     def __init__(self, tree: ProcessTree, settings: Settings) -> None:
         super().__init__(tree, settings)
-        self.address = self._relay.address + RELAY_SUFFIX
-        self.faults = Faults(self, self._relay)
+        self.faults = Faults(self)
 
     def transport(self, loop: Loop) -> Transport:
-        return RelayedTransport(loop, self._relay.address, None)
+        return FaultyTransport(loop, self, self.address or None)
 
     def workers(self) -> Iterator[tuple[Raylet, Worker]]:
         for part in self.raylets.values():
@@ -54,19 +54,22 @@ class RelayedCluster(EmbeddedCluster):
             self.faults.heal()
             self.loop.run(report_crashes)
 
-    async def _start_gcs(self, loop: Loop) -> Gcs:
-        self._relay = Relay(self.loop, self._locate, self._node_at)
-        return await super()._start_gcs(loop)
-
-    def _locate(self, address: str) -> Place:
+    def locate(self, address: str) -> tuple[str, bool]:
+        """The address of its raylet if it is a worker's, or else itself; and whether it takes calls."""
         for raylet, worker in self.workers():
             if worker.peer and address in (worker.peer.address, worker.peer.call_address):
-                return Place(address, raylet.node.ref.address, address == worker.peer.call_address)
-        return Place(self.gcs.gcs_address if address.endswith(RELAY_SUFFIX) else address, address)
+                return raylet.node.ref.address, address == worker.peer.call_address
+        return address, False
 
-    def _node_at(self, home: str | None) -> str:
-        """Whatever is not a raylet's is on the head, which is the first node."""
+    def node_at(self, address: str | None) -> str:
+        """Whatever is not a raylet is on the head, which is the first node."""
         nodes = self.gcs.nodes.all
-        return next(
-            (key for key, node in nodes.items() if node.info.ref.address == home), next(iter(nodes), "")
-        )
+        found = (node_id for node_id, node in nodes.items() if node.info.ref.address == address)
+        return next(found, next(iter(nodes), ""))
+
+    def connects(self, one: str | None, other: str) -> bool:
+        return not any(rule._cuts(self.node_at(one), self.node_at(other)) for rule in self.book.rules)
+
+    async def _start_gcs(self, loop: Loop) -> Gcs:
+        self.book = RuleBook(self.loop)
+        return await super()._start_gcs(loop)

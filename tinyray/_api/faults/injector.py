@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 
 from tinyray._api import checks
 from tinyray._api.cluster import Node
-from tinyray._api.faults.relay import Relay
 from tinyray._api.faults.rules import Chaos, Cut, Leg, MessageRule, Rule
 from tinyray._api.handles import ActorHandle
 from tinyray._model.record import RECORD_TYPES
@@ -36,10 +35,10 @@ class Faults:
     many `times` it acts: by default, until it is released.
     """
 
-    def __init__(self, cluster: RelayedCluster, relay: Relay) -> None:
+    def __init__(self, cluster: RelayedCluster) -> None:
         self._cluster = cluster
         self._loop = cluster.loop
-        self._relay = relay
+        self._book = cluster.book
         self._fired: deque[tuple[float, str]] = deque(maxlen=_REMEMBERED_FAULTS)
 
     def drop(self, name: str, leg: Leg = "request", *, times: int | None = None) -> Rule:
@@ -115,7 +114,7 @@ class Faults:
 
     def heal(self) -> None:
         """Release every rule."""
-        self._loop.run(self._release, self._relay.rules)
+        self._loop.run(self._release, self._book.rules)
 
     def _on_message(
         self, action: str, name: str, leg: Leg, times: int | None, delays: Iterable[float]
@@ -131,7 +130,7 @@ class Faults:
     def _enforce(self, make: Callable[[], Rule]) -> Rule:
         async def enforce() -> Rule:
             rule = make()
-            self._relay.rules[rule] = None
+            self._book.rules[rule] = None
             if not isinstance(rule, MessageRule):
                 self._note(rule._text)
             return rule
@@ -139,12 +138,12 @@ class Faults:
         return self._loop.run(enforce)
 
     async def _release(self, rules: Iterable[Rule]) -> None:
-        for rule in [rule for rule in rules if rule in self._relay.rules]:
-            del self._relay.rules[rule]
+        for rule in [rule for rule in rules if rule in self._book.rules]:
+            del self._book.rules[rule]
             self._note(f"release {rule._text}")
             if rule._undo:
                 rule._undo()
-        self._relay.changes.notify()
+        self._book.changes.notify()
 
     def _note(self, text: str) -> None:
         self._fired.append((time.time(), text))

@@ -1,121 +1,79 @@
-"""Carries frames between a cluster's processes, as far as the faults in force allow."""
+"""The listeners of the GCS and the raylets. They put faults in their own connections, and relay the rest."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING
 
 import trio
 
-from tinyray._api.faults.rules import Leg, Rule
-from tinyray._wire import rpc
-from tinyray._wire.codec import Frame
-from tinyray._wire.loop import Changes, Loop, race
-from tinyray._wire.relayed import CONNECTED, GO_DIRECT
-from tinyray._wire.sockets import SocketTransport
+from tinyray._api.faults.channel import FULL_BACKLOG_BYTES, FaultyChannel
+from tinyray._wire.loop import Loop, race
+from tinyray._wire.relayed import CONNECTED, GO_DIRECT, RelayedTransport
+from tinyray._wire.sockets import RELAY_SUFFIX, SocketTransport
 from tinyray._wire.transport import Channel, ChannelClosed
 
-_LEGS: dict[int, Leg] = {rpc.REQUEST: "request", rpc.REPLY: "reply", rpc.ERROR: "reply"}
-_MAX_BACKLOG_BYTES = 1 << 20
-_MAX_DETAINED = 10_000  # on one connection; more are lost, and their senders repeat them
+if TYPE_CHECKING:
+    from tinyray._api.faults.cluster import RelayedCluster
+
 _DRAIN_PAUSE_SECONDS = 0.002
 
 
-class Place(NamedTuple):
-    address: str
-    home: str  # its raylet's address, if it is a worker
-    takes_calls: bool = False
+class FaultyTransport:
+    """For one part, which listens once. It is that listener too."""
 
+    def __init__(self, loop: Loop, cluster: RelayedCluster, gcs_address: str | None) -> None:
+        self._cluster = cluster
+        self._sockets = SocketTransport(loop)
+        self._listener = self._sockets.listen()
+        self.address = self._listener.address + RELAY_SUFFIX
+        self.dial = RelayedTransport(loop, gcs_address or self.address, self.address).dial
 
-class Relay:
-    def __init__(self, loop: Loop, locate: Callable[[str], Place], node_at: Callable[[str | None], str]) -> None:
-        self.rules: dict[Rule, None] = {}  # the oldest that matches acts
-        self.changes = Changes()
-        self._locate = locate
-        self._node_at = node_at
-        self._transport = SocketTransport(loop)
-        listener = self._transport.listen()
-        self.address = listener.address
-        loop.spawn(listener.serve, self._attend)
+    def listen(self) -> FaultyTransport:
+        return self
 
-    async def _attend(self, near: Channel) -> None:
-        with contextlib.suppress(ChannelClosed):
-            match await near.receive():
-                case [(str() | None as home, str(address))]:
-                    target = self._locate(address)
-                case _:
-                    return
-            # No fault can come between a worker and a caller on its own node.
-            if target.takes_calls and self._node_at(home) == self._node_at(target.home):
-                near.send((GO_DIRECT, ""))
-                return
-
-            def is_open() -> bool:
-                return not any(
-                    rule._cuts(self._node_at(home), self._node_at(target.home)) for rule in self.rules
-                )
-
-            if not is_open():
-                await race(lambda: self.changes.until(is_open), near.receive)  # or the dialer gives up
-            try:
-                far = await self._transport.dial(target.address)
-            except ChannelClosed as error:
-                near.send((type(error).__name__, str(error)))
-                return
-            with contextlib.closing(far):
-                near.send((CONNECTED, ""))
-                await race(lambda: self._pump(near, far, is_open), lambda: self._pump(far, near, is_open))
-
-    async def _pump(self, source: Channel, sink: Channel, is_open: Callable[[], bool]) -> None:
-        """Across a cut nothing passes, not even the news that a connection has closed, until it heals."""
-        detained: set[int] = set()  # call numbers
-
-        async def deliver_later(rule: Rule, frame: Frame, seconds: float) -> None:
-            with trio.move_on_after(seconds):
-                await self.changes.until(lambda: rule not in self.rules)
-            await self.changes.until(is_open)
-            detained.discard(frame[1])
-            sink.send(frame)
-
-        def forward(frame: Frame) -> None:
-            leg = _leg_of(frame)
-            if leg and frame[1] in detained:
-                return  # a repeat would let the message slip past its own delay
-            for rule in self.rules if leg else ():
-                if leg and (delays := rule._judge(frame[2], leg)) is not None:
-                    self.changes.notify()
-                    for seconds in delays:
-                        if not seconds:
-                            sink.send(frame)
-                        elif len(later.child_tasks) < _MAX_DETAINED:
-                            later.start_soon(deliver_later, rule, frame, seconds)
-                            if all(delays):
-                                detained.add(frame[1])
-                    return
-            sink.send(frame)
-
-        async with trio.open_nursery() as later:
+    async def serve(self, handler: Callable[[Channel], Awaitable[None]]) -> None:
+        async def attend(channel: Channel) -> None:
             with contextlib.suppress(ChannelClosed):
-                while True:
-                    frames = await source.receive()
-                    await self.changes.until(is_open)
-                    for frame in frames:
-                        forward(frame)
-                    await _drain(sink, _MAX_BACKLOG_BYTES)
-            await self.changes.until(is_open)
-            await _drain(sink, 0)
-            later.cancel_scope.cancel()
+                match await channel.receive():
+                    case [(str() | None as home, str(address)), *unread]:
+                        target, takes_calls = self._cluster.locate(address)
+
+                        def is_open() -> bool:
+                            return self._cluster.connects(home, target)
+
+                        near = FaultyChannel(channel, self._cluster.book, is_open, unread)
+                        if address == self.address:
+                            await handler(near)
+                        elif takes_calls and self._cluster.node_at(home) == self._cluster.node_at(target):
+                            channel.send((GO_DIRECT, ""))  # no fault can come between those two
+                        else:
+                            await self._relay(near, address)
+
+        await self._listener.serve(attend)
+
+    async def _relay(self, near: Channel, address: str) -> None:
+        try:
+            far = await self._sockets.dial(address)
+        except ChannelClosed as error:
+            near.send((type(error).__name__, str(error)))
+            await _drain(near, 1)
+            return
+        with contextlib.closing(far):
+            near.send((CONNECTED, ""))
+            await race(lambda: _pump(near, far), lambda: _pump(far, near))
 
 
-def _leg_of(frame: object) -> Leg | None:
-    """None for all but a control message, such as a call or a probe."""
-    match frame:
-        case (int(kind), int(), str(), _):
-            return _LEGS.get(kind)
-    return None
+async def _pump(source: Channel, sink: Channel) -> None:
+    with contextlib.suppress(ChannelClosed):
+        while True:
+            for frame in await source.receive():
+                sink.send(frame)
+            await _drain(sink, FULL_BACKLOG_BYTES)
+    await _drain(sink, 1)
 
 
-async def _drain(channel: Channel, limit: int) -> None:
-    while channel.backlog > limit:
+async def _drain(channel: Channel, below: int) -> None:
+    while channel.backlog >= below:
         await trio.sleep(_DRAIN_PAUSE_SECONDS)

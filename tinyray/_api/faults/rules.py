@@ -37,7 +37,7 @@ class Rule:
 
         async def enough() -> None:
             with trio.move_on_after(timeout):
-                await self._faults._relay.changes.until(lambda: self.hits >= hits)
+                await self._faults._book.changes.until(lambda: self.hits >= hits)
 
         if self.hits < hits:
             self._faults._loop.run(enough)
