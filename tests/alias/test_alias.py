@@ -101,6 +101,39 @@ def test_a_cluster_takes_rays_arguments_and_is_what_init_joins(ray_program):
     ).succeed()
 
 
+def test_errors_refs_and_tables_have_rays_shape(ray_program):
+    ray_program(
+        """
+        import os, pytest, ray
+        from ray import exceptions as x
+        from ray._private.test_utils import placement_group_assert_no_leak
+
+        assert x.RayActorError(actor_id="a", error_msg="m", preempted=True).preempted
+        assert str(x.RuntimeEnvSetupError(error_message="m")) == x.TaskUnschedulableError("m").error_message
+        assert x.RayTaskError("f", "text", KeyError(), proctitle="p", pid=1).pid == 1
+        assert ray.ObjectRef.nil().is_nil() and ray.util.accelerators.NVIDIA_TESLA_T4 == "T4"
+        with pytest.raises(ValueError, match="no owner"):
+            ray.get(ray.ObjectRef.from_random())
+
+        @ray.remote(object_store_memory=1, enable_tensor_transport=False)
+        class Actor:
+            def fail(self):
+                raise KeyError(os.getpid())
+
+        actor = Actor.remote()
+        error = actor.fail.remote().future().exception()
+        assert isinstance(x.RayError.from_bytes(error.to_bytes()), KeyError)
+        assert error.pid == error.args[0] == ray._private.state.actors(actor._actor_id.hex())["Pid"]
+        with pytest.raises(NotImplementedError, match="enable_tensor_transport"):
+            Actor.options(enable_tensor_transport=True)
+        large = ray.put(bytes(1 << 20))
+        assert ray.experimental.get_object_locations([large])[large]["node_ids"] == [ray.nodes()[0]["NodeID"]]
+        placement_group_assert_no_leak([ray.util.placement_group([{"CPU": 1}])])
+        assert list(ray.experimental.tqdm_ray.tqdm("ab")) == ["a", "b"]
+        """
+    ).succeed()
+
+
 def test_run_takes_a_module_and_passes_on_its_exit_code(python, tmp_path):
     (tmp_path / "tool.py").write_text(
         "import ray, sys; sys.exit(7 if 'tinyray' in ray.get.__module__ else 0)"

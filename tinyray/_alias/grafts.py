@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import tinyray
-from tinyray._alias import ids, metadata
+from tinyray._alias import ids, metadata, quirks
 from tinyray._api import options
 from tinyray._api.groups import PlacementGroupID
 from tinyray.actor import ActorClass, ActorHandle, ActorMethod
@@ -69,9 +69,11 @@ _GRAFTS: dict[type, dict[str, Any]] = {
 
 
 def apply() -> None:
-    for cls, attributes in (*_GRAFTS.items(), *metadata.GRAFTS.items()):
+    for cls, attributes in (*_GRAFTS.items(), *metadata.GRAFTS.items(), *quirks.GRAFTS.items()):
         for name, value in attributes.items():
             setattr(cls, name, value)
+    for table, checks in quirks.OPTIONS:
+        table.update(checks)
     tables: list[Any] = [options.FOR_TASKS, options.FOR_ACTORS, options.FOR_METHODS]
     for table in tables:
         for name in _TUNING_OPTIONS:

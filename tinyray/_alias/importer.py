@@ -39,13 +39,18 @@ _SOURCES = {
     "ray.cloudpickle.cloudpickle": "cloudpickle",
     "ray.cluster_utils": "_alias.cluster",
     "ray.exceptions": "_alias.exceptions",
+    "ray.experimental": "_alias.locations",
+    "ray.experimental.locations": "_alias.locations",
     "ray.experimental.multiprocessing": "_alias.pool util.multiprocessing",
     "ray.experimental.queue": "util.queue",
+    "ray.experimental.tqdm_ray": "_alias.progress",
     "ray.ray_constants": "_alias.constants",
     "ray.runtime_env.runtime_env": "runtime_env",
     "ray.state": "_alias.state",
     "ray.types": "_alias.top",
     "ray.util": "_alias.util",
+    "ray.util.accelerators": "_alias.accelerators",
+    "ray.util.accelerators.accelerators": "_alias.accelerators",
     "ray.util.annotations": "_alias.annotations",
     "ray.util.debug": "_alias.util",
     "ray.util.joblib.ray_backend": "util.joblib",
@@ -64,7 +69,7 @@ _ABSENT = {
         Language llm rllib scripts serve train tune widgets workflow""",
     "ray.cloudpickle": "",
     "ray.exceptions": "",
-    "ray.util": """accelerators actor_group check_serialize client client_connect collective common connect
+    "ray.util": """actor_group client client_connect collective common connect
         dask disconnect horovod iter pdb ray_debugpy rpdb spark timer tpu tracing""",
 }
 

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import tinyray
+from tinyray._alias.state import actors
 from tinyray._alias.utils import find_free_port
 from tinyray.cluster_utils import Cluster, Node
 
@@ -221,3 +222,25 @@ def redis_replicas() -> int:
 
 def reset_auth_token_state() -> None:
     """No token is cached."""
+
+
+def clear_auth_token_sources(remove_default: bool = False) -> None:
+    """Ray's token is never read."""
+
+
+authentication_env_guard = contextlib.nullcontext
+
+
+def is_placement_group_removed(pg: Any) -> bool:
+    return tinyray.util.placement_group_table(pg).get("state") == "REMOVED"
+
+
+def placement_group_assert_no_leak(pgs_created: Iterable[Any]) -> None:
+    for group in pgs_created:
+        tinyray.util.remove_placement_group(group)
+        wait_for_condition(is_placement_group_removed, pg=group)
+    wait_for_condition(no_resource_leaks_excluding_node_resources)
+
+
+def wait_for_num_actors(num_actors: int, state: str | None = None, timeout: float = 10) -> None:
+    wait_for_condition(lambda: len(actors(actor_state_name=state)) >= num_actors, timeout)

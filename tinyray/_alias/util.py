@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 _logged: set[str] = set()
 
 
@@ -14,3 +16,7 @@ def log_once(key: str) -> bool:
 
 def reset_log_once(key: str) -> None:
     _logged.discard(key)
+
+
+def get_node_instance_id() -> str:
+    return os.environ.get("RAY_CLOUD_INSTANCE_ID", "")

@@ -15,7 +15,7 @@ from tinyray._api.handles import ActorHandle, Interface, check_group
 from tinyray._api.signatures import Parameters, Signature, parameters_of
 from tinyray._client import current
 from tinyray._model.ids import new_id
-from tinyray._model.specs import ActorSpec
+from tinyray._model.specs import ActorSpec, ActorState
 from tinyray._wire import messages as m
 from tinyray.exceptions import ActorAlreadyExistsError
 
@@ -214,6 +214,7 @@ def method(function: Any = None, /, **options: Any) -> Any:
 
     def mark(function: F) -> F:
         target = getattr(function, "__func__", function)
+        opts.check_yields(checked, target)
         setattr(target, _METHOD_OPTIONS, getattr(target, _METHOD_OPTIONS, {}) | checked)
         return function
 
@@ -229,6 +230,20 @@ def get_actor(name: str, namespace: str | None = None) -> ActorHandle[Any]:
         return handle
     place = "this job's namespace" if namespace is None else f"namespace {namespace!r}"
     raise ValueError(f"no live actor is named {name!r} in {place}: it was never created, or it has died")
+
+
+@engines.forwarded("util")
+def list_named_actors(all_namespaces: bool = False) -> list[Any]:
+    """The names in this job's namespace, or a `{"name": ..., "namespace": ...}` for each in any."""
+    from tinyray._api.state import list_actors
+
+    named = [
+        {"name": row["name"], "namespace": row["ray_namespace"]}
+        for row in list_actors(filters=[("name", "!=", "")], detail=True, limit=sys.maxsize)
+        if row["state"] not in (ActorState.EXITING, ActorState.DEAD)
+    ]
+    ours = session.client().job.namespace
+    return named if all_namespaces else [actor["name"] for actor in named if actor["namespace"] == ours]
 
 
 def _find(name: str, namespace: str | None) -> ActorHandle[Any] | None:

@@ -65,6 +65,7 @@ class RemoteFunction(Generic[P, R]):
 
     def __init__(self, function: _Function, options: opts.Options) -> None:
         functools.update_wrapper(self, function.function, updated=())
+        opts.check_yields(options, function.function)
         self._function = function
         self._options = options
         self._route: Route | None = None

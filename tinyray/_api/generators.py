@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from types import GenericAlias
 from typing import Any, NoReturn, Self
 
 from tinyray._client.ref import Ref
@@ -17,6 +18,7 @@ class ObjectRefGenerator:
     """
 
     __module__ = "tinyray"
+    __class_getitem__: Any = classmethod(GenericAlias)
 
     def __init__(self, stream: Stream, done: Ref) -> None:
         self._stream = stream

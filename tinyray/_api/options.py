@@ -23,7 +23,8 @@ def _exceptions(name: str, value: Any) -> bool | tuple[type[BaseException], ...]
         isinstance(c, type) and issubclass(c, BaseException) for c in value
     ):
         return tuple(value)
-    raise TypeError(f"{name} must be True, False or a list of exception classes, not {value!r}")
+    error = ValueError if isinstance(value, list | tuple) else TypeError
+    raise error(f"{name} must be True, False or a list of exception classes, not {value!r}")
 
 
 def _returns(name: str, value: Any) -> int | str:
@@ -124,7 +125,15 @@ def module_of(code: object) -> str:
     return (inspect.getmodulename(file) or module) if module == "__main__" and file else module
 
 
+def check_yields(options: Options, function: Callable[..., Any]) -> None:
+    if isinstance(kind := options.get("num_returns"), str) and not _yields(function):
+        raise ValueError(f"num_returns={kind!r} is only for a generator function, and this one has no yield")
+
+
+def _yields(function: Callable[..., Any]) -> bool:
+    return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
+
+
 def for_code(function: Callable[..., Any]) -> Options:
     """The defaults that follow from how a function is written."""
-    yields = inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
-    return {"num_returns": "streaming"} if yields else {}
+    return {"num_returns": "streaming"} if _yields(function) else {}

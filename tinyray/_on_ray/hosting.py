@@ -39,10 +39,9 @@ def function_on_ray(function: _Function, options: Options) -> Any:
     def generator(*args: Any, **kwargs: Any) -> Iterator[Any]:
         yield from code[0](*args, **kwargs)
 
-    yields = inspect.isgeneratorfunction(function.function) or isinstance(options.get("num_returns"), str)
-    hosted = generator if yields else task
+    hosted = generator if inspect.isgeneratorfunction(function.function) else task
     hosted.__name__ = hosted.__qualname__ = function.name
-    return _with_options(function, lambda: hosted, options, variant=yields)
+    return _with_options(function, lambda: hosted, options)
 
 
 def class_on_ray(described: _Class, options: Options) -> Any:
@@ -59,11 +58,11 @@ def class_on_ray(described: _Class, options: Options) -> Any:
     return _with_options(described, hosted, options)
 
 
-def _with_options(source: object, hosted: Any, options: Options, variant: object = None) -> Any:
+def _with_options(source: object, hosted: Any, options: Options) -> Any:
     """Ray exports code once for each call of `ray.remote`, so what that returns is kept."""
     options = translated_options(options)
     fixed = {name: options.pop(name) for name in _FIXED_OPTIONS if name in options}
-    variants, key = _exported.setdefault(source, {}), repr((fixed, variant))
+    variants, key = _exported.setdefault(source, {}), repr(fixed)
     if key not in variants:
         variants[key] = ray.remote(**fixed)(hosted()) if fixed else ray.remote(hosted())
     return variants[key].options(**options) if options else variants[key]

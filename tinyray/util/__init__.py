@@ -1,9 +1,12 @@
 """Utilities, under the names that `ray.util` gives them."""
 
+from tinyray._api.actors import list_named_actors
 from tinyray._api.hosts import get_node_ip_address
 from tinyray._objects.serialization import deregister_serializer, register_serializer
 from tinyray.util import metrics, scheduling_strategies, state
 from tinyray.util.actor_pool import ActorPool
+from tinyray.util.check_serialize import inspect_serializability
+from tinyray.util.helpers import as_completed, map_unordered
 from tinyray.util.placement_group import (
     get_current_placement_group,
     get_placement_group,
@@ -14,10 +17,14 @@ from tinyray.util.placement_group import (
 
 __all__ = [
     "ActorPool",
+    "as_completed",
     "deregister_serializer",
     "get_current_placement_group",
     "get_node_ip_address",
     "get_placement_group",
+    "inspect_serializability",
+    "list_named_actors",
+    "map_unordered",
     "metrics",
     "placement_group",
     "placement_group_table",
