@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, cast
 
 from tinyray._client.client import Client, Membership
 from tinyray._client.guard import Guard
-from tinyray._client.shared_memory import SharedMemory
+from tinyray._client.shared_memory import DriverMoved, SharedMemory
 from tinyray._client.values import Values, Views
 from tinyray._model.payloads import Payload, Stored
 from tinyray._model.specs import ActorSpec
@@ -19,7 +19,7 @@ from tinyray._wire.calls import LeaseTerms
 from tinyray._wire.directory import Directory
 from tinyray._wire.loop import Loop
 from tinyray._wire.transport import Receiver
-from tinyray.exceptions import ObjectLostError
+from tinyray.exceptions import ObjectLostError, RaySystemError
 
 if TYPE_CHECKING:
     from tinyray._client.blocking import BlockingClient
@@ -79,7 +79,10 @@ class _LateWriter(SharedMemory):
     async def flush(self) -> None:
         unwritten, self._unwritten = self._unwritten, []
         for stored, value in unwritten:
-            window, offset = await self.create(stored)
+            try:
+                window, offset = await self.create(stored)
+            except DriverMoved:  # it is too late for `Values` to describe the object anew
+                raise RaySystemError("the store was lost during the writing") from None
             window.mapping.write(offset, value)
 
 

@@ -72,7 +72,7 @@ async def _random_story(world: World, size: int | None) -> None:
         )
     jobs = random.choice((1, 1, 2))
     for _ in range(jobs):
-        steps = random.randint(6, 14) // jobs * (1 + count // 20)
+        steps = random.randint(6, 14) // jobs * (1 + count // 100)
         world.start_job(world.nodes[0], functools.partial(improvise, style=Style.pick(random), steps=steps))
     await trio.sleep(_JOINING_SECONDS)
     for _ in range(random.randint(0, 3)):

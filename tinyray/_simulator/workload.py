@@ -22,6 +22,7 @@ from tinyray._wire import messages as m
 from tinyray.exceptions import RayError
 
 _LARGE = bytes(INLINE_LIMIT + 1)
+_MOST_NESTED_STEPS = 4
 _PAUSES = (0.001, 0.005, 0.02, 0.1)
 _SLOT = Demand(to_shape({"slot": 1}))
 _ENDINGS = ("return", "return", "return", "sleep", "long", "raise", "large", "refs", "refs", "exit")
@@ -41,7 +42,7 @@ async def improvise(user: User, style: Style, steps: int) -> None:
     for step in user.world.random.choices(list(_STEPS), style.weights, k=steps):
         await user.process.scheduled()
         with contextlib.suppress(RayError):
-            await step(user, style, steps // 3)
+            await step(user, style, min(steps // 3, _MOST_NESTED_STEPS))
         user.world.checkers.check_held(user)
 
 
