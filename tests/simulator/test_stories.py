@@ -6,6 +6,7 @@ import trio
 from tinyray._model.payloads import INLINE_LIMIT
 from tinyray._simulator import faults
 from tinyray._simulator.simulation import play
+from tinyray._simulator.user import ONE_CPU
 
 LARGE = bytes(INLINE_LIMIT + 1)
 STORIES = []
@@ -16,11 +17,11 @@ def story(function):
     return function
 
 
-async def run_job(world, program, nodes=1):
+async def run_job(world, program, cpus=2):
     """Return when the program has. The job goes on, and so keeps whatever it has leaked."""
     await world.start_head()
-    first, *_ = await world.add_nodes(*[{"CPU": 2}] * nodes)
-    driver = world.start_job(first, program)
+    (node,) = await world.add_nodes({"CPU": cpus})
+    driver = world.start_job(node, program)
     with trio.fail_after(20):
         while driver.is_busy:
             await trio.sleep(0.05)
@@ -95,6 +96,26 @@ async def a_call_lends_a_ref_after_its_connection_broke(world):
         await outcome(user, ref)
 
     await run_job(world, program)
+
+
+@story
+async def a_worker_dies_while_starting_and_another_request_takes_its_resource(world):
+    """The first request has to wait after all, and so must look for another node."""
+
+    def ambush(socket, frame):
+        if frame[2] == "RegisterWorker":
+            world.network.on_send = None
+            socket.process.freeze()
+            world.timeline.after(0.2, socket.process.crash)
+
+    async def program(user):
+        await world.add_nodes({"CPU": 0})
+        world.network.on_send = ambush
+        for _ in range(2):
+            user.handles.append(await user.create(nothing, demand=ONE_CPU))
+        await trio.sleep(0.5)
+
+    await run_job(world, program, cpus=1)
 
 
 @pytest.mark.parametrize("tale", STORIES, ids=lambda tale: tale.__name__)

@@ -120,7 +120,8 @@ class Scheduler:
         return await self._answer(lease)
 
     def _start_looking_elsewhere(self, lease: Lease) -> None:
-        if lease.state is LeaseState.WAITING and not lease.request.pinned:
+        # One that has its resources will wait after all, if its worker fails to start.
+        if lease.answer is None and not lease.request.pinned:
             self._loop.spawn(race, lambda: self._answer(lease), lambda: self._look_elsewhere(lease))
 
     async def _answer(self, lease: Lease) -> Answer:
@@ -150,7 +151,7 @@ class Scheduler:
     async def _await_company(self) -> None:
         await self._directory.call_gcs(m.AwaitOtherNodes())
         self.is_alone = False
-        for lease in self.table.waiting.values():
+        for lease in self._answers:
             if self.table.ledgers_for(lease.request.demand):  # the others are looking already
                 self._start_looking_elsewhere(lease)
         self.changes.notify()
