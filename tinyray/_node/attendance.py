@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from abc import ABC, abstractmethod
 from random import Random
 from typing import Generic, NoReturn, TypeVar
@@ -80,11 +81,11 @@ class Attendance(ABC, Generic[C]):
     async def _join(self, loop: Loop, transport: Transport) -> C:
         random = self._random
         directory = Directory(Caller(loop, transport, random), self._address)
-        cluster = await directory.caller.call(
-            self._address, m.GetCluster(), give_up_on=(NobodyListens, Rejected)
+        ask = functools.partial(
+            directory.caller.call, self._address, m.GetCluster(), (NobodyListens, Rejected)
         )
-        if not cluster.nodes:
-            raise ChannelClosed("it has no live node")
+        while not (cluster := await ask()).nodes:  # a head listens a moment before its own node has joined
+            await trio.sleep(_LOOK_AGAIN_SECONDS)
         node = self._choose_node(cluster.nodes)
         listener = transport.listen()
         peer = Peer(new_id(random), new_id(random), node.ref, self._pid, listener.address)
