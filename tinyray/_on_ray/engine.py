@@ -18,6 +18,7 @@ if is_aliased():
 try:
     import ray
     import ray.experimental.internal_kv
+    import ray.util.metrics
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(f"the Ray engine needs Ray: pip install 'tinyray[ray]' ({error})") from None
 
@@ -37,6 +38,8 @@ if TYPE_CHECKING:
     from tinyray._api.options import Options
 
 logger = logging.getLogger("tinyray")
+
+_METRIC_VERBS = {"counter": "inc", "gauge": "set", "histogram": "observe"}
 
 
 def start(arguments: dict[str, Any]) -> RayEngine:
@@ -73,6 +76,7 @@ class RayEngine:
         self._dashboard_url = dashboard_url
         self._grace = grace
         self._owns_session = owns_session
+        self._metrics: dict[str, Any] = {}
 
     def whereabouts(self) -> tuple[str, str, str | None]:
         context = ray.get_runtime_context()
@@ -155,6 +159,12 @@ class RayEngine:
 
     def _nursery(self, timeout: float | None = None) -> nursery.RayNursery:
         return nursery.RayNursery(checks.seconds("timeout", timeout), self._grace)
+
+    def _record_metric(self, kind: str, info: dict[str, Any], value: float, tags: dict[str, str]) -> None:
+        del info["default_tags"]
+        if (key := repr((kind, info))) not in self._metrics:
+            self._metrics[key] = getattr(ray.util.metrics, kind.title())(**info)
+        getattr(self._metrics[key], _METRIC_VERBS[kind])(value, tags)
 
     def _get_runtime_context(self) -> RuntimeContext:
         return _Context()

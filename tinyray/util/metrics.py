@@ -10,7 +10,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal, Self
 
-from tinyray._api import checks
+from tinyray._api import checks, engines
 from tinyray._client import current
 from tinyray._model.series import Series
 
@@ -70,6 +70,8 @@ class Metric:
             pairs = tuple(sorted(all_tags.items()))
             series = Series(self._name, self._kind, self._description, self._boundaries, pairs)
             meter_of(client).record(series, values)
+        elif engines.active:
+            engines.active.call("record_metric", self._kind, self.info, values[-1], all_tags)
 
 
 class Counter(Metric):
