@@ -64,6 +64,12 @@ def pinned_to(node_id, soft=False):
     return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node_id, soft=soft)}
 
 
+def within(group, index=-1, capture=None):
+    from tinyray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+    return {"scheduling_strategy": PlacementGroupSchedulingStrategy(group, index, capture)}
+
+
 class Board:
     """Named, append-only lists that every process can see without going through tinyray."""
 

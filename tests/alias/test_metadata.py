@@ -32,8 +32,11 @@ assert ray.get_runtime_context().current_placement_group_id.is_nil()
 group = ray.util.placement_group([{"CPU": 1}])
 assert ray.get(Child.options(placement_group=group).remote().pair.remote(3)) == [6, group.id]
 assert ray.util.placement_group_table(group)["state"] == "CREATED"
-from ray.util.placement_group import PlacementGroup
+from ray.util.placement_group import PlacementGroup, validate_placement_group
+validate_placement_group([{"CPU": 1}], "SPREAD")
 assert PlacementGroup(ray.PlacementGroupID.from_hex(group.id.hex())) == group
+from ray._private.test_utils import placement_group_assert_no_leak
+placement_group_assert_no_leak([group])
 print("done")
 """
 

@@ -3,7 +3,7 @@ import os
 import pytest
 
 import tinyray
-from tests.support import Puppet, echo, error_of, fetch, free, is_pending, is_reaped, run, wait_until
+from tests.support import Puppet, echo, error_of, fetch, free, is_pending, is_reaped, run, wait_until, within
 from tinyray import exceptions
 from tinyray.util import (
     get_current_placement_group,
@@ -12,13 +12,8 @@ from tinyray.util import (
     placement_group_table,
     remove_placement_group,
 )
-from tinyray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 portable = pytest.mark.portable
-
-
-def within(group, index=-1, capture=None):
-    return {"scheduling_strategy": PlacementGroupSchedulingStrategy(group, index, capture)}
 
 
 def ready(*args, **kwargs):
@@ -83,6 +78,14 @@ def test_children_join_the_group_only_if_they_are_captured(session):
 
 
 @pytest.mark.processes
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_a_child_that_asks_to_be_captured_follows_each_of_its_parents(session):
+    child = tinyray.remote(num_cpus=0, placement_group_capture_child_tasks=True)(get_current_placement_group)
+    parent = tinyray.remote(lambda: fetch(child.remote()))
+    for group in [ready([{"CPU": 1}]) for _ in range(2)] * 2:
+        assert fetch(parent.options(**within(group)).remote()) == group
+
+
 def test_removal_ends_running_and_waiting_work_before_it_returns(session, board):
     group = ready([{"CPU": 1}, {"CPU": 1}])
     actor = Puppet.options(num_cpus=1, max_restarts=-1, **within(group, 0)).remote()

@@ -6,13 +6,8 @@ from pathlib import Path
 
 import tinyray
 from tests.gcs.servers import free_port
-from tests.support import Puppet, fetch, free, run, wait_ended, wait_until
+from tests.support import Puppet, fetch, free, run, wait_ended, wait_until, within
 from tinyray.util import get_placement_group, placement_group, placement_group_table, remove_placement_group
-from tinyray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
-
-
-def within(group, index=-1):
-    return {"scheduling_strategy": PlacementGroupSchedulingStrategy(group, index)}
 
 
 def look():

@@ -3,7 +3,7 @@
 import pytest
 
 import tinyray
-from tests.support import Puppet, error_of, fetch, free, is_pending, run, wait_until
+from tests.support import Puppet, error_of, fetch, free, is_pending, run, wait_until, within
 from tinyray import exceptions
 from tinyray.util import get_placement_group, placement_group, placement_group_table, remove_placement_group
 from tinyray.util.scheduling_strategies import (
@@ -12,16 +12,11 @@ from tinyray.util.scheduling_strategies import (
     In,
     NodeAffinitySchedulingStrategy,
     NodeLabelSchedulingStrategy,
-    PlacementGroupSchedulingStrategy,
 )
 
 
 def here():
     return tinyray.get_runtime_context().get_node_id()
-
-
-def within(group, index=-1):
-    return {"scheduling_strategy": PlacementGroupSchedulingStrategy(group, index)}
 
 
 def hosts(group):

@@ -56,6 +56,7 @@ _SOURCES = {
     "ray.util.joblib.ray_backend": "util.joblib",
     "ray.util.multiprocessing": "_alias.pool",
     "ray.util.multiprocessing.pool": "_alias.pool util.multiprocessing",
+    "ray.util.placement_group": "_alias.groups",
     "ray.util.serialization": "util",
     "ray.util.state.api": "util.state",
     "ray.worker": "_alias.worker _alias.top",

@@ -125,7 +125,9 @@ class RemoteFunction(Generic[P, R]):
         if route is None or route.client is not current.client:
             if engine := engines.other():
                 return engine.submit(self._function, self._options, args, kwargs)
-            route = self._route = self._find_route(session.client())
+            route = self._find_route(session.client())
+            if not self._options.get("placement_group_capture_child_tasks"):  # its group is each caller's
+                self._route = route
         return route.submit(args, kwargs)
 
     def _find_route(self, client: BlockingClient) -> Route:

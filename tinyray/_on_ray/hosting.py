@@ -41,6 +41,7 @@ def function_on_ray(function: _Function, options: Options) -> Any:
 
     hosted = generator if inspect.isgeneratorfunction(function.function) else task
     hosted.__name__ = hosted.__qualname__ = function.name
+    hosted.__module__ = function.module
     return _with_options(function, lambda: hosted, options)
 
 
