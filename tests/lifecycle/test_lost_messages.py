@@ -86,10 +86,9 @@ def test_a_job_ends_without_waiting_for_ninety_tasks_though_the_order_is_lost(cl
 
 @pytest.mark.parametrize("lost_cancels", [0, 2])
 def test_a_lease_cancel_may_overtake_its_request(cluster, board, lost_cancels):
+    cluster.add_node(resources={"rare": 1})
     with cluster.faults.hold("RequestWorkerLease", times=1) as request:
-        actor = Puppet.options(resources={"rare": 1}, **pinned_to(cluster.head_node.node_id, soft=True))
-        node = cluster.add_node(resources={"rare": 1})
-        actor = actor.remote(lambda: board.post("started"))
+        actor = Puppet.options(resources={"rare": 1}).remote(lambda: board.post("started"))
         request.wait()
         if lost_cancels:
             cluster.faults.drop("CancelWorkerLease", times=lost_cancels)
@@ -98,7 +97,7 @@ def test_a_lease_cancel_may_overtake_its_request(cluster, board, lost_cancels):
     refusal.wait()
     assert resource_demand() == []
     assert free("rare") == 1
-    assert fetch(echo.options(resources={"rare": 1}, **pinned_to(node.node_id)).remote(1)) == 1
+    assert fetch(echo.options(resources={"rare": 1}).remote(1)) == 1
     assert isinstance(error_of(actor.pid.remote()), ActorDiedError)
     assert not board.count("started")
 

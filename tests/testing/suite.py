@@ -141,6 +141,14 @@ def test_passes_on_a_shared_cluster_after_a_leak(tinyray_shared):
     assert tinyray.available_resources()["CPU"] == 2
 
 
+def test_passes_having_crashed_the_shared_head(tinyray_shared):
+    tinyray_shared.faults.crash(tinyray_shared.head_node)
+
+
+def test_passes_on_a_shared_cluster_after_a_crash(tinyray_shared):
+    assert tinyray.get(step.remote(Point(1)), timeout=30) == Point(2)
+
+
 @pytest.mark.tinyray(strict=True)
 def test_strict_with_a_running_task(tinyray_cluster):
     nap.remote()

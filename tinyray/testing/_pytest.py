@@ -43,9 +43,8 @@ class Run:
         if shape:
             raise ValueError(f"{', '.join(shape)} cannot be set on the shared cluster: use tinyray_cluster")
         cluster = self._shared = self._shared or Sandbox(self.tree)
-        nodes = cluster.list_all_nodes()
         problems = yield from _host(item, cluster, job)
-        if problems or cluster.list_all_nodes() != nodes:  # the next test must not pay for this one
+        if problems or not cluster._has_only_a_sound_head():  # the next test must not pay for this one
             self._drop_shared()
         _fail_for(problems)
 

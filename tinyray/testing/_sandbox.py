@@ -32,6 +32,10 @@ class Sandbox(Cluster):
     def _open_tree(self) -> ProcessTree:
         return self._tree
 
+    def _has_only_a_sound_head(self) -> bool:
+        nodes = list(self._embedded.gcs.nodes.all.values()) if self._embedded else []
+        return len(nodes) == 1 and nodes[0].alive
+
     @contextlib.contextmanager
     def _job(self, namespace: str | None = None, strict: bool = False) -> Iterator[list[str]]:
         """Run the block as a new job. Afterwards, the list names what the job left behind."""

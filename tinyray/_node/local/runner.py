@@ -40,6 +40,7 @@ class ThreadRunner(MainThread):
         self.exit_code: int | None = None
         self.ending = Doorbell(client.loop)
         self.threads: dict[threading.Thread, None] = {}
+        self._working: dict[int, None] = {}  # those that are ready to catch `_Ended`
 
     def start(self) -> None:
         context = contextvars.Context()
@@ -58,14 +59,20 @@ class ThreadRunner(MainThread):
                         interrupt()
         else:
             with self.client.guard:
-                for thread in list(self.threads):
-                    _throw(thread.ident or 0, _Ended)
+                for thread in list(self._working):
+                    _throw(thread, _Ended)
 
     def _spawn(self, work: Callable[[], object]) -> int:
         def run() -> None:
             try:
                 with contextlib.suppress(_Ended):
-                    work()
+                    try:
+                        self._working[threading.get_ident()] = None
+                        if not self.is_dead:
+                            work()
+                    finally:
+                        with self.client.guard:  # nothing can be thrown at it after this
+                            self._working.pop(threading.get_ident(), None)
             except BaseException:
                 if not self.is_dead:
                     self._note_exit(1)
