@@ -55,7 +55,7 @@ def _of_cluster(survey: Survey) -> Iterator[Metric]:
         yield _gauge(field, text, amounts)
     waiting = [(tags, sum(shape["count"] for shape in node["waiting"])) for tags, node in alive]
     yield _gauge("waiting", "Tasks and actors that wait for resources.", waiting)
-    for field in ("used_bytes", "capacity_bytes", "objects"):
+    for field in ("used_bytes", "spilled_bytes", "capacity_bytes", "objects"):
         sizes = [(tags, node["store"][field]) for tags, node in alive if node["store"]]
         yield _gauge(f"store_{field}", "Of each node's object store.", sizes)
     yield _gauge("unanswered", "Processes that are missing from this scrape.", [({}, len(survey.silent))])

@@ -64,7 +64,8 @@ function resourceGauges(node) {
 
 function storeGauge({ store }) {
   if (!store) return "";
-  const label = `${store.objects} objects, ${bytes(store.used_bytes)} / ${bytes(store.capacity_bytes)}`;
+  const spilled = store.spilled_bytes ? `, ${bytes(store.spilled_bytes)} on disk` : "";
+  const label = `${store.objects} objects, ${bytes(store.used_bytes)} / ${bytes(store.capacity_bytes)}${spilled}`;
   return gauge(label, store.used_bytes, store.capacity_bytes);
 }
 
@@ -121,7 +122,7 @@ const PANELS = {
   }),
   nodes: (state) => table(state.nodes, state.totals.nodes, "No nodes.", {
     Node: (node) => shortId(node.node_id),
-    State: (node) => badge(node.state),
+    State: (node) => (node.is_draining ? badge("EXITING", "DRAINING") : badge(node.state)),
     Address: (node) => node.node_ip + (node.is_head_node ? " (head)" : ""),
     "Object store": storeGauge,
     "Resources in use": resourceGauges,

@@ -54,6 +54,7 @@ def _node(node: Node) -> m.Row:
         "is_head_node": info.is_head,
         "state": "ALIVE" if node.alive else "DEAD",
         "state_message": None if node.alive else ending,
+        "is_draining": node.alive and node.load.is_draining,
         "pid": info.arena.pid,
         "labels": info.labels,
         "resources_total": to_quantities(info.resources),
@@ -72,6 +73,7 @@ def _jobs(gcs: Gcs) -> list[m.Row]:
         {
             "job_id": info.id,
             "type": "DRIVER",
+            "submission_id": info.submission,
             "status": status,
             "driver_pid": info.driver.pid,
             "driver_node_id": info.driver.node.id,

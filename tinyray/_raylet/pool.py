@@ -30,6 +30,8 @@ _LAST_OUTPUT_SECONDS = 2
 
 
 class WorkerPool:
+    on_exiting: Callable[[Worker], object]
+
     def __init__(
         self,
         loop: Loop,
@@ -65,6 +67,7 @@ class WorkerPool:
         if not worker.order_exit(cause, trio.current_time(), grace_seconds):
             return
         worker.process.kill_after(grace_seconds)
+        self.on_exiting(worker)
         self._changes[worker].notify()
         assert worker.order is not None
         if grace_seconds > 0 and worker.peer and not worker.order.asked:

@@ -62,6 +62,7 @@ class Raylet:
         self.pool = WorkerPool(loop, directory, launcher, random, node, settings, tenants.worker_gone)
         self.scheduler = Scheduler(loop, directory, node, self.pool, settings.kill_timeout, tenants.admit)
         tenants.pool, tenants.scheduler = self.pool, self.scheduler
+        self.pool.on_exiting = lambda worker: self.scheduler.table.idle.pop(worker, None)
         self.succession = Succession(head, self.scheduler, self.pool, tenants)
         self.drainer = Drainer(
             loop, directory, node, tenants, settings.kill_timeout, lambda: self.stop(graceful=False)

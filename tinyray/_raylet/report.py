@@ -10,6 +10,8 @@ import trio
 from tinyray._model.describing import describe_demand, describe_events
 from tinyray._model.ids import OBJECT_ID_BYTES
 from tinyray._model.resources import to_quantities
+from tinyray._objects.allocator import whole_pages
+from tinyray._objects.store import Block, Store
 from tinyray._process.launcher import ForkedProcess
 from tinyray._raylet.leases import Lease
 from tinyray._raylet.workers import ExitOrder, Worker
@@ -23,8 +25,9 @@ def report(raylet: Raylet, request: m.Inspect) -> dict[str, Any]:
     workers = raylet.pool.workers.values()
     load = raylet.scheduler.load()
     store = raylet.tenants.objects.store
+    spilled = sum(whole_pages(b.size) for b in _readers(store) if b.offset > store.allocator.capacity)
     readers: dict[str, Callable[[], object]] = {
-        "objects": lambda: _blocks(raylet),
+        "objects": lambda: _blocks(store),
         "events": lambda: describe_events(request.limit, raylet.pool.workers, raylet.pool.deaths),
         "internals": lambda: _pool(raylet),
     }
@@ -36,7 +39,8 @@ def report(raylet: Raylet, request: m.Inspect) -> dict[str, Any]:
             "waiting": [{"resources": to_quantities(shape), "count": count} for shape, count in load.waiting],
             "store": {
                 "capacity_bytes": store.allocator.capacity,
-                "used_bytes": store.allocator.used,
+                "used_bytes": store.allocator.used - spilled,
+                "spilled_bytes": spilled,
                 "objects": len(store.blocks),
             },
         },
@@ -87,13 +91,16 @@ def _exit(order: ExitOrder) -> m.Row:
     }
 
 
-def _blocks(raylet: Raylet) -> list[m.Row]:
-    """Also those that are freed, but that a process still reads."""
-    store = raylet.tenants.objects.store
-    readers: dict[Any, dict[str, None]] = {block: {} for block in store.blocks.values()}
+def _readers(store: Store) -> dict[Block, dict[str, None]]:
+    """Of every block, also of one that is freed but that a process still reads."""
+    readers: dict[Block, dict[str, None]] = {block: {} for block in store.blocks.values()}
     for client_id, pins in store.pins.items():
         for block in pins.values():
             readers.setdefault(block, {})[client_id] = None
+    return readers
+
+
+def _blocks(store: Store) -> list[m.Row]:
     return [
         {
             "object_id": block.stored.key[:OBJECT_ID_BYTES].hex(),
@@ -102,7 +109,7 @@ def _blocks(raylet: Raylet) -> list[m.Row]:
             "owner_pid": block.stored.owner.pid,
             "readers": list(clients),
         }
-        for block, clients in readers.items()
+        for block, clients in _readers(store).items()
     ]
 
 

@@ -131,7 +131,7 @@ class _Explainer:
             return f"waits for its placement group. {self._placement_group(group)}"
         nodes = [node for node in self._rows["node"].values() if _is_allowed(work, node)]
         if not nodes:
-            return "waits for a node: no live one has the id or the labels that it asks for."
+            return "waits for a node: none that takes work has the id or the labels that it asks for."
         rooms = (
             [b["unit_resources"] for b in group["bundles"]]
             if group
@@ -255,7 +255,8 @@ def _occupant(worker: Row) -> str:
 def _is_allowed(work: Row, node: Row) -> bool:
     selectors = [tuple(LabelTest(**test) for test in tests) for tests in work["label_selectors"]]
     has_labels = not selectors or any(matches(selector, node["labels"]) for selector in selectors)
-    return node["state"] == "ALIVE" and work["required_node_id"] in (None, node["node_id"]) and has_labels
+    is_open = node["state"] == "ALIVE" and not node["is_draining"]
+    return is_open and work["required_node_id"] in (None, node["node_id"]) and has_labels
 
 
 def _lacking(needs: dict[str, float], room: dict[str, float]) -> list[str]:
