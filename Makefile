@@ -5,7 +5,7 @@ RUN := $(VENV)/bin/python
 # Without bytecode, each of the many processes that these targets start takes twice as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-ray lint bench replace-head
+.PHONY: demo test test-ray lint bench bench-serve replace-head
 
 demo: $(VENV)/has-core
 	$(RUN) examples/inverted_index.py $(FOLDER)
@@ -29,6 +29,10 @@ bench: $(VENV)/has-test $(VENV)/has-ray
 
 replace-head: $(VENV)/has-redis
 	$(RUN) -m benchmarks.head_replacement $(ARGS)
+
+bench-serve: $(VENV)/has-test
+	$(RUN) -m pip install --quiet 'ray[serve]==2.61.0'
+	$(RUN) -m benchmarks.serve $(ARGS)
 
 $(RUN):
 	$(PYTHON) -m venv $(VENV)
