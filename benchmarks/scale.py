@@ -1,0 +1,156 @@
+"""Runs each limit at a tenth of its size and in full, and shows how time and memory grow.
+
+python -m benchmarks.scale [CASE ...]
+"""
+
+import concurrent.futures
+import multiprocessing
+import sys
+import time
+from collections.abc import Callable
+
+import psutil
+
+import tinyray
+from tinyray.cluster_utils import Cluster
+from tinyray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+MOST_GROWTH = 15
+NOISE_MEGABYTES = 2
+
+Case = Callable[[int], object]  # it returns what it holds at its largest
+
+
+@tinyray.remote
+def echo(value: object = None) -> object:
+    return value
+
+
+@tinyray.remote
+def add(*numbers: int) -> int:
+    return sum(numbers)
+
+
+@tinyray.remote
+class Holder:
+    def echo(self, value: int) -> int:
+        return value
+
+
+def check(got: object, wanted: object) -> None:
+    if got != wanted:
+        raise AssertionError(f"a wrong result: {str(got)[:80]}")
+
+
+def queued_tasks(count: int) -> object:
+    blockers = [tinyray.remote(time.sleep).remote(3600) for _ in range(2)]
+    refs = [echo.remote(number) for number in range(count)]
+    for blocker in blockers:
+        tinyray.cancel(blocker)
+    check(sum(tinyray.get(refs)), count * (count - 1) // 2)
+    return refs
+
+
+def ref_arguments(count: int) -> object:
+    refs = [tinyray.put(1) for _ in range(count)]
+    check(tinyray.get(add.remote(*refs)), count)
+    check(tinyray.get(tinyray.remote(lambda refs: sum(tinyray.get(refs))).remote(refs)), count)
+    return refs
+
+
+def returns(count: int) -> object:
+    refs = echo.options(num_returns=count).remote(range(count))
+    check(tinyray.get(refs), list(range(count)))
+    return refs
+
+
+def stored_objects_in_one_get(count: int) -> object:
+    refs = [tinyray.put(number.to_bytes(4) * 26_000) for number in range(count)]
+    check([int.from_bytes(value[-4:]) for value in tinyray.get(refs)], list(range(count)))
+    return refs
+
+
+def chain_of_refs(count: int) -> object:
+    ref = add.remote()
+    for _ in range(count):
+        ref = add.remote(ref, 1)
+    check(tinyray.get(ref), count)
+    return ref
+
+
+def object_megabytes(count: int) -> object:
+    import numpy
+
+    ref = tinyray.put(numpy.ones(count << 20, numpy.uint8))
+    check(tinyray.get(tinyray.remote(lambda array: (len(array), array[-1])).remote(ref)), (count << 20, 1))
+    return ref
+
+
+def actors(count: int) -> object:
+    holders = [Holder.remote() for _ in range(count)]
+    check(tinyray.get([holder.echo.remote(n) for n, holder in enumerate(holders)]), list(range(count)))
+    return holders
+
+
+def nodes(count: int) -> object:
+    tinyray.shutdown()
+    cluster = Cluster()
+    ids = [cluster.add_node(num_cpus=1).node_id for _ in range(count)]
+    cluster.connect()
+    where = tinyray.remote(lambda: tinyray.get_runtime_context().get_node_id())
+    pins = (NodeAffinitySchedulingStrategy(node_id, soft=False) for node_id in ids)
+    check(tinyray.get([where.options(scheduling_strategy=pin).remote() for pin in pins]), ids)
+    return cluster
+
+
+CASES: dict[Case, int] = {
+    queued_tasks: 1_000_000,
+    ref_arguments: 10_000,
+    returns: 3_000,
+    stored_objects_in_one_get: 10_000,
+    chain_of_refs: 100_000,
+    object_megabytes: 4_200,
+    actors: 500,
+    nodes: 50,
+}
+
+
+def megabytes() -> float:
+    """This process's peak, and what the others hold now."""
+    with open("/proc/self/status") as status:
+        peak = next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) * 1024
+    return (peak + sum(child.memory_full_info().pss for child in psutil.Process().children(True))) / 1e6
+
+
+def measure(case: Case, size: int) -> tuple[float, float]:
+    tinyray.init(num_cpus=2)
+    tinyray.get([echo.remote(), echo.remote()])
+    before, started = megabytes(), time.perf_counter()
+    held = case(size)
+    figures = time.perf_counter() - started, megabytes() - before
+    tinyray.shutdown()
+    if isinstance(held, Cluster):
+        held.shutdown()
+    return figures
+
+
+def main() -> int:
+    print("| limit | size | seconds | for a tenth | added MB | for a tenth |\n| --- |" + " ---: |" * 5)
+    too_steep = []
+    context = multiprocessing.get_context("spawn")
+    with concurrent.futures.ProcessPoolExecutor(1, context, max_tasks_per_child=1) as fresh:
+        for case, size in CASES.items():
+            if sys.argv[1:] and case.__name__ not in sys.argv:
+                continue
+            (tenth_time, tenth_memory), (seconds, memory) = fresh.map(measure, [case] * 2, [size // 10, size])
+            name = case.__name__.replace("_", " ")
+            print(f"| {name} | {size:,} | {seconds:.2f} | {tenth_time:.2f} | {memory:.0f} | {tenth_memory:.0f} |")
+            if max(seconds / tenth_time, memory / max(tenth_memory, NOISE_MEGABYTES)) > MOST_GROWTH:
+                too_steep.append(name)
+    if too_steep:
+        print(f"Ten times the work cost more than {MOST_GROWTH} times as much in: {', '.join(too_steep)}")
+    return bool(too_steep)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
