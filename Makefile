@@ -5,7 +5,7 @@ RUN := $(VENV)/bin/python
 # Without bytecode, each of the many processes that these targets start takes twice as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-ray lint bench bench-serve replace-head
+.PHONY: demo test test-ray lint bench scale soak bench-serve replace-head
 
 demo: $(VENV)/has-core
 	$(RUN) examples/inverted_index.py $(FOLDER)
@@ -26,6 +26,12 @@ lint: $(VENV)/has-lint
 
 bench: $(VENV)/has-test $(VENV)/has-ray
 	$(RUN) -m benchmarks $(ARGS)
+
+scale: $(VENV)/has-test
+	$(RUN) -m benchmarks.scale $(ARGS)
+
+soak: $(VENV)/has-test
+	$(RUN) -m benchmarks.soak $(ARGS)
 
 replace-head: $(VENV)/has-redis
 	$(RUN) -m benchmarks.head_replacement $(ARGS)
