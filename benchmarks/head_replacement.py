@@ -212,6 +212,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if arguments.rounds < 1:
         parser.error("--rounds must be 1 or more")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that its nodes are stopped then too
     os.environ["TINYRAY_TOKEN"] = os.urandom(16).hex()
     slowest = max(show(kind, arguments.rounds) for kind in arguments.storage)
     if slowest > arguments.limit:

@@ -136,3 +136,12 @@ async def test_what_a_newer_release_stored_is_refused_and_left_alone(monkeypatch
     with pytest.raises(StorageError, match=f"'jobs/job' {complaint}"):
         await take_over(storage)
     assert (await storage.stamp(), await storage.load()) == ((7, 100), records)
+
+
+async def test_records_without_their_cluster_are_refused_and_left_alone(autojump_clock):
+    records = {key: data for key, data in SAMPLE.items() if key != "cluster/"}
+    storage = await holding(records)
+    with pytest.raises(StorageError, match="not that of its cluster"):
+        async with open_loop() as loop:
+            Gcs(loop, SilentNetwork(), Random(0), Settings(), await take_over(storage))
+    assert await storage.load() == records

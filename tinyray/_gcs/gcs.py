@@ -17,6 +17,7 @@ from tinyray._gcs.packages import Packages
 from tinyray._gcs.placement import Placer
 from tinyray._gcs.reconciling import reconcile
 from tinyray._gcs.rows import ClusterRow
+from tinyray._gcs.storage.interface import StorageError
 from tinyray._model.ids import new_id
 from tinyray._model.settings import Settings
 from tinyray._wire import messages as m
@@ -43,6 +44,8 @@ class Gcs(Directory):
         listener = transport.listen()
         super().__init__(Caller(loop, transport, random), listener.address)
         clusters: Table[ClusterRow] = journal.table("cluster")
+        if journal.rows and not clusters.stored():
+            raise StorageError("this namespace is damaged: it has records, but not that of its cluster")
         cluster = clusters.stored().get("") or ClusterRow(new_id(random), settings)
         clusters.put("", cluster)
         self.settings = settings = cluster.settings  # the nodes still keep to those of the first head
