@@ -23,8 +23,8 @@ from benchmarks.measure import BenchmarkError, check, wait_until
 
 SERVER = Path(__file__).parent / "scripts" / "echo_server.py"
 CONNECTIONS = (1, 32)
-# On a busy machine, Ray's proxy is killed for taking more than 5 s to start.
-RAY_PATIENCE = {"RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "60"}
+# On a busy machine, Ray would give up on its own start.
+RAY_PATIENCE = {"RAY_raylet_start_wait_time_s": "120", "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "60"}
 # Each contender's engine, and the variables that it runs with.
 CONTENDERS = {
     "tinyray": ("tinyray", {}),

@@ -6,14 +6,17 @@ import signal
 import socket
 
 import pytest
+from click.testing import CliRunner
 
 import tinyray
 from tests.gcs.servers import free_port
 from tests.serve import web
-from tests.support import PATIENCE, UserError, fetch, is_running, wait_until
+from tests.support import PATIENCE, UserError, fetch, is_running, pinned_to, wait_until
 from tinyray import serve
+from tinyray._cli.main import main
 from tinyray.exceptions import ActorDiedError
 from tinyray.experimental.internal_kv import _internal_kv_get, _internal_kv_list, _internal_kv_put
+from tinyray.serve._api import _ControllerActor
 
 # Format 1 must keep opening. Its node was never in the cluster that loads it.
 STORED = """{"format": 1, "http": {"host": "127.0.0.1", "port": 0, "max_body_bytes": 10485760},
@@ -194,6 +197,20 @@ def test_a_replica_that_hangs_is_avoided_and_replaced(cluster):
         assert [web.request(port).json()["pid"] for _ in range(4)] == [other] * 4
     wait_until(lambda: len(web.healthy_pids() - {frozen}) == 2)
     assert not is_running(frozen)
+
+
+def test_no_request_fails_when_a_node_is_drained(cluster):
+    node = cluster.add_node()
+    _ControllerActor.options(**pinned_to(node.node_id, soft=True)).remote()
+    port = web.start()
+    serve.run(web.Steered.options(num_replicas=2).bind("a"))
+    assert node.node_id in {replica.node_id for replica in web.replicas()}
+    with web.Load(port) as load:
+        load.more()
+        result = CliRunner().invoke(main, ["drain", node.node_id, "--address", cluster.address])
+        assert result.exit_code == 0, result.output
+        wait_until(lambda: [r.node_id for r in web.replicas()] == [cluster.head_node.node_id] * 2)
+        load.more()
 
 
 def test_an_update_goes_on_through_a_controller_crash(cluster, board):

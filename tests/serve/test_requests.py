@@ -3,6 +3,7 @@
 import asyncio
 import os
 import socket
+import sys
 import threading
 
 import pytest
@@ -104,6 +105,36 @@ def test_a_bad_or_endless_head_gets_400(port, head):
     with socket.create_connection(("127.0.0.1", port), PATIENCE) as connection:
         connection.sendall(head)
         assert connection.recv(100).startswith(b"HTTP/1.1 400")
+
+
+@pytest.mark.parametrize(
+    ("limit", "sent", "answer"),
+    [
+        ("_server._HEAD_SECONDS", b"", b""),
+        (
+            "_proxy._BODY_SECONDS",
+            b"POST /kinds/bytes HTTP/1.1\r\ncontent-length: 2\r\n\r\na",
+            b"HTTP/1.1 408",
+        ),
+        ("_proxy._BODIES_HELD", b"POST /kinds/bytes HTTP/1.1\r\ncontent-length: 1\r\n\r\na", b"HTTP/1.1 503"),
+    ],
+)
+def test_slow_clients_and_held_bodies_are_bounded(port, limit, sent, answer):
+    def swap(_, value):
+        module, name = f"tinyray.serve.{limit}".rsplit(".", 1)
+        earlier = getattr(sys.modules[module], name)
+        setattr(sys.modules[module], name, value)
+        return earlier
+
+    proxy = tinyray.get_actor(f"proxy/{tinyray.get_runtime_context().get_node_id()}", "serve")
+    usual = fetch(proxy.__ray_call__.remote(swap, 0))
+    try:
+        with socket.create_connection(("127.0.0.1", port), PATIENCE) as connection:
+            connection.sendall(sent)
+            assert connection.recv(12) == answer
+    finally:
+        fetch(proxy.__ray_call__.remote(swap, usual))
+    assert fetch(proxy.__ray_call__.remote(lambda proxy: proxy._held_bytes)) == 0
 
 
 def test_the_longest_prefix_wins_and_others_get_404(port):

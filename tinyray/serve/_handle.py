@@ -10,9 +10,11 @@ from collections.abc import Generator
 from typing import Any
 
 import tinyray
-from tinyray.exceptions import RayError
+from tinyray.exceptions import RayError, TaskCancelledError
 from tinyray.serve._router import Router, follow
 from tinyray.serve._state import CONTROLLER, NAMESPACE
+
+_RETRY_SECONDS = 0.1
 
 
 class DeploymentResponse:
@@ -87,7 +89,10 @@ class _Dispatcher:
     async def _follow_controller(self) -> None:
         with contextlib.suppress(RayError, ValueError):  # the latter once the session has ended
             while True:
-                await self._refresh(self._stamp)
+                try:
+                    await self._refresh(self._stamp)
+                except TaskCancelledError:  # along with the task that this worker was running
+                    await asyncio.sleep(_RETRY_SECONDS)
         with self._lock:
             if _Dispatcher._current is self:
                 _Dispatcher._current = None

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from tinyray import ObjectRef
 from tinyray.actor import ActorHandle
-from tinyray.exceptions import ActorUnavailableError, RayActorError, RayError, RayTaskError
+from tinyray.exceptions import ActorDiedError, RayError, RayTaskError
 from tinyray.serve._waiting import spawn
 
 _QUEUE_SECONDS = 60
@@ -107,7 +107,7 @@ class Router:
             except TimeoutError:
                 may_move = False  # or two replicas that block their loops could trade it for ever
             except RayError as error:
-                if isinstance(error, RayActorError) and not isinstance(error, ActorUnavailableError):
+                if isinstance(error, ActorDiedError):
                     target.is_gone = True
                 if getattr(error, "may_have_run", True):
                     runs += 1
@@ -190,7 +190,7 @@ async def _lives(replica: ActorHandle[Any]) -> bool:
     try:
         await replica.identify.remote()
     except (RayError, ValueError) as error:  # the latter once this process's session has ended
-        return isinstance(error, ActorUnavailableError)
+        return not isinstance(error, ActorDiedError)
     return True
 
 

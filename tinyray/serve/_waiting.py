@@ -10,6 +10,8 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
+_SLICES = 10
+
 _background: set[asyncio.Task[Any]] = set()  # the loop holds its tasks only weakly
 
 
@@ -21,14 +23,16 @@ def spawn(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
     return task
 
 
-async def within(seconds: float, what: str, work: Awaitable[T]) -> T:
+async def within(seconds: float, complaint: str, work: Awaitable[T]) -> T:
+    """It waits in slices, so that a stall of this process is not held against the peer."""
+    task = asyncio.ensure_future(work)
     try:
-        async with asyncio.timeout(seconds) as deadline:
-            return await work
-    except TimeoutError:
-        if deadline.expired():
-            raise TimeoutError(f"{what} within {seconds:g} s") from None
-        raise
+        for _ in range(_SLICES):
+            if (await asyncio.wait([task], timeout=seconds / _SLICES))[0]:
+                return task.result()
+    finally:
+        task.cancel()
+    raise TimeoutError(f"{complaint} within {seconds:g} s")
 
 
 class Changes:
