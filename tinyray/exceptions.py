@@ -118,6 +118,10 @@ class NodeDiedError(WorkerCrashedError):
     """The task's node died, and no retry was left."""
 
 
+class OutOfMemoryError(RayError):
+    """Ray's memory monitor killed the worker. Only the Ray engine raises it."""
+
+
 class TaskUnschedulableError(RayError):
     """The task is pinned to a place where it can never run."""
 
@@ -193,6 +197,10 @@ class ObjectRefStreamEndOfStreamError(RayError):
 
 class ObjectLostError(RayError):
     """No copy of the object is left."""
+
+
+class ObjectReconstructionFailedError(ObjectLostError):
+    """The object is lost, and its task cannot be run again."""
 
 
 class OwnerDiedError(ObjectLostError):

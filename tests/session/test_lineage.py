@@ -2,7 +2,7 @@ import pytest
 
 import tinyray
 from tests.support import LARGE, error_of, fetch, run
-from tinyray.exceptions import ObjectLostError
+from tinyray.exceptions import ObjectLostError, ObjectReconstructionFailedError
 
 
 @pytest.fixture
@@ -52,7 +52,7 @@ def test_each_rebuilding_spends_a_retry(replace_node, board):
     assert fetch(use.remote(len, ref)) == LARGE + 1
     replace_node()
     error = error_of(use.remote(len, ref))
-    assert isinstance(error, ObjectLostError)
+    assert isinstance(error, ObjectReconstructionFailedError)
     assert "no retry left" in str(error)
 
 

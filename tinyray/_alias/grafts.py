@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from typing import Any
 
 import tinyray
 from tinyray._alias import ids, metadata, quirks
-from tinyray._api import options
+from tinyray._api import functions, options
 from tinyray._api.groups import PlacementGroupID
 from tinyray.actor import ActorClass, ActorHandle, ActorMethod
 from tinyray.remote_function import RemoteFunction
@@ -72,6 +73,7 @@ def apply() -> None:
     for cls, attributes in (*_GRAFTS.items(), *metadata.GRAFTS.items(), *quirks.GRAFTS.items()):
         for name, value in attributes.items():
             setattr(cls, name, value)
+    functions._DEFAULT_RETRIES = int(os.environ.get("RAY_TASK_MAX_RETRIES", functions._DEFAULT_RETRIES))
     for table, checks in quirks.OPTIONS:
         table.update(checks)
     tables: list[Any] = [options.FOR_TASKS, options.FOR_ACTORS, options.FOR_METHODS]

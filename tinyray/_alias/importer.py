@@ -36,6 +36,7 @@ _SOURCES = {
     "ray._private.utils": "_alias.utils",
     "ray._private.worker": "_alias.worker _alias.top",
     "ray._raylet": "_alias.ids _alias.top",
+    "ray.actor": "_alias.actor",
     "ray.cloudpickle.cloudpickle": "cloudpickle",
     "ray.cluster_utils": "_alias.cluster",
     "ray.exceptions": "_alias.exceptions",
@@ -43,6 +44,7 @@ _SOURCES = {
     "ray.experimental.locations": "_alias.locations",
     "ray.experimental.multiprocessing": "_alias.pool util.multiprocessing",
     "ray.experimental.queue": "util.queue",
+    "ray.experimental.state.api": "util.state",
     "ray.experimental.tqdm_ray": "_alias.progress",
     "ray.ray_constants": "_alias.constants",
     "ray.runtime_env.runtime_env": "runtime_env",
@@ -151,7 +153,7 @@ def _resolve(module: ModuleType, sources: list[ModuleType], name: str) -> Any:
             if not isinstance(value := getattr(source, name, module), ModuleType):
                 setattr(module, name, value)
                 return value
-        if _has_sources(path):
+        if path in sys.modules or _has_sources(path):
             return importlib.import_module(path)
         if _is_absent(module.__name__, name):
             return absent(path)

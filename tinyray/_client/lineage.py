@@ -18,7 +18,7 @@ from tinyray._model.payloads import Failure, Inline, Payload, Stored, refs_in
 from tinyray._objects.serialization import Buffer, dump_error, load_error
 from tinyray._wire import messages as m
 from tinyray._wire.directory import PeerDied
-from tinyray.exceptions import ObjectLostError, OwnerDiedError
+from tinyray.exceptions import ObjectLostError, ObjectReconstructionFailedError, OwnerDiedError
 
 if TYPE_CHECKING:
     from tinyray._client.client import Client
@@ -128,7 +128,9 @@ class Lineage:
                 if stand_in not in ref._nested:
                     ref._nested = [*ref._nested, stand_in]
         except ObjectLostError as error:
-            return dump_error(ObjectLostError(f"{request.reason}, and cannot be rebuilt: {error}"))
+            return dump_error(
+                ObjectReconstructionFailedError(f"{request.reason}, and cannot be rebuilt: {error}")
+            )
         await client.results.any_ready([stand_in])
         assert stand_in._payload is not None
         return stand_in._payload
