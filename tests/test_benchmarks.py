@@ -27,6 +27,17 @@ def benchmark_after(patch, *arguments):
     )
 
 
+def test_the_cost_of_the_history_compares_sessions_with_and_without_it(monkeypatch):
+    from benchmarks import history
+    from tinyray.util import state
+
+    monkeypatch.setenv("TINYRAY_HISTORY", "")  # so that it is restored
+    monkeypatch.setattr(history, "HISTORY_SIZE", 3)
+    monkeypatch.setattr(history, "RATES", [ROW["task"]])
+    monkeypatch.setattr(history.calls, "task", lambda _: [len(state.list_tasks())])
+    assert [history._measure(with_history=kept, seconds=0) for kept in (True, False)] == [[3], [0]]
+
+
 @pytest.mark.parametrize(
     ("engine", "rows"),
     [("tinyray", ["actor_dataclass", "kill_stopped", "memory"]), ("executor", ["task_batch", "cold"])],

@@ -120,3 +120,13 @@ def test_a_standing_cluster_keeps_history_names_a_hung_node_and_has_a_dashboard(
         finally:
             os.kill(other.pid, signal.SIGCONT)
         assert [node.store is not None for node in nodes] == [True, False]
+
+
+def test_local_mode_has_the_same_views(shutdown_after, board):
+    tinyray.init(num_cpus=1, local_mode=True)
+    ref = run.remote(board.pause, "task")
+    board.wait("task")
+    assert [task.state for task in state.list_tasks()] == ["RUNNING"]
+    assert "in pause" in command("stack").stdout
+    board.resume("task")
+    fetch(ref)

@@ -1,3 +1,4 @@
+import asyncio
 import os
 import pickle
 import signal
@@ -8,7 +9,19 @@ import pytest
 
 import tinyray
 from tests.state.looking import command, command_json, run_once, task_id
-from tests.support import LARGE, NEVER, Puppet, echo, fail, fetch, freeze, is_reaped, run, wait_until
+from tests.support import (
+    LARGE,
+    NEVER,
+    PATIENCE,
+    Puppet,
+    echo,
+    fail,
+    fetch,
+    freeze,
+    is_reaped,
+    run,
+    wait_until,
+)
 from tinyray.util import state
 
 pytestmark = pytest.mark.usefixtures("cluster")
@@ -166,7 +179,19 @@ def test_more_tasks_than_a_process_reports_are_still_counted_and_found():
     assert state.summarize_tasks().cluster.total_tasks == len(refs)
     assert state.get_task(refs[-1]).task_id == task_id(refs[-1])
     with pytest.warns(UserWarning, match="50 records were not read"):
-        assert state.list_tasks(filters=[("state", "=", "RUNNING")]).truncated
+        assert state.list_tasks(filters=[("state", "=", "RUNNING")], timeout=PATIENCE).truncated
+
+
+def test_a_summary_counts_every_call_that_an_async_actor_runs():
+    @tinyray.remote(max_concurrency=150)
+    class Sleeper:
+        async def sleep(self):
+            await asyncio.sleep(NEVER)
+
+    actor = Sleeper.remote()
+    _refs = [actor.sleep.remote() for _ in range(200)]
+    expected = {"RUNNING": 150, "SUBMITTED_TO_WORKER": 50}
+    wait_until(lambda: state.summarize_tasks().cluster.summary["Sleeper.sleep"].state_counts == expected)
 
 
 def test_the_history_is_bounded():
@@ -204,3 +229,10 @@ def test_a_hung_worker_is_named():
 def test_bad_input(arguments, error, words):
     with pytest.raises(error, match=words):
         state.list_nodes(**arguments)
+
+
+def test_a_bad_history_size_fails_init(cluster, monkeypatch):
+    tinyray.shutdown()
+    monkeypatch.setenv("TINYRAY_HISTORY", "lots")
+    with pytest.raises(ValueError, match="TINYRAY_HISTORY"):
+        tinyray.init(cluster.address)

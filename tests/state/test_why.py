@@ -106,3 +106,11 @@ def test_names_cannot_steer_the_terminal():
     wait_until(state.list_tasks)
     for arguments in (("why", ref), ("list", "tasks")):
         assert "\\x1b[2Jevil" in command(*arguments).stdout
+
+
+def test_a_constructor_that_does_not_return(board):
+    actor = Puppet.options(name="stuck").remote(lambda: board.hang("constructor"))
+    pid = board.wait("constructor")
+    why("stuck", f"is running its constructor in pid {pid}")
+    tinyray.kill(actor, force=False, timeout=NEVER)
+    why(pid, "still running Puppet.__init__")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -15,6 +16,8 @@ T = TypeVar("T")
 
 def progress(refs: Iterable[ObjectRef[T]], **bar_options: Any) -> Iterator[ObjectRef[T]]:
     """Yield each ref as it finishes or fails, under a progress bar. `bar_options` go to tqdm."""
+    import shutil
+
     try:
         from tqdm.auto import tqdm
     except ImportError:
@@ -30,7 +33,11 @@ def progress(refs: Iterable[ObjectRef[T]], **bar_options: Any) -> Iterator[Objec
         monitor_interval = 0  # or a thread would outlive the bar
         _lock = getattr(tqdm, "_lock", None) or threading.RLock()  # tqdm's own takes a semaphore
 
-    return _follow(Counter(listed), Bar, {"total": len(listed), "unit": "task", "miniters": 1} | bar_options)
+    width, height = shutil.get_terminal_size()  # tqdm hides the bar on a terminal that reports no size
+    options = {"total": len(listed), "unit": "task", "miniters": 1}
+    if "ipykernel" not in sys.modules:  # a notebook's width is in pixels
+        options |= {"ncols": width - 1, "nrows": height}
+    return _follow(Counter(listed), Bar, options | bar_options)
 
 
 def _follow(counts: Counter[ObjectRef[T]], bar_class: Any, options: dict[str, Any]) -> Iterator[ObjectRef[T]]:

@@ -84,7 +84,7 @@ def summarize_tasks(address: str | None = None, timeout: float = DEFAULT_SECONDS
     from tinyray._state import views
     from tinyray._state.survey import survey
 
-    found = survey(_cluster(address), ("tasks",), _seconds(timeout))
+    found = survey(_cluster(address), ("tasks",), _seconds(timeout), limit=100)
     summary: dict[str, Any] = {}
     totals: Counter[str] = Counter()
     for (name, kind, state), count in views.task_counts(found).items():
@@ -121,6 +121,7 @@ def summarize_objects(address: str | None = None, timeout: float = DEFAULT_SECON
     return _summary(summary, "reference_type", totals([o.object_size for o in objects]), objects.unanswered)
 
 
+@engines.forwarded()
 def timeline(filename: str | os.PathLike[str] | None = None) -> list[dict[str, Any]] | None:
     """Write the recent tasks, kills and escalations as a Chrome trace, or with no file return its events."""
     import json
@@ -149,7 +150,7 @@ def _cluster(address: str | None) -> str:
     if address is None and current.client:
         return current.client.directory.gcs_address
     if address is None and engines.active:
-        raise NotImplementedError("on the Ray engine, use Ray's own ray.util.state and ray.timeline")
+        raise NotImplementedError("on the Ray engine, use Ray's own ray.util.state")
     from tinyray._node.registry import find_cluster  # and never another script's, as a command may
 
     return find_cluster(None if address is None else checks.text("address", address))

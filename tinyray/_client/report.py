@@ -97,12 +97,12 @@ def _size(payload: Payload | None) -> int:
 
 
 def _stacks() -> str:
-    """Of the user's threads: tinyray's own are named so, and one of them is running this."""
+    """Of the threads that run the user's code, which in local mode include the workers."""
     names = {thread.ident: thread.name for thread in threading.enumerate()}
     parts = []
     for ident, frame in reversed(sys._current_frames().items()):
         name = names.get(ident, str(ident))
-        if ident != threading.get_ident() and not name.startswith("tinyray"):
+        if ident != threading.get_ident() and (name == "tinyray-worker" or not name.startswith("tinyray")):
             lines = traceback.format_list(_from_users_code(traceback.extract_stack(frame)))
             parts.append(f"Thread {name} (most recent call last):\n{''.join(lines)}")
     return "".join(parts)

@@ -20,6 +20,7 @@ from tinyray._wire.messages import Row
 if TYPE_CHECKING:
     from tinyray._client.client import Client
 
+_HEAD_CALLS = 8
 _RAISED = "TASK_EXECUTION_EXCEPTION"
 _ERROR_TYPES = {
     "ActorDiedError": "ACTOR_DIED",
@@ -37,13 +38,24 @@ _ERROR_TYPES = {
 
 
 def report_tasks(client: Client, limit: int, prefix: str) -> Row:
-    """Rows for up to `limit` pending tasks and as many past ones, and counts of those that are left out."""
+    """Rows for about `limit` pending tasks and as many past ones, and counts of those that are left out."""
     with client.guard:
         client.network.catch_up()
-        pending = [task for task in client.tasks.pending.values() if task.id.hex().startswith(prefix)]
-        pending.sort(key=lambda task: (task.link is None, task.link and task.ticket - _first_ticket(task)))
-        rows = [_pending_row(client, task) for task in pending[:limit]]
-        omitted = Counter((t.plan.spec.name, _type(t.plan.spec), _state(t)) for t in pending[limit:])
+        pending = list(client.tasks.pending.values())
+    if prefix:
+        pending = [task for task in pending if task.id.hex().startswith(prefix)]
+    with client.guard:
+        links = dict.fromkeys(task.link for task in pending if task.link and not prefix)
+        # The calls at the head of each connection are those that run, so they must not be left out.
+        heads = (task for link in links for task in itertools.islice(link.in_flight.values(), _HEAD_CALLS))
+        chosen = dict.fromkeys(itertools.chain(heads, pending[:limit]))
+        rows = [_pending_row(client, task) for task in chosen if task.returns]
+    rest = Counter(
+        (task.plan, _state(task)) for task in pending[limit:] if task.returns and task not in chosen
+    )
+    omitted: Counter[tuple[str, ...]] = Counter()
+    for (plan, state), count in rest.items():
+        omitted[plan.spec.name, _type(plan.spec), state] += count
     past, forgone = past_tasks(client, limit, prefix)
     return {"rows": rows + past, "omitted": tuple((omitted + forgone).items())}
 
@@ -116,12 +128,6 @@ def _pending_row(client: Client, task: Task) -> Row:
     row = task_row(client.peer, client.job.origin, *identity, _state(task), worker)
     row["missing_arguments"] = [(key, ref.hex()) for key, ref in task.dependencies if ref._payload is None]
     return row
-
-
-def _first_ticket(task: Task) -> int:
-    """So that the call at the head of each connection, which is the one that runs, is never left out."""
-    assert task.link is not None
-    return next(iter(task.link.in_flight), 0)
 
 
 def _state(task: Task) -> str:

@@ -37,6 +37,8 @@ def workers(survey: Survey) -> list[Row]:
         row = row | said.get("workers", _NOT_KNOWN)
         row["class_name"] = actor.get("class_name")
         row["running"] = [call["name"] for call in said.get("running", ())]
+        if said.get("is_constructing"):
+            row["running"].append(f"{row['class_name']}.__init__")
         if order := row["exit"]:
             asker = _ASKERS.get(order["cause"], "its raylet")
             pid = order["cause"] == "killed" and actor.get("killed_by_pid")
@@ -46,7 +48,14 @@ def workers(survey: Survey) -> list[Row]:
 
 
 def tasks(survey: Survey) -> list[Row]:
+    """The pending ones, then the latest to end."""
+    rows, _ = _join_tasks(survey)
+    return sorted(rows, key=lambda row: (row["end_time_ms"] is not None, -(row["end_time_ms"] or 0)))
+
+
+def _join_tasks(survey: Survey) -> tuple[list[Row], Counter[tuple[str, str, str]]]:
     """An owner knows where it sent a task. Only the worker, or its raylet, knows that it has started."""
+    omitted = _omitted_tasks(survey)
     rows = {
         (row["task_id"], row["attempt_number"]): dict(row)
         for part in _task_reports(survey)
@@ -55,8 +64,12 @@ def tasks(survey: Survey) -> list[Row]:
     for said in survey.clients.values():
         for call in said.get("running", ()):
             key = call["task_id"], call["attempt_number"]
+            as_sent = call["name"], call["type"], "SUBMITTED_TO_WORKER"
             if key not in rows and call["owner_id"] not in survey.clients:
                 rows[key] = call
+            elif key not in rows and omitted[as_sent]:
+                rows[key] = call
+                omitted[as_sent] -= 1
             elif key in rows and rows[key]["state"] == "SUBMITTED_TO_WORKER":
                 rows[key] |= {"state": "RUNNING", "start_time_ms": call["start_time_ms"]}
     busy = {row["worker_id"] for row in _from_raylets(survey, "workers") if row["is_running_task"]}
@@ -65,16 +78,17 @@ def tasks(survey: Survey) -> list[Row]:
         if row["state"] == "SUBMITTED_TO_WORKER" and row["worker_id"] in busy_and_silent:
             busy_and_silent.remove(row["worker_id"])  # the first that was sent is the one
             row["state"] = "RUNNING"
-    return sorted(rows.values(), key=lambda row: (row["end_time_ms"] is not None, -(row["end_time_ms"] or 0)))
+    return list(rows.values()), omitted
 
 
-def omitted_tasks(survey: Survey) -> Counter[tuple[str, str, str]]:
-    """Those that have no row, by name, type and state."""
+def _omitted_tasks(survey: Survey) -> Counter[tuple[str, str, str]]:
     return sum((Counter(dict(part["omitted"])) for part in _task_reports(survey)), Counter())
 
 
 def task_counts(survey: Survey) -> Counter[tuple[str, str, str]]:
-    return Counter((row["name"], row["type"], row["state"]) for row in tasks(survey)) + omitted_tasks(survey)
+    """By name, type and state, also of those that have no row."""
+    rows, omitted = _join_tasks(survey)
+    return Counter((row["name"], row["type"], row["state"]) for row in rows) + omitted
 
 
 def objects(survey: Survey) -> list[Row]:
@@ -180,7 +194,7 @@ KINDS = {
     "jobs": Kind(("jobs",), lambda survey: survey.gcs["jobs"]),
     "workers": Kind(("workers", "actors"), workers),
     "actors": Kind(("actors",), lambda survey: survey.gcs["actors"]),
-    "tasks": Kind(("tasks",), tasks, lambda survey: omitted_tasks(survey).total()),
+    "tasks": Kind(("tasks",), tasks, lambda survey: _omitted_tasks(survey).total()),
     "objects": Kind(
         ("objects",), objects, lambda survey: sum(c["objects"]["omitted"] for c in survey.clients.values())
     ),

@@ -52,7 +52,10 @@ class Control:
     def _report(self, request: m.Inspect) -> m.Row:
         from tinyray._worker.report import report
 
-        return report(self._client, self._inbox, self._actor_id, request)
+        is_constructing = self._actor_id is not None and self._construction is None
+        return report(self._client, self._inbox, self._actor_id, request) | {
+            "is_constructing": is_constructing
+        }
 
     async def _construct(self, request: m.ConstructActor) -> str | None:
         if not self._actor_id:
