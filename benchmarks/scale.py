@@ -144,9 +144,8 @@ def main() -> int:
                 continue
             (tenth_time, tenth_memory), (seconds, memory) = fresh.map(measure, [case] * 2, [size // 10, size])
             name = case.__name__.replace("_", " ")
-            print(
-                f"| {name} | {size:,} | {seconds:.2f} | {tenth_time:.2f} | {memory:.0f} | {tenth_memory:.0f} |"
-            )
+            times = f"{seconds:.2f} | {tenth_time:.2f}"
+            print(f"| {name} | {size:,} | {times} | {memory:.0f} | {tenth_memory:.0f} |", flush=True)
             if max(seconds / tenth_time, memory / max(tenth_memory, NOISE_MEGABYTES)) > MOST_GROWTH:
                 too_steep.append(name)
     if too_steep:

@@ -119,3 +119,25 @@ def test_exit_actor_ends_the_actor(session, start):
 def test_the_exit_hook_runs_when_the_last_handle_goes(session, board, start):
     assert fetch(start().identity.remote(1)) == 1
     board.wait("exit")
+
+
+@pytest.mark.portable
+def test_many_calls_can_wait_for_one_that_comes_after_them(session):
+    import asyncio
+
+    @tinyray.remote
+    class Gate:
+        def __init__(self):
+            self.event = asyncio.Event()
+
+        async def enter(self):
+            return await self.event.wait()
+
+        async def open(self):
+            self.event.set()
+
+    gate = Gate.remote()
+    fetch(gate.__ray_ready__.remote())
+    waiting = [gate.enter.remote() for _ in range(70)]
+    gate.open.remote()
+    assert fetch(waiting) == [True] * 70

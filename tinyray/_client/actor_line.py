@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from tinyray._client.client import Client
 
 _LINGER_SECONDS = 2  # after its last handle went, since tasks often bring the same handle again
+_BATCH = 32
+_BATCH_SECONDS = 0.002
 _FIRST_REDIAL_SECONDS = 0.02
 _LONGEST_REDIAL_SECONDS = 1
 
@@ -44,16 +46,37 @@ class ActorLine:
         self._incarnation = 0  # that the link leads to
         self._first_usable = 0
         self._is_sending = False
+        self._is_pump_due = False
         self._failure: Failure | None = None
         client.loop.spawn(race, self._follow, self._linger)
 
     def add(self, task: Task) -> None:
-        if self._is_sending and not self.waiting and not task.missing:
-            self._link.send((task,))  # type: ignore[union-attr]
+        if self._is_sending and self._link and not task.missing:
+            if not self.waiting and len(self._link.in_flight) < _BATCH:
+                self._link.send((task,))
+            else:
+                self._send_with_others(task)
         elif self._failure:
             self._client.tasks.settle(task, self._failure.replace())
         elif self._in_order or not task.missing:
             self.waiting.append(task)
+
+    def _send_with_others(self, task: Task) -> None:
+        """The actor has plenty to do, so this can wait for a batch to fill, or for the next reply."""
+        self.waiting.append(task)
+        if len(self.waiting) % _BATCH == 0:
+            self.pump()
+        elif (
+            not self._in_order and not self._is_pump_due
+        ):  # the calls that it has may be waiting for this one
+            self._is_pump_due = True
+            self._client.loop.spawn(self._pump_soon)
+
+    async def _pump_soon(self) -> None:
+        await trio.sleep(_BATCH_SECONDS)
+        with self._client.guard:
+            self._is_pump_due = False
+            self.pump()
 
     def unblock(self, task: Task) -> None:
         if self._in_order and not self._failure:

@@ -38,7 +38,6 @@ _PIPELINE_SECONDS = 0.003
 _PIPELINE_TASKS = 128
 _MAX_SEARCHES = 8
 _REDIAL_SECONDS = 0.01
-_READ_EVERY = 64  # submissions, so that workers stay fed during a long run of them
 
 
 @dataclass(eq=False)
@@ -72,10 +71,7 @@ class TaskQueue:
                     return
         waiting.append(task)
         self._was_used = True
-        if len(waiting) % _READ_EVERY == 0:
-            self._client.network.catch_up()
-            self._search_for_leases()
-        elif len(waiting) <= _MAX_SEARCHES:
+        if len(waiting) <= _MAX_SEARCHES or len(waiting) % _PIPELINE_TASKS == 1:
             self._search_for_leases()
         if not self._is_ticking:
             self._keep_ticking()

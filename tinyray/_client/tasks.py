@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 CANCELLED = dump_error(TaskCancelledError("the task was cancelled"))
 
 _FIRST_RETURN = bytes(4)
+_READ_EVERY = 64  # submissions, so that workers stay fed during a long run of them
 _slots = itertools.cycle(range(SPEC_SLOTS))
 
 
@@ -133,7 +134,10 @@ class Tasks:
         pins: Sequence[Ref | None],
     ) -> list[Ref]:
         client = self._client
-        task_id = self._prefix + next(self._numbers).to_bytes(8)
+        number = next(self._numbers)
+        if number % _READ_EVERY == 0:
+            client.network.catch_up()
+        task_id = self._prefix + number.to_bytes(8)
         task = self.pending[task_id] = Task(task_id, plan, lane, arguments, dependencies, pins)
         returns = task.returns = [ObjectRef(client, task_id + _FIRST_RETURN, client.peer)]
         if plan.spec.num_returns > 1:
@@ -189,11 +193,14 @@ class Tasks:
             self.history.add_failure(task, results)
         if task.family:
             task.family.task_settled(task, results if type(results) is Failure else None)
-        resolve = self._client.results.resolve
-        for index, ref in enumerate(returns):
+        payloads = itertools.repeat(results) if isinstance(results, Failure) else results
+        for ref, payload in zip(returns, payloads):  # noqa: B905, since a keyword makes zip slow
             if task.branch is None:
                 ref._task = None
-            resolve(ref, results if isinstance(results, Failure) else results[index])
+            if type(payload) is bytes and not ref._listeners:
+                ref._payload = payload
+            else:
+                self._client.results.resolve(ref, payload)
 
     def retry_or_fail(self, tasks: Sequence[Task], failure: Failure) -> None:
         """These tasks, all of one lane, may have started and were then lost."""

@@ -15,7 +15,7 @@ from tinyray._client.ref import ObjectRef, Ref
 from tinyray._client.shared_memory import DriverMoved
 from tinyray._model.members import Peer
 from tinyray._model.payloads import INLINE_LIMIT, Failure, Inline, Payload, Stored
-from tinyray._objects.serialization import Buffer, Pickled, dump, load, load_error
+from tinyray._objects.serialization import ATOMS, Buffer, Pickled, dump, load, load_error
 from tinyray.exceptions import GetTimeoutError, ObjectLostError, RaySystemError
 
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ RefArguments = Sequence[tuple[int | str, Ref]]
 
 NO_ARGUMENTS = b""
 
+_ONLY_BYTES = frozenset({bytes})
 _LEAST_FETCH_SECONDS = 1.0  # a value that exists is not failed by `timeout=0`
 
 
@@ -69,6 +70,9 @@ class Values:
         """Their payload, the refs among them, and what has to be pinned while the call is pending."""
         if not args and not kwargs:
             return NO_ARGUMENTS, (), None
+        is_plain = not kwargs and ATOMS.issuperset(map(type, args))
+        if is_plain and len(data := pickle.dumps((args, kwargs), 5)) <= INLINE_LIMIT:
+            return data, (), None
         refs: RefArguments = ()
         if ObjectRef in map(type, args) or (kwargs and ObjectRef in map(type, kwargs.values())):
             keyed: list[tuple[int | str, Any]] = [*enumerate(args), *kwargs.items()]
@@ -89,6 +93,12 @@ class Values:
 
     def of_all(self, refs: Sequence[Ref], seconds: float | None) -> list[Any]:
         """The values of refs that are ready. If any has failed, the others need not be ready."""
+        payloads: list[Any] = [ref._payload for ref in refs]
+        if _ONLY_BYTES.issuperset(map(type, payloads)):
+            try:
+                return list(map(pickle.loads, payloads))
+            except Exception as error:
+                raise _unpickling_failed(error) from error
         stored = []
         for ref in refs:
             if type(payload := ref._payload) is not bytes:
@@ -135,7 +145,11 @@ def unpickle(payload: Payload, views: Views | None, refs: Sequence[Ref]) -> Any:
         assert views is not None
         return load(views[0], views[1:], views.refs if isinstance(views, Rebuilt) else refs)
     except Exception as error:
-        raise RaySystemError(f"a value would not unpickle: {type(error).__name__}: {error}") from error
+        raise _unpickling_failed(error) from error
+
+
+def _unpickling_failed(error: Exception) -> RaySystemError:
+    return RaySystemError(f"a value would not unpickle: {type(error).__name__}: {error}")
 
 
 def pickle_or_explain(value: object, what: str, name: str = "") -> bytes | Pickled:

@@ -17,7 +17,7 @@ from tinyray.exceptions import RaySystemError
 
 Buffer = bytes | memoryview
 
-_ATOMS = frozenset({type(None), bool, int, float})
+ATOMS = frozenset({type(None), bool, int, float, str})
 
 
 _custom: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {}
@@ -100,7 +100,7 @@ _dump = pickle.Pickler.dump
 
 def dump(value: object) -> bytes | Pickled:
     """Plain bytes, unless the value is large or holds buffers or refs."""
-    if type(value) in _ATOMS and len(data := pickle.dumps(value, 5)) <= INLINE_LIMIT:
+    if type(value) in ATOMS and len(data := pickle.dumps(value, 5)) <= INLINE_LIMIT:
         return data
     try:
         pickler = _idle_picklers.pop()

@@ -92,7 +92,7 @@ class Executor:
             refs: Sequence[Ref] = ()
             if type(payload) is Failure:
                 raise load_error(payload)
-            if names := refs_in(payload):
+            if type(payload) is not bytes and (names := refs_in(payload)):
                 with client.guard:
                     refs = [client.ownership.adopt(name) for name in names]
             values.append(unpickle(payload, next(views) if type(payload) is Stored else None, refs))

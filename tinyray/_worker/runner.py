@@ -166,7 +166,8 @@ class MainThread:
                 value = function(*args, **kwargs)
                 if call.spec.yields:
                     value = Streamer(self.client, call, self.flush).run(value)
-            self.leave_if_forked()
+            if self.client.ended:
+                self.leave_if_forked()
             return self.executor.returned(call, value)
         except BaseException as error:
             return self.raised(call, error)
