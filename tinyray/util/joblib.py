@@ -36,7 +36,7 @@ class RayBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
         self._n_jobs = self.effective_n_jobs(n_jobs)
         # `n_jobs` is the limit. If tasks took CPUs, those that wait for joblib could starve them.
         given = more.get("ray_remote_args") or self.ray_remote_args or {}
-        self._options = {"num_cpus": 0, **given}
+        self._options = {"num_cpus": 0, "scheduling_strategy": "SPREAD", **given}
         self._executor = Executor(self._n_jobs, **self._options)
         return self._n_jobs
 

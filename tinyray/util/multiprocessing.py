@@ -56,7 +56,7 @@ class _PoolProcess:
         return outcomes
 
 
-_RemoteProcess = remote(num_cpus=0, max_restarts=-1)(_PoolProcess)
+_RemoteProcess = remote(num_cpus=0, max_restarts=-1, scheduling_strategy="SPREAD")(_PoolProcess)
 
 
 def _outcomes(chunk: Future[list[Any]], size: int) -> list[Any]:
