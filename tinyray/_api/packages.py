@@ -6,12 +6,10 @@ import hashlib
 import io
 import os
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
-
-from pathspec import GitIgnoreSpec
 
 from tinyray._model.environments import PACKAGE_SCHEME
 from tinyray.exceptions import RuntimeEnvSetupError
@@ -20,7 +18,7 @@ _MAX_BYTES = 512 << 20
 _NEVER_WANTED = (".git", ".venv", "venv", "__pycache__")
 _IGNORE_FILES = (".gitignore", ".rayignore")
 
-_Rules = list[tuple[Path, GitIgnoreSpec]]  # each holds below its directory
+_Rules = list[tuple[Path, Callable[[str], bool]]]  # each holds below its directory
 
 
 def uri_of(data: bytes, suffix: str) -> str:
@@ -62,7 +60,7 @@ def _read(path: Path) -> bytes:
 def _pack(path: Path, root: Path, excludes: list[str]) -> bytes:
     """Times are left out, so that equal content has an equal URI."""
     try:
-        files = list(_walk(path, [(path, GitIgnoreSpec.from_lines([*_NEVER_WANTED, *excludes]))], ()))
+        files = list(_walk(path, [(path, _matcher(excludes))] if excludes else [], ()))
         _check_size(path, sum(file.stat().st_size for file in files))
         with io.BytesIO() as buffer:
             with zipfile.ZipFile(buffer, "w") as archive:
@@ -84,12 +82,22 @@ def _walk(path: Path, rules: _Rules, above: tuple[Path, ...]) -> Iterator[Path]:
         yield path
         for ignore in filter(Path.is_file, (path / name for name in _IGNORE_FILES)):
             lines = ignore.read_text("utf-8-sig", errors="replace").splitlines()
-            rules = [*rules, (path, GitIgnoreSpec.from_lines(lines))]
+            rules = [*rules, (path, _matcher(lines))]
         for child in sorted(path.iterdir()):
-            if not any(
-                spec.match_file(f"{child.relative_to(top)}{'/' * child.is_dir()}") for top, spec in rules
+            if child.name not in _NEVER_WANTED and not any(
+                matches(f"{child.relative_to(top)}{'/' * child.is_dir()}") for top, matches in rules
             ):
                 yield from _walk(child, rules, (*above, real))
+
+
+def _matcher(patterns: list[str]) -> Callable[[str], bool]:
+    try:
+        from pathspec import GitIgnoreSpec
+    except ImportError:
+        raise RuntimeEnvSetupError(
+            "excludes and .gitignore files need pathspec: in the checkout, pip install '.[excludes]'"
+        ) from None
+    return GitIgnoreSpec.from_lines(patterns).match_file
 
 
 def _check_size(path: Path, size: int) -> None:

@@ -21,7 +21,7 @@ def progress(refs: Iterable[ObjectRef[T]], **bar_options: Any) -> Iterator[Objec
     try:
         from tqdm.auto import tqdm
     except ImportError:
-        raise ImportError("progress() needs tqdm: pip install 'tinyray[progress]'") from None
+        raise ImportError("progress() needs tqdm: in the checkout, pip install '.[progress]'") from None
     if isinstance(refs, ObjectRef):
         raise TypeError("progress() takes a list of ObjectRefs, not a single one: write [ref]")
     listed = list(refs)

@@ -10,5 +10,7 @@ def open_dashboard(address: str, port: int | None) -> AbstractContextManager[str
     try:
         from tinyray._dashboard.server import serving
     except ModuleNotFoundError as error:
-        raise ImportError(f"the dashboard needs {error.name}: pip install 'tinyray[dashboard]'") from None
+        raise ImportError(
+            f"the dashboard needs {error.name}: in the checkout, pip install '.[dashboard]'"
+        ) from None
     return serving(address, port)

@@ -20,7 +20,9 @@ try:
     import ray.experimental.internal_kv
     import ray.util.metrics
 except ModuleNotFoundError as error:
-    raise ModuleNotFoundError(f"the Ray engine needs Ray: pip install 'tinyray[ray]' ({error})") from None
+    raise ModuleNotFoundError(
+        f"the Ray engine needs Ray: in the checkout, pip install '.[ray]' ({error})"
+    ) from None
 
 from tinyray._api import checks, engines
 from tinyray._api.context import RuntimeContext

@@ -88,7 +88,7 @@ def _start(given: Mapping[str, Any]) -> ActorHandle[Any]:
     options = amended(HttpOptions(), given, "http_options")
     for package in ("starlette", "uvicorn", "httptools"):
         if importlib.util.find_spec(package) is None:
-            raise ImportError(f"tinyray.serve needs {package}: pip install 'tinyray[serve]'")
+            raise ImportError(f"tinyray.serve needs {package}: in the checkout, pip install '.[serve]'")
     controller: ActorHandle[Any] = _ControllerActor.remote()
     in_force = tinyray.get(controller.start.remote(options))
     if isinstance(in_force, Exception):

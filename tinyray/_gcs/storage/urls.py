@@ -29,7 +29,7 @@ def open_storage(loop: Loop, url: str, namespace: str | None) -> Storage | None:
         if not namespace:
             raise StorageError("Redis needs an explicit storage namespace, so that no two clusters share one")
         if not find_spec("coredis"):
-            raise StorageError("Redis storage needs an extra: pip install 'tinyray[redis]'")
+            raise StorageError("Redis storage needs an extra: in the checkout, pip install '.[redis]'")
         from tinyray._gcs.storage.redis import RedisStorage
 
         return RedisStorage(loop, url, namespace)
