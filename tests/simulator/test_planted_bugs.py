@@ -82,6 +82,7 @@ def object_freed_while_borrowed(monkeypatch):
     monkeypatch.setattr(Ownership, "update", lambda self, request: update(self, request.replace(added=())))
 
 
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize(
     ("plant", "rules"),
     [

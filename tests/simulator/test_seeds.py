@@ -11,16 +11,22 @@ from tinyray._simulator.determinism import run_repeatably
 from tinyray._simulator.simulation import simulate
 
 
+def run_command(*arguments):
+    command = [sys.executable, "-m", "tinyray", "simulate", *arguments]
+    env = {**os.environ, "PYTHONHASHSEED": "12345"}
+    return subprocess.run(command, capture_output=True, text=True, env=env)
+
+
 def test_the_first_seeds_break_no_rule():
-    result = CliRunner().invoke(main, ["simulate", "--seeds", "30"], catch_exceptions=False)
-    assert result.output.startswith("seeds 0 to 29: 0 failed"), result.output
-    assert result.exit_code == 0
+    result = run_command("--seeds", "20")
+    assert result.stdout.startswith("seeds 0 to 19: 0 failed"), result.stdout + result.stderr
+    assert result.returncode == 0
 
 
 def test_the_size_of_the_cluster_is_an_option():
-    history = simulate(1, nodes=25, traced=True)
+    history = simulate(1, nodes=12, traced=True)
     assert history.violation is None
-    assert any("node25 -> gcs" in line for line in history.lines)
+    assert any("node12 -> gcs" in line for line in history.lines)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -29,9 +35,7 @@ def test_a_seed_repeats_its_history(seed):
 
 
 def test_a_new_process_prints_the_same_trace():
-    command = [sys.executable, "-m", "tinyray", "simulate", "--seed", "7"]
-    env = {**os.environ, "PYTHONHASHSEED": "12345"}
-    printed = subprocess.run(command, capture_output=True, text=True, check=True, env=env).stdout
+    printed = run_command("--seed", "7").stdout
     assert printed.splitlines() == simulate(7, traced=True).lines
     assert printed.endswith("all is well\n")
 

@@ -102,18 +102,16 @@ async def a_call_lends_a_ref_after_its_connection_broke(world):
 async def a_worker_dies_while_starting_and_another_request_takes_its_resource(world):
     """The first request has to wait after all, and so must look for another node."""
 
-    def ambush(socket, frame):
-        if frame[2] == "RegisterWorker":
-            world.network.on_send = None
-            socket.process.freeze()
-            world.timeline.after(0.2, socket.process.crash)
-
     async def program(user):
         await world.add_nodes({"CPU": 0})
-        world.network.on_send = ambush
+        world.network.tamper = lambda frame: () if frame[2] == "RegisterWorker" else (0,)
         for _ in range(2):
             user.handles.append(await user.create(nothing, demand=ONE_CPU))
-        await trio.sleep(0.5)
+        await trio.sleep(0.2)
+        (worker,) = world.workers
+        worker.crash()
+        world.network.tamper = None
+        await trio.sleep(0.2)
 
     await run_job(world, program, cpus=1)
 

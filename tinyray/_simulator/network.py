@@ -31,7 +31,6 @@ _KINDS = {
     rpc.REPLY: "reply to",
     rpc.ERROR: "error to",
     rpc.ABANDON: "abandon",
-    rpc.PROBE: "probe",
     rpc.MISSING: "missing",
 }
 
@@ -101,7 +100,7 @@ class Socket:
             return
         delays = network.tamper(frame) if network.tamper and not self.carries_calls else (0,)
         if not delays:
-            network.history.note(self.process, "-x", self.far.process, "loses", *self._describe(frame))
+            self.far._note("-x", frame)
         for delay in delays:
             self._transmit(network.pack(frame), delay)
 
@@ -146,8 +145,7 @@ class Socket:
                 self._has_ended = True
             else:
                 self._arrived.append(frame := decode(data))
-                if network.history.traced:
-                    network.history.note(self.far.process, "->", self.process, *self._describe(frame))
+                self._note("->", frame)
                 if not self.carries_calls and frame[0] == rpc.REQUEST:
                     network.on_request(self.process, frame[3])
         self._changes.notify()
@@ -165,6 +163,12 @@ class Socket:
     async def receive(self) -> list[Frame]:
         await self.readable()
         return self.take()
+
+    def _note(self, arrow: str, frame: Frame) -> None:
+        """Probes that find nothing missing would be most of a trace."""
+        history = self._network.history
+        if history.traced and (self.carries_calls or frame[2] or (frame[0] == rpc.MISSING and frame[3])):
+            history.note(self.far.process, arrow, self.process, *self._describe(frame))
 
     def _describe(self, frame: Frame) -> tuple[object, ...]:
         if not self.carries_calls:

@@ -107,6 +107,8 @@ def _unfinished_endings(world: World) -> Complaints:
         if job_id not in jobs:
             yield LEAKS, "the GCS has not ended", job_id
     for actor in gcs.actors.living.values():
+        if actor.state is ActorState.EXITING:
+            yield KILLS, actor.spec, "is still", actor.state
         if not actor.spec.detached and actor.spec.owner.id not in living:
             yield LEAKS, actor.spec, "outlives its owner"
     for process, boot in world.workers.items():

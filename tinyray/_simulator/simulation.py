@@ -10,6 +10,7 @@ from random import Random
 import trio
 
 from tinyray._simulator import faults
+from tinyray._simulator.checkers import SETTLES
 from tinyray._simulator.determinism import run_repeatably
 from tinyray._simulator.head import SETTINGS
 from tinyray._simulator.history import History
@@ -20,6 +21,7 @@ from tinyray._wire.loop import open_loop
 
 Story = Callable[[World], Awaitable[None]]
 
+_LONGEST_SECONDS = 300
 _LATENCIES = ((0.0,), (0.0,), (0.0, 0.0, 0.0, 0.002), (0.001,))
 _CRAMPED_STORE_BYTES = 256 << 10
 _JOINING_SECONDS = 0.005
@@ -38,6 +40,7 @@ def play(story: Story, seed: int, *, traced: bool = False) -> History:
         with history.scope:
             async with open_loop() as loop:
                 world = World(loop, history, Random(seed))
+                world.timeline.after(_LONGEST_SECONDS, lambda: history.fail(SETTLES, "the run never ends"))
                 await story(world)
                 await settle(world)
                 history.note("all is well")

@@ -25,7 +25,7 @@ _LARGE = bytes(INLINE_LIMIT + 1)
 _MOST_NESTED_STEPS = 4
 _PAUSES = (0.001, 0.005, 0.02, 0.1)
 _SLOT = Demand(to_shape({"slot": 1}))
-_ENDINGS = ("return", "return", "return", "sleep", "long", "raise", "large", "refs", "refs", "exit")
+_ENDINGS = ("return", "return", "sleep", "long", "long", "raise", "large", "refs", "refs", "exit")
 
 
 class Style(NamedTuple):
@@ -152,16 +152,22 @@ async def _call(user: User, style: Style, steps: int) -> None:
 
 async def _kill(user: User, style: Style, steps: int) -> None:
     random = user.world.random
-    if user.handles:
-        grace = random.choice((0, 0, 0.05, 0.3))
-        victim = random.choice(user.handles)
-        await user.kill(victim, grace, final=random.random() < 0.7, wait=random.random() < 0.3)
+    if not user.handles:
+        await _create(user, style, steps)
+    victim = random.choice(user.handles)
+    if random.random() < 0.6:  # or nearly every victim would still be waiting for its worker
+        await user.get(await user.call(victim, do_nothing), timeout=0.2)
+    grace = random.choice((0, 0, 0.05, 0.3))
+    await user.kill(victim, grace, final=random.random() < 0.7, wait=random.random() < 0.3)
 
 
 async def _cancel(user: User, style: Style, steps: int) -> None:
     random = user.world.random
     if user.refs:
-        user.cancel(random.choice(user.refs), force=random.random() < 0.4, recursive=random.random() < 0.7)
+        victim = random.choice(user.refs)
+        if random.random() < 0.6:  # so that it has often started
+            await _pause(user, style, steps)
+        user.cancel(victim, force=random.random() < 0.4, recursive=random.random() < 0.7)
 
 
 async def _put(user: User, style: Style, steps: int) -> None:
