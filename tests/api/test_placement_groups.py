@@ -77,7 +77,6 @@ def test_children_join_the_group_only_if_they_are_captured(session):
     assert get_current_placement_group() is None
 
 
-@pytest.mark.processes
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_a_child_that_asks_to_be_captured_follows_each_of_its_parents(session):
     child = tinyray.remote(num_cpus=0, placement_group_capture_child_tasks=True)(get_current_placement_group)
@@ -86,6 +85,7 @@ def test_a_child_that_asks_to_be_captured_follows_each_of_its_parents(session):
         assert fetch(parent.options(**within(group)).remote()) == group
 
 
+@pytest.mark.processes
 def test_removal_ends_running_and_waiting_work_before_it_returns(session, board):
     group = ready([{"CPU": 1}, {"CPU": 1}])
     actor = Puppet.options(num_cpus=1, max_restarts=-1, **within(group, 0)).remote()
