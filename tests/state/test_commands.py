@@ -19,7 +19,7 @@ def test_every_kind_has_a_table_and_json(cluster):
     actor, _group = Puppet.remote(), tinyray.util.placement_group([{"CPU": 1}])
     fetch(actor.pid.remote())
     for kind in views.KINDS:
-        records = command_json("list", kind.replace("_", "-"))
+        records = command_json("list", kind)
         table = command("list", kind.replace("_", "-")).stdout
         assert records[0].get(f"{kind[:-1]}_id", records[0].get("id")) in table
     assert "FIELD=VALUE" in command("list", "nodes", "-f", "state", status=2).stderr

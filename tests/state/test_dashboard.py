@@ -63,6 +63,21 @@ def test_it_needs_the_token_and_is_read_only(dashboard):
                 assert refusal.value.code == status
 
 
+def test_it_outlives_clients_that_speak_something_else(dashboard):
+    upgrade = b"GET / HTTP/1.1\r\nHost: x\r\nConnection: Upgrade, HTTP2-Settings\r\nUpgrade: "
+    for words in (
+        b"\x16\x03\x01 a browser that was given https\r\n\r\n",
+        b"GET /\xff?token=\xff HTTP/1.1\r\nHost: \xff\r\n\r\n",
+        b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes(range(256)),
+        upgrade + b"h2c\r\nHTTP2-Settings: \xff!\r\n\r\n",
+        upgrade + b"websocket\r\nSec-WebSocket-Version: 13\r\nSec-WebSocket-Key: a2V5\r\n\r\n",
+    ):
+        with socket.create_connection(("127.0.0.1", urlsplit(dashboard).port), PATIENCE) as sock:
+            sock.sendall(words)
+            assert sock.recv(1 << 16)
+        assert "tinyray_nodes" in read_url(dashboard, "/metrics")
+
+
 @pytest.fixture
 def page():
     if not (chromium := shutil.which("chromium")):

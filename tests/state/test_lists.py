@@ -178,6 +178,8 @@ def test_more_tasks_than_a_process_reports_are_still_counted_and_found():
     refs = list(map(echo.options(resources={"absent": 1}).remote, range(10_050)))
     assert state.summarize_tasks().cluster.total_tasks == len(refs)
     assert state.get_task(refs[-1]).task_id == task_id(refs[-1])
+    with pytest.warns(UserWarning, match="truncated to 100 of 10050"):
+        assert [task.task_id for task in state.list_tasks()] == list(map(task_id, refs[:100]))
     with pytest.warns(UserWarning, match="50 records were not read"):
         assert state.list_tasks(filters=[("state", "=", "RUNNING")], timeout=PATIENCE).truncated
 

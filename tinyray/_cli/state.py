@@ -68,7 +68,7 @@ _timeout_option = click.option(
 )
 
 
-@click.command("list")
+@click.command("list", context_settings={"token_normalize_func": lambda word: word.replace("_", "-")})
 @click.argument("kind", type=click.Choice([kind.replace("_", "-") for kind in views.KINDS]))
 @click.option("--filter", "-f", "filters", multiple=True, metavar="FIELD=VALUE", help="Or FIELD!=VALUE.")
 @click.option("--limit", type=click.IntRange(1), default=DEFAULT_LIMIT, show_default=True)

@@ -13,6 +13,8 @@ Filter = tuple[str, str, Any]
 DEFAULT_LIMIT = 100
 DEFAULT_SECONDS = 3.0
 
+_ROWS_OF_EACH_PROCESS = 10_000
+
 
 class StateRecord(dict[str, Any]):
     """Read a field as `record["pid"]` or as `record.pid`."""
@@ -66,11 +68,16 @@ def read_list(address: str, kind: str, filters: list[Filter], limit: int, second
     from tinyray._state.views import KINDS
 
     wanted = [str(value).lower() for field, how, value in filters if (field, how) == ("task_id", "=")]
-    found = survey(address, KINDS[kind].topics, seconds, max(limit, 10_000), wanted[0] if wanted else "")
-    return select(found, kind, filters, limit)
+    is_plain = kind == "tasks" and not filters  # then the rest need only be counted, which is far quicker
+    most = limit if is_plain else max(limit, _ROWS_OF_EACH_PROCESS)
+    found = survey(address, KINDS[kind].topics, seconds, most, wanted[0] if wanted else "")
+    answer = _select(found, kind, filters, limit)
+    if is_plain:
+        answer.total, answer.omitted = answer.total + answer.omitted, 0
+    return answer
 
 
-def select(survey: Survey, kind: str, filters: list[Filter], limit: int) -> StateList:
+def _select(survey: Survey, kind: str, filters: list[Filter], limit: int) -> StateList:
     """Values are compared as text, whatever their case, so that a command line can give any of them."""
     from tinyray._state.views import KINDS
 

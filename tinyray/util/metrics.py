@@ -16,8 +16,8 @@ from tinyray._model.series import Series
 
 __all__ = ["Counter", "Gauge", "Histogram", "Metric"]
 
-_NAME = re.compile(r"(?!tinyray_)[a-zA-Z_:][\w:]*", re.ASCII)
-_TAG_KEY = re.compile(r"(?!__|le$)[a-zA-Z_]\w*", re.ASCII)
+_NAME = r"(?a)(?!tinyray_)[a-zA-Z_:][\w:]*"
+_TAG_KEY = r"(?a)(?!__|le$)[a-zA-Z_]\w*"
 
 
 class Metric:
@@ -27,7 +27,7 @@ class Metric:
     _boundaries: tuple[float, ...] = ()
 
     def __init__(self, name: str, description: str = "", tag_keys: Sequence[str] | None = None) -> None:
-        if not _NAME.fullmatch(checks.text("name", name)):
+        if not re.fullmatch(_NAME, checks.text("name", name)):
             rule = "letters, digits, _ and :, and starts with neither a digit nor tinyray_"
             raise ValueError(f"a metric's name has only {rule}, unlike {name!r}")
         if not isinstance(description, str):
@@ -35,7 +35,7 @@ class Metric:
         if not isinstance(tag_keys, tuple | list | None):
             raise TypeError(f'tag_keys must be a tuple such as ("route",), not {tag_keys!r}')
         for key in tag_keys or ():
-            if not _TAG_KEY.fullmatch(checks.text("a tag key", key)):
+            if not re.fullmatch(_TAG_KEY, checks.text("a tag key", key)):
                 raise ValueError(f"{key!r} cannot be a tag key: Prometheus reserves or refuses it")
         self._name, self._description = name, description
         self._tag_keys = tuple(tag_keys or ())
