@@ -36,9 +36,11 @@ soak: $(VENV)/has-test
 replace-head: $(VENV)/has-redis
 	$(RUN) -m benchmarks.head_replacement $(ARGS)
 
-bench-serve: $(VENV)/has-test
-	$(RUN) -m pip install --quiet 'ray[serve]==2.61.0'
-	$(RUN) -m benchmarks.serve $(ARGS)
+# In an environment of its own: with these packages Ray starts more, which would skew `make bench`.
+bench-serve:
+	$(PYTHON) -m venv $(VENV)/serve
+	$(VENV)/serve/bin/python -m pip install --quiet --editable '.[serve]' psutil 'ray[serve]==2.61.0'
+	$(VENV)/serve/bin/python -m benchmarks.serve $(ARGS)
 
 $(RUN):
 	$(PYTHON) -m venv $(VENV)

@@ -83,7 +83,7 @@ def _measure(contender: str, seconds: float) -> Iterator[tuple[int, Sample]]:
         port = probe.getsockname()[1]
     with mock.patch.dict(os.environ, variables), launch(engine, SERVER, engine, str(port)) as server:
         wait_until(
-            lambda: "serving\n" in server.output() or server.process.poll() is not None, contender, 120
+            lambda: "serving\n" in server.output() or server.process.poll() is not None, contender, 400
         )
         if server.process.poll() is not None:
             raise server.error(f"{contender} did not start")
