@@ -18,7 +18,7 @@ def test_an_unknown_engine_is_named(monkeypatch):
 
 @pytest.mark.parametrize(
     ("preamble", "advice"),
-    [("sys.modules['ray'] = None", "tinyray[ray]"), ("tinyray.alias_as_ray()", "without the alias")],
+    [("sys.modules['ray'] = None", ".[ray]"), ("tinyray.alias_as_ray()", "without the alias")],
 )
 def test_the_ray_engine_says_why_it_cannot_start(python, preamble, advice):
     program = python("-c", f"import sys, tinyray; {preamble}; tinyray.put(1)", env={"TINYRAY_ENGINE": "ray"})

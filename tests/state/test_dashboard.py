@@ -43,7 +43,7 @@ def test_a_port_that_is_taken_fails_init_cleanly(shutdown_after):
 def test_without_the_extra_the_error_names_it(shutdown_after, monkeypatch):
     monkeypatch.delitem(sys.modules, "tinyray._dashboard.server", raising=False)
     monkeypatch.setitem(sys.modules, "hypercorn.config", None)
-    with pytest.raises(ImportError, match=r"tinyray\[dashboard\]"):
+    with pytest.raises(ImportError, match=r"\.\[dashboard\]"):
         tinyray.init(local_mode=True, include_dashboard=True)
 
 
