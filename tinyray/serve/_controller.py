@@ -67,7 +67,8 @@ class Controller:
         def have_settled() -> list[bool]:
             return [proxy.is_ready or bool(proxy.error) for proxy in proxies.supervisors.values()]
 
-        await self._changes.until(lambda: any(have_settled()), _FIRST_PROXY_SECONDS)
+        if not await self._changes.until(lambda: any(have_settled()), _FIRST_PROXY_SECONDS):
+            raise TimeoutError(f"no proxy started within {_FIRST_PROXY_SECONDS} s")
         if is_first:
             await self._changes.until(lambda: all(have_settled()), _OTHER_PROXIES_SECONDS)
             for proxy in proxies.supervisors.values():
