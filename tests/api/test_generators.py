@@ -7,8 +7,6 @@ import tinyray
 from tests.support import LARGE, PATIENCE, UserError, echo, error_of, fetch, wait_until
 from tinyray.exceptions import ActorDiedError, TaskCancelledError
 
-pytestmark = pytest.mark.portable
-
 
 @tinyray.remote
 def count(limit, after=lambda number: None):
@@ -20,7 +18,7 @@ def count(limit, after=lambda number: None):
 @tinyray.remote
 class Counter:
     def count(self, limit):
-        yield from range(limit)
+        yield from (number for number in range(limit))  # Ray sends values in, which a range refuses
 
 
 @tinyray.remote
@@ -35,6 +33,7 @@ def values(generator):
     return [fetch(ref) for ref in generator]
 
 
+@pytest.mark.portable
 def test_tasks_and_actors_stream(session):
     assert values(count.remote(3)) == [0, 1, 2]
     assert values(count.remote(0)) == []
@@ -42,6 +41,7 @@ def test_tasks_and_actors_stream(session):
     assert values(AsyncCounter.remote().count.remote(3)) == [0, 1, 2]
 
 
+@pytest.mark.portable
 def test_an_item_arrives_while_the_task_runs(session, board):
     generator = count.remote(2, lambda number: board.pause(f"after {number}"))
     assert fetch(next(generator)) == 0
@@ -57,6 +57,7 @@ def test_an_item_arrives_while_the_task_runs(session, board):
     assert generator.is_finished()
 
 
+@pytest.mark.portable
 def test_items_can_be_large_or_hold_refs_and_be_passed_on(session):
     @tinyray.remote
     def mixed():
@@ -68,18 +69,22 @@ def test_items_can_be_large_or_hold_refs_and_be_passed_on(session):
     assert fetch(fetch(nested)[0]) == "inner"
 
 
+@pytest.mark.portable
 def test_an_error_is_the_last_item(session):
     def explode(number):
         raise UserError("boom")
 
-    generator = count.remote(5, explode)
-    first, last = generator
+    first, last = count.remote(5, explode)
     assert fetch(first) == 0
     assert isinstance(error_of(last), UserError)
-    assert isinstance(error_of(generator.completed()), UserError)
+
+
+def test_completed_holds_the_error_too(session):
+    assert isinstance(error_of(count.remote(5, lambda number: 1 / 0).completed()), ZeroDivisionError)
 
 
 @pytest.mark.processes
+@pytest.mark.portable
 def test_a_retry_does_not_repeat_items(session, board):
     def crash_once(number):
         if number == 1 and not board.count("crashed"):
@@ -89,6 +94,7 @@ def test_a_retry_does_not_repeat_items(session, board):
     assert values(count.remote(4, crash_once)) == [0, 1, 2, 3]
 
 
+@pytest.mark.portable
 def test_back_pressure_keeps_the_task_near_its_reader(session, board):
     generator = count.options(_generator_backpressure_num_objects=2).remote(
         50, lambda n: board.post("went on", n + 1)
@@ -99,6 +105,7 @@ def test_back_pressure_keeps_the_task_near_its_reader(session, board):
     assert board.count("went on") == 50
 
 
+@pytest.mark.portable
 def test_a_dropped_generator_no_longer_holds_its_task_back(session, board):
     generator = count.options(_generator_backpressure_num_objects=1).remote(
         5, lambda n: board.post("went on", n + 1)
@@ -108,6 +115,7 @@ def test_a_dropped_generator_no_longer_holds_its_task_back(session, board):
     wait_until(lambda: board.count("went on") == 5)
 
 
+@pytest.mark.portable
 def test_cancel_ends_a_generator(session, board):
     running = count.remote(2, lambda _: board.pause("paused"))
     waiting = AsyncCounter.remote().count.remote(1, linger=300)
@@ -118,6 +126,7 @@ def test_cancel_ends_a_generator(session, board):
 
 
 @pytest.mark.processes
+@pytest.mark.portable
 def test_a_killed_actor_ends_its_generator(session):
     actor = AsyncCounter.remote()
     generator = actor.count.remote(1, linger=300)
@@ -126,6 +135,7 @@ def test_a_killed_actor_ends_its_generator(session):
     assert isinstance(error_of(next(generator)), ActorDiedError)
 
 
+@pytest.mark.portable
 def test_async_for(session):
     async def read():
         actor = AsyncCounter.remote()
@@ -135,11 +145,13 @@ def test_async_for(session):
     assert asyncio.run(read()) == [0, 1, 2]
 
 
+@pytest.mark.portable
 def test_other_numbers_of_returns(session):
     assert fetch(count.options(num_returns=2).remote(2)) == [0, 1]
     assert values(fetch(count.options(num_returns="dynamic").remote(3))) == [0, 1, 2]
 
 
+@pytest.mark.portable
 def test_a_generator_cannot_be_passed_on(session):
     with pytest.raises(TypeError):
         echo.remote(count.remote(1))

@@ -18,6 +18,7 @@ def finish_slowly(board):
     return lambda: (time.sleep(0.1), board.post("finished"))
 
 
+@pytest.mark.portable
 def test_a_normal_exit_waits_for_tasks_and_calls_whose_refs_were_dropped(session, board):
     outsider = Puppet.remote()
     with tinyray.nursery():
@@ -37,6 +38,7 @@ def test_a_normal_exit_waits_for_descendants(session, board):
     assert board.count("finished") == 1
 
 
+@pytest.mark.portable
 def test_a_normal_exit_ends_its_actors_gracefully_after_their_calls(session, board):
     with tinyray.nursery():
         actor = Puppet.remote(on_exit=lambda: board.post("exit", board.count("finished")))
@@ -54,6 +56,7 @@ def test_actors_that_its_tasks_and_actors_made_are_gone_at_its_exit(session):
     assert not any(map(is_running, pids))
 
 
+@pytest.mark.portable
 def test_a_detached_actor_is_exempt(session):
     options = Puppet.options(name=uuid.uuid4().hex, lifetime="detached")
     with tinyray.nursery():
@@ -67,6 +70,7 @@ def test_a_detached_actor_is_exempt(session):
     tinyray.kill(after_abort)
 
 
+@pytest.mark.portable
 def test_work_from_before_after_or_another_thread_is_not_its_own(session, board):
     before = run.remote(board.pause, "task")
     with ThreadPoolExecutor(1) as thread, pytest.raises(UserError), tinyray.nursery():
@@ -77,6 +81,7 @@ def test_work_from_before_after_or_another_thread_is_not_its_own(session, board)
     assert fetch([before, beside, after]) == [None] * 3
 
 
+@pytest.mark.portable
 def test_an_inner_failure_can_be_caught_and_spares_the_outer_nursery(session, board):
     with tinyray.nursery():
         outer = run.remote(board.pause, "outer")
@@ -86,12 +91,14 @@ def test_an_inner_failure_can_be_caught_and_spares_the_outer_nursery(session, bo
     assert fetch(outer) is None
 
 
+@pytest.mark.portable
 def test_an_outer_timeout_aborts_the_inner_nursery(session):
     with pytest.raises(TimeoutError), tinyray.nursery(timeout=0.2), tinyray.nursery():
         inner = echo.options(num_cpus=3).remote()
     assert isinstance(error_of(inner), TaskCancelledError)
 
 
+@pytest.mark.portable
 def test_a_nursery_works_inside_a_task_and_inside_an_actor(session, board):
     child = finish_slowly(board)
 
@@ -111,6 +118,7 @@ def test_a_nursery_works_inside_a_task_and_inside_an_actor(session, board):
 
 
 @pytest.mark.parametrize("library", [asyncio, trio])
+@pytest.mark.portable
 def test_async_with_waits_without_blocking_the_loop_and_owns_only_its_own_task(session, board, library):
     refs = {}
 
@@ -140,6 +148,7 @@ def test_async_with_waits_without_blocking_the_loop_and_owns_only_its_own_task(s
     assert refs["finished"] == [refs["owned"]]
 
 
+@pytest.mark.portable
 def test_a_bad_timeout_is_named(session):
     with pytest.raises(ValueError, match="timeout"), tinyray.nursery(timeout=-1):
         pass

@@ -13,6 +13,7 @@ def endless():
     return echo.options(num_cpus=3).remote()
 
 
+@pytest.mark.portable
 def test_an_error_that_get_delivered_is_the_bodys_to_handle(session):
     with tinyray.nursery():
         with pytest.raises(UserError):
@@ -21,6 +22,7 @@ def test_an_error_that_get_delivered_is_the_bodys_to_handle(session):
     assert fetch(ref) == 1
 
 
+@pytest.mark.portable
 async def test_an_error_that_await_delivered_is_the_bodys_to_handle(session):
     async with tinyray.nursery():
         with pytest.raises(UserError):
@@ -29,6 +31,7 @@ async def test_an_error_that_await_delivered_is_the_bodys_to_handle(session):
     assert await ref == 1
 
 
+@pytest.mark.portable
 def test_a_failure_aborts_nothing_while_the_body_can_still_fetch_it(session):
     with tinyray.nursery():
         failed = fail.remote()
@@ -37,6 +40,7 @@ def test_a_failure_aborts_nothing_while_the_body_can_still_fetch_it(session):
         assert isinstance(error_of(failed), UserError)
 
 
+@pytest.mark.portable
 def test_a_failure_that_was_never_fetched_is_raised_when_the_body_ends(session):
     with pytest.raises(UserError, match="boom"), tinyray.nursery():
         refs = [fail.remote("boom"), endless()]
@@ -44,6 +48,7 @@ def test_a_failure_that_was_never_fetched_is_raised_when_the_body_ends(session):
 
 
 @pytest.mark.parametrize("dropped", ["before it fails", "after it fails"])
+@pytest.mark.portable
 def test_a_failure_whose_ref_was_dropped_wakes_a_blocked_get(session, dropped):
     outside = endless()
     with pytest.raises(UserError, match="boom"), tinyray.nursery():
@@ -61,6 +66,7 @@ def test_a_failure_in_a_descendant_that_nobody_can_fetch_is_raised(session):
         endless()
 
 
+@pytest.mark.portable
 def test_a_failure_that_a_task_handled_is_no_failure(session):
     @tinyray.remote
     def forgiving():
@@ -73,12 +79,14 @@ def test_a_failure_that_a_task_handled_is_no_failure(session):
     assert fetch(ref) == "handled"
 
 
+@pytest.mark.portable
 def test_a_fetched_error_that_escapes_the_body_is_raised_once(session):
     with pytest.raises(UserError), tinyray.nursery():
         endless()
         fetch(fail.remote())
 
 
+@pytest.mark.portable
 def test_several_failures_are_raised_as_a_group_without_the_cancellations(session):
     with pytest.raises(ExceptionGroup) as caught, tinyray.nursery():
         refs = [fail.remote(), run.remote(lambda: 1 / 0), endless()]
@@ -112,6 +120,7 @@ def test_the_error_is_raised_only_once_all_its_work_has_stopped(session, board, 
 
 
 @pytest.mark.parametrize("blocked_in", ["get", "wait", "exit"])
+@pytest.mark.portable
 def test_the_timeout_aborts_the_work_wherever_the_body_is_blocked(session, blocked_in):
     with pytest.raises(TimeoutError) as caught, tinyray.nursery(timeout=0.1):
         ref = endless()
@@ -123,6 +132,7 @@ def test_the_timeout_aborts_the_work_wherever_the_body_is_blocked(session, block
     assert isinstance(error_of(ref), TaskCancelledError)
 
 
+@pytest.mark.portable
 def test_a_timeout_that_was_met_does_nothing_later(session):
     with tinyray.nursery(timeout=0.1):
         pass
@@ -133,6 +143,7 @@ def test_a_timeout_that_was_met_does_nothing_later(session):
 
 
 @pytest.mark.parametrize("library", [asyncio, trio])
+@pytest.mark.portable
 def test_an_unhandled_failure_wakes_an_await(session, library):
     async def main():
         async with tinyray.nursery(timeout=PATIENCE):

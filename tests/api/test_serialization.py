@@ -6,8 +6,6 @@ import tinyray
 from tests.support import LARGE, UserError, echo, error_of, fetch, run
 from tinyray.exceptions import RayTaskError
 
-pytestmark = pytest.mark.portable
-
 
 class Guarded:
     def __init__(self, value):
@@ -15,6 +13,7 @@ class Guarded:
         self.lock = threading.Lock()
 
 
+@pytest.mark.portable
 def test_a_custom_serializer_is_used_until_it_is_removed(session):
     tinyray.util.register_serializer(Guarded, serializer=lambda thing: thing.value, deserializer=Guarded)
     try:
@@ -25,6 +24,7 @@ def test_a_custom_serializer_is_used_until_it_is_removed(session):
         tinyray.put(Guarded(3))
 
 
+@pytest.mark.portable
 def test_a_value_that_contains_itself(session):
     loop = []
     loop.append(loop)
@@ -39,6 +39,7 @@ def test_large_buffers_are_aligned(session):
     assert [array.ctypes.data % 64 for array in arrays] == [0, 0, 0]
 
 
+@pytest.mark.portable
 def test_a_base_exception_fails_only_its_task(session):
     class Stop(BaseException):
         pass
@@ -49,6 +50,7 @@ def test_a_base_exception_fails_only_its_task(session):
     assert "enough" in str(error_of(run.remote(stop)))
 
 
+@pytest.mark.portable
 def test_an_exception_group_keeps_its_members(session):
     def several():
         raise ExceptionGroup("two", [UserError("a"), KeyError("b")])

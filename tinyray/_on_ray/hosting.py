@@ -37,7 +37,8 @@ def function_on_ray(function: _Function, options: Options) -> Any:
         return code[0](*args, **kwargs)
 
     def generator(*args: Any, **kwargs: Any) -> Iterator[Any]:
-        yield from code[0](*args, **kwargs)
+        for item in code[0](*args, **kwargs):  # noqa: UP028 (`yield from` would pass on what Ray sends in)
+            yield item
 
     hosted = generator if inspect.isgeneratorfunction(function.function) else task
     hosted.__name__ = hosted.__qualname__ = function.name
