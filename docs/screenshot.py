@@ -1,9 +1,11 @@
-"""Takes dashboard.png, of a cluster in some trouble. It needs Chromium and the `test` extra."""
+"""Takes dashboard.png, of a cluster in some trouble. It needs Chromium, Pillow and the `test` extra."""
 
+import io
 import shutil
 import time
 from pathlib import Path
 
+from PIL import Image
 from playwright.sync_api import sync_playwright
 
 import tinyray
@@ -38,7 +40,10 @@ def main() -> None:
         tinyray.kill(second, force=False, timeout=30)
         page.goto(session.dashboard_url)
         page.locator("#waiting", has_text="12").wait_for()
-        page.screenshot(path=Path(__file__).with_name("dashboard.png"), full_page=True)
+        picture = Image.open(io.BytesIO(page.screenshot(full_page=True)))
+    picture.quantize(128, Image.Quantize.FASTOCTREE).save(
+        Path(__file__).with_name("dashboard.png"), optimize=True
+    )
 
 
 if __name__ == "__main__":

@@ -26,6 +26,8 @@ def test_which_resource_and_who_holds_it(board):
         assert f"actor Puppet in pid {pid} (1 CPU)" in said
         assert f"task hog in pid {hog_pid} (1 CPU)" in said
     why(echo.remote(value=hog), f"waits for its argument 'value' (object {hog.hex()})")
+    _third = Puppet.options(name="third").remote(hog)
+    why("third", f"waits for its argument 0 (object {hog.hex()})")
     why(hog, f"is running in pid {hog_pid}")
     why(_second.pid.remote(), "waits for its actor. Actor Puppet needs 1 CPU")
 

@@ -33,7 +33,7 @@ _ADOPTION_PATIENCE_SECONDS = 0.1
 class Actors:
     def __init__(self, client: Client) -> None:
         self.lines: dict[bytes, ActorLine] = {}
-        self.constructors_served = 0
+        self.constructors_served: dict[str, tuple[str, Sequence[tuple[int | str, Ref]], Ref | None]] = {}
         self._client = client
         self._doomed: Recent[str, None] = Recent(100)
 
@@ -129,9 +129,9 @@ class Actors:
             while view.state != ActorState.DEAD and (spec.max_restarts or view.state != ActorState.ALIVE):
                 view = await directory.call_gcs(m.AwaitActorChange(spec.id, view.version))
 
-        self.constructors_served += 1
+        self.constructors_served[spec.id] = spec.class_name, dependencies, pins
         await (race(supply, constructed) if are_due else constructed())
-        self.constructors_served -= 1
+        del self.constructors_served[spec.id]
 
 
 def _arguments(values: Payload, dependencies: Sequence[tuple[int | str, Ref]]) -> Arguments | None:

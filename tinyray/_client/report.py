@@ -59,6 +59,11 @@ def _objects(client: Client, limit: int) -> m.Row:
         for task in client.tasks.pending.values():
             for ref in (*task.pins, *(ref for _, ref in task.dependencies)):
                 note(ref, "USED_BY_PENDING_TASK", f"{task.plan.spec.name} {task.id.hex()}")
+        missing = {}
+        for actor_id, (class_name, dependencies, pins) in client.actors.constructors_served.items():
+            missing[actor_id] = [(key, ref.hex()) for key, ref in dependencies if ref._payload is None]
+            for ref in (pins, *(ref for _, ref in dependencies)):
+                note(ref, "USED_BY_PENDING_TASK", f"{class_name}.__init__")
         for outer in refs:
             for ref in outer._nested:
                 note(ref, "CAPTURED_IN_OBJECT", outer.hex())
@@ -67,7 +72,8 @@ def _objects(client: Client, limit: int) -> m.Row:
         for holder_id, holder in client.ownership.holders.items():
             for ref in (*holder.refs.values(), *(ref for _, lent in holder.loans.values() for ref in lent)):
                 note(ref, "BORROWED", holder_id)
-        return {"rows": [_object_row(ref, why) for ref, why in reasons.items()], "omitted": len(refs[limit:])}
+        rows = [_object_row(ref, why) for ref, why in reasons.items()]
+    return {"rows": rows, "omitted": len(refs[limit:]), "missing_for_constructors": missing}
 
 
 def _is_whole(ref: Ref, client: Client) -> bool:

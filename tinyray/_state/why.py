@@ -6,14 +6,20 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from tinyray._model.labels import LabelTest, matches
 from tinyray._state import views
+from tinyray._state.phrases import listed
+from tinyray._state.shortage import explain_group, shortage
 from tinyray._state.survey import Survey, survey
 from tinyray._wire.messages import Row
 
 _TOPICS = ("nodes", "jobs", "workers", "actors", "tasks", "objects", "placement_groups", "events")
 _TASK_ID_DIGITS = 48  # an object's id starts with that of its task
-_MOST_NAMED = 4
+_SILENT = "That process does not answer, so it is stopped or holds its GIL: see `tinyray stack`."
+_POSSESSIONS = {
+    "in_flight_tasks": "in-flight task",
+    "owned_actors": "actor",
+    "shared_objects": "shared object",
+}
 _HOLDS = {
     "LOCAL_REFERENCE": "a ref in pid {pid}",
     "ACTOR_HANDLE": "a handle in pid {pid}",
@@ -68,7 +74,7 @@ class _Explainer:
         ):
             found = [(kind, id_) for kind, id_, row in every if fits(kind, id_, row)]  # type: ignore[no-untyped-call]
             if len(found) > 1:
-                raise LookupError(f"{name!r} could be {_listed(' '.join(one) for one in found)}")
+                raise LookupError(f"{name!r} could be {listed(' '.join(one) for one in found)}")
             if found:
                 return found[0]
         silent = "".join(f" It may belong to {who}." for who in self._survey.unanswered)
@@ -82,8 +88,7 @@ class _Explainer:
             last_line = (task["error_message"] or "").rstrip().rpartition("\n")[2]
             return f"{title} has failed ({task['error_type']}){last_line and ': '}{last_line}"
         if state == "PENDING_ARGS_AVAIL":
-            arguments = [f"argument {key!r} (object {id_})" for key, id_ in task["missing_arguments"]]
-            return f"{title} waits for its {_listed(arguments)}, which a task has yet to return."
+            return f"{title} {_awaited(task['missing_arguments'])}"
         if task["worker_id"]:
             worker = self._rows["worker"].get(task["worker_id"], {})
             if task["worker_id"] in self._survey.silent:
@@ -92,13 +97,13 @@ class _Explainer:
             if state == "RUNNING":
                 blocked = ", which is blocked in get() or wait()" * (worker.get("state") == "BLOCKED")
                 return f"{title} is running in pid {task['worker_pid']}{blocked}."
-            ahead = _listed(worker.get("running", ()))
+            ahead = listed(worker.get("running", ()))
             return f"{title} is queued in pid {task['worker_pid']}{ahead and ', behind '}{ahead}."
         if actor := self._rows["actor"].get(task["actor_id"]):
             if actor["state"] == "ALIVE":
                 return f"{title} waits behind an earlier call on its actor, whose arguments are not ready."
             return f"{title} waits for its actor. {self._actor(actor)}"
-        return f"{title} {self._shortage(task)}"
+        return f"{title} {shortage(task, self._rows)}"
 
     def _actor(self, actor: Row) -> str:
         title, state = f"Actor {actor['class_name']}", actor["state"]
@@ -112,7 +117,8 @@ class _Explainer:
                 self._worker(worker) if worker else "Its node has yet to confirm."
             )
         if state == "DEPENDENCIES_UNREADY":
-            return f"{title} waits for a ref among its constructor's arguments, in pid {actor['owner_pid']}."
+            said = self._survey.clients.get(actor["owner_id"], {}).get("objects", {})
+            return f"{title} {_awaited(said.get('missing_for_constructors', {}).get(actor['actor_id'], ()))}"
         if state == "ALIVE":
             handle = self._rows["object"].get(actor["actor_id"])
             keeper = "it is detached, so only kill() ends it" if actor["is_detached"] else _holders(handle)
@@ -122,50 +128,7 @@ class _Explainer:
         )
         if worker:
             return f"{title} {restart}is running its constructor in pid {worker['pid']}."
-        return f"{title} {restart}{self._shortage(actor)}"
-
-    def _shortage(self, work: Row) -> str:
-        needs = work["required_resources"]
-        group = self._rows["placement_group"].get(work["placement_group_id"])
-        if group and group["state"] != "CREATED":
-            return f"waits for its placement group. {self._placement_group(group)}"
-        nodes = [node for node in self._rows["node"].values() if _is_allowed(work, node)]
-        if not nodes:
-            return "waits for a node: none that takes work has the id or the labels that it asks for."
-        rooms = (
-            [b["unit_resources"] for b in group["bundles"]]
-            if group
-            else [n["resources_total"] for n in nodes]
-        )
-        if all(_lacking(needs, room) for room in rooms):
-            lacking = min((_lacking(needs, room) for room in rooms), key=len)
-            place = "bundle of its group" if group else "node that it may use"
-            return f"needs {_amounts(needs)}, and no {place} has that much {_listed(lacking)}."
-        nodes = [node for node in nodes if not _lacking(needs, node["resources_total"])]
-        users = [
-            worker
-            for worker in self._rows["worker"].values()
-            if worker["placement_group_id"] == work["placement_group_id"]
-            and any(worker["node_id"] == node["node_id"] for node in nodes)
-        ]
-        if any(user["state"] == "STARTING" and user["actor_id"] == work["actor_id"] for user in users):
-            return "waits for a worker, which is starting."
-        short = (
-            list(needs) if group else min((_lacking(needs, n["resources_available"]) for n in nodes), key=len)
-        )
-        if not short:
-            return "waits for a worker: there is room, so it should soon start."
-        holders = [
-            f"{_occupant(user)} ({_amounts(held)})"
-            for user in users
-            if (held := {name: amount for name, amount in user["resources"].items() if name in short})
-        ]
-        for other in () if group else self._rows["placement_group"].values():
-            reserved = [name for b in other["bundles"] if b["node_id"] for name in b["unit_resources"]]
-            if other["state"] != "REMOVED" and any(name in short for name in reserved):
-                holders.append(f"placement group {other['name'] or other['placement_group_id']}")
-        held_by = f", held by {_listed(holders)}" if holders else ""
-        return f"needs {_amounts(needs)}, and waits for {_listed(short)}{held_by}."
+        return f"{title} {restart}{shortage(actor, self._rows)}"
 
     def _worker(self, worker: Row) -> str:
         title, state = f"Worker {worker['pid']}", worker["state"]
@@ -174,13 +137,13 @@ class _Explainer:
             for field, noun in _POSSESSIONS.items()
             if worker[field]
         ]
-        owns = f" It owns {_listed(owned)}." if owned else ""
+        owns = f" It owns {listed(owned)}." if owned else ""
         if worker["worker_id"] in self._survey.silent:
             owns = f" {_SILENT}"
         if order := worker["exit"]:
             step = "It has been sent SIGKILL, and is not yet reaped."
             if order["step"] != "sigkill":
-                doing = f"running {_listed(worker['running'])}" if worker["running"] else "in its exit hooks"
+                doing = f"running {listed(worker['running'])}" if worker["running"] else "in its exit hooks"
                 doing = "" if worker["worker_id"] in self._survey.silent else f" is still {doing}, and"
                 step = f"It{doing} gets SIGKILL in {order['seconds_left']:.1f} s."
             told = f"{title} was told to exit {order['seconds_ago']:.1f} s ago by {order['asked_by']}"
@@ -190,10 +153,10 @@ class _Explainer:
         if actor := self._rows["actor"].get(worker["actor_id"]):
             return f"{title} hosts an actor. {self._actor(actor)}{owns}"
         if state == "IDLE" and owned:
-            return f"{title} is idle, but stays because it owns {_listed(owned)}."
+            return f"{title} is idle, but stays because it owns {listed(owned)}."
         if state == "IDLE":
             return f"{title} is idle, and is kept for its job's next task.{owns}"
-        doing = _listed(worker["running"]) or "tasks"
+        doing = listed(worker["running"]) or "tasks"
         if state == "BLOCKED":
             return (
                 f"{title} is running {doing}, which is blocked in get() or wait() and has lent its CPU.{owns}"
@@ -211,12 +174,7 @@ class _Explainer:
         return f"The object takes {row['object_size']:,} bytes, and {_holders(row)}.{failure}"
 
     def _placement_group(self, group: Row) -> str:
-        title = f"Placement group {group['name'] or group['placement_group_id']} is {group['state']}"
-        if group["state"] in ("CREATED", "REMOVED"):
-            return f"{title}."
-        bundles = _listed(_amounts(b["unit_resources"]) for b in group["bundles"] if not b["node_id"])
-        fault = "have no room just now for" if group["is_feasible"] else "even if idle could not hold"
-        return f"{title}: the nodes {fault} its {group['strategy']} bundles of {bundles}."
+        return explain_group(group)
 
     def _node(self, node: Row) -> str:
         silent = node["node_id"] in self._survey.silent
@@ -225,51 +183,15 @@ class _Explainer:
 
     def _job(self, job: Row) -> str:
         states = Counter(w["state"] for w in self._rows["worker"].values() if w["job_id"] == job["job_id"])
-        workers = _listed(f"{count} {state}" for state, count in states.items()) or "none"
+        workers = listed(f"{count} {state}" for state, count in states.items()) or "none"
         return f"The job of pid {job['driver_pid']} is {job['status']}. Its workers: {workers}."
 
 
-_SILENT = "That process does not answer, so it is stopped or holds its GIL: see `tinyray stack`."
-_POSSESSIONS = {
-    "in_flight_tasks": "in-flight task",
-    "owned_actors": "actor",
-    "shared_objects": "shared object",
-}
+def _awaited(missing: Iterable[tuple[int | str, str]]) -> str:
+    arguments = listed(f"argument {key!r} (object {id_})" for key, id_ in missing) or "arguments"
+    return f"waits for its {arguments}, which a task has yet to return."
 
 
 def _holders(row: Row | None) -> str:
     holds = [_HOLDS[hold["reference_type"]].format(**hold) for hold in (row["held_by"] if row else ())]
-    return f"it is kept by {_listed(holds)}" if holds else "no process that answered holds it"
-
-
-def _occupant(worker: Row) -> str:
-    if worker["actor_id"]:
-        return f"actor {worker['class_name']} in pid {worker['pid']}"
-    return (
-        f"task {_listed(worker['running'])} in pid {worker['pid']}"
-        if worker["running"]
-        else f"pid {worker['pid']}"
-    )
-
-
-def _is_allowed(work: Row, node: Row) -> bool:
-    selectors = [tuple(LabelTest(**test) for test in tests) for tests in work["label_selectors"]]
-    has_labels = not selectors or any(matches(selector, node["labels"]) for selector in selectors)
-    is_open = node["state"] == "ALIVE" and not node["is_draining"]
-    return is_open and work["required_node_id"] in (None, node["node_id"]) and has_labels
-
-
-def _lacking(needs: dict[str, float], room: dict[str, float]) -> list[str]:
-    return [name for name, amount in needs.items() if room.get(name, 0) < amount]
-
-
-def _amounts(quantities: dict[str, float]) -> str:
-    return " + ".join(f"{amount:.12g} {name}" for name, amount in quantities.items())
-
-
-def _listed(items: Iterable[str]) -> str:
-    counts = Counter(items)
-    names = [name if count == 1 else f"{name} ({count} times)" for name, count in counts.items()]
-    if len(names) > _MOST_NAMED:
-        names[_MOST_NAMED - 1 :] = [f"{len(names) - _MOST_NAMED + 1} more"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+    return f"it is kept by {listed(holds)}" if holds else "no process that answered holds it"
