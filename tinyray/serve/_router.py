@@ -93,7 +93,7 @@ class Router:
             patience = asyncio.timeout(None)
             try:
                 async with patience:
-                    if may_move:
+                    if may_move and runs + 1 < _MOST_RUNS:
                         target.impatient.add(patience)
                     answer = await call(target.replica, len(full) + 1 >= len(self._targets))
                 if answer is Refusal.FULL:
@@ -105,6 +105,7 @@ class Router:
             except RayTaskError:  # the user's own, whatever other class it has
                 raise
             except TimeoutError:
+                runs += 1
                 may_move = False  # or two replicas that block their loops could trade it for ever
             except RayError as error:
                 if isinstance(error, ActorDiedError):
