@@ -23,6 +23,6 @@ def embedded_clusters() -> dict[str, int]:
     """This user's addresses and their pids. Anybody can bind such a name, but the handshake checks whose."""
     with open("/proc/net/unix", errors="replace") as table:
         found = re.findall(
-            rf" @tinyray-cluster/{os.geteuid()}/(\d+)/(unix:[\w-]+)$", table.read(), re.M | re.A
+            rf" @tinyray-cluster/{os.geteuid()}/(\d+)/(unix:[\w+-]+)$", table.read(), re.M | re.A
         )
     return {address: int(pid) for pid, address in found}
