@@ -135,7 +135,9 @@ def test_a_namespace_has_one_head_and_a_frozen_one_that_was_replaced_exits(host,
         old = host.start_head(*storage, "blue")
         with tinyray.init(old.address, namespace="shared"):
             fetch(Puppet.options(name="named", lifetime="detached", max_restarts=1).remote().pid.remote())
-        assert "another head is alive" in host.tinyray("start", "--head", *storage, "blue", status=1)
+        assert "another head is alive" in host.tinyray(
+            "start", "--head", "--port", 0, *storage, "blue", status=1
+        )
         green = host.start_head(*storage, "green")
         with (
             tinyray.init(green.address, namespace="shared"),
