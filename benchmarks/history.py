@@ -3,6 +3,7 @@
 import argparse
 import os
 import statistics
+from dataclasses import make_dataclass
 
 import tinyray
 from benchmarks import calls
@@ -11,6 +12,9 @@ from benchmarks.rows import ROWS
 
 RATES = [row for row in ROWS if row.module == "calls" and row.unit == "/s"]
 HISTORY_SIZE = 10_000
+
+Point = make_dataclass("Point", ["x", "y"])
+Point.__module__ = __name__  # `actor_dataclass` takes its class from `__main__`
 
 
 def _measure(*, with_history: bool, seconds: float) -> list[float]:
