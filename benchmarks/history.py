@@ -1,51 +1,76 @@
 """What the task history costs: each call rate with the defaults, against the same with TINYRAY_HISTORY=0."""
 
 import argparse
+import contextlib
+import multiprocessing
 import os
 import statistics
-from dataclasses import make_dataclass
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
 
-import tinyray
-from benchmarks import calls
-from benchmarks.measure import CPUS
-from benchmarks.rows import ROWS
+from benchmarks.launch import LIMIT_S
+from benchmarks.measure import BenchmarkError
+from benchmarks.rows import ROWS, Row
 
 RATES = [row for row in ROWS if row.module == "calls" and row.unit == "/s"]
-HISTORY_SIZE = 10_000
-
-Point = make_dataclass("Point", ["x", "y"])
-Point.__module__ = __name__  # `actor_dataclass` takes its class from `__main__`
+PAIRS = 4  # for each row in each round
 
 
-def _measure(*, with_history: bool, seconds: float) -> list[float]:
-    os.environ["TINYRAY_HISTORY"] = "" if with_history else "0"
-    with tinyray.init(address="local", num_cpus=CPUS):
-        # A full buffer also pays for dropping its oldest entry.
-        tinyray.get([calls.increment.remote(number) for number in range(HISTORY_SIZE)])
-        return [statistics.median(getattr(calls, row.name)(seconds)) for row in RATES]
+@contextlib.contextmanager
+def _driver(history: str) -> Iterator[Callable[[Row, float], float]]:
+    ours, theirs = multiprocessing.Pipe()
+
+    def measure(row: Row, seconds: float) -> float:
+        ours.send((row, seconds))
+        if not ours.poll(LIMIT_S):
+            raise BenchmarkError(f"{row.name} gave no result within {LIMIT_S} s")
+        return float(statistics.median(ours.recv()))
+
+    with ours, theirs:
+        process = subprocess.Popen(
+            [sys.executable, "-m", "benchmarks.driver", "tinyray", str(theirs.fileno())],
+            pass_fds=[theirs.fileno()],
+            env={**os.environ, "TINYRAY_HISTORY": history},
+            cwd=Path(__file__).resolve().parent.parent,
+        )
+        theirs.close()
+        try:
+            yield measure
+            ours.send(None)
+            process.wait(LIMIT_S)
+        finally:
+            process.kill()
+            process.wait()
+
+
+def compare(rows: list[Row], rounds: int, seconds: float) -> dict[Row, list[tuple[float, float]]]:
+    """Rates with and without. The two drivers take short turns, so that a change in load hits both."""
+    pairs: dict[Row, list[tuple[float, float]]] = {row: [] for row in rows}
+    for _ in range(rounds):
+        with _driver("") as on, _driver("0") as off:
+            for row in sorted(rows, key=lambda row: row.name != "task_batch"):  # which fills the buffer
+                for turn in range(PAIRS):
+                    rates = {measure: measure(row, seconds) for measure in (on, off)[:: (-1) ** turn]}
+                    pairs[row].append((rates[on], rates[off]))
+    return pairs
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.history", description=__doc__)
-    parser.add_argument("--rounds", type=int, default=9, help="each has one session of either kind")
-    parser.add_argument("--seconds", type=float, default=0.3, help="for each row in each session")
+    parser.add_argument("--rounds", type=int, default=6, help="each has fresh processes")
+    parser.add_argument("--seconds", type=float, default=0.1, help="for each turn")
     options = parser.parse_args()
-    if options.rounds < 2 or not options.seconds > 0:
-        parser.error("it takes two rounds or more, and more than 0 seconds")
-    rates: dict[bool, list[list[float]]] = {True: [], False: []}
-    for number in range(options.rounds):
-        for with_history in (True, False) if number % 2 else (False, True):
-            rates[with_history].append(_measure(with_history=with_history, seconds=options.seconds))
-    print(f"Medians of {options.rounds} interleaved rounds. A round's cost is 1 - with / without.\n")
-    print(
-        "| calls a second | with history | without | cost | its quartiles |\n| --- | --: | --: | --: | --: |"
-    )
-    for index, row in enumerate(RATES):
-        on, off = ([session[index] for session in rates[kind]] for kind in (True, False))
-        low, cost, high = statistics.quantiles(
-            (1 - a / b for a, b in zip(on, off, strict=True)), method="inclusive"
-        )
-        medians = f"{statistics.median(on):,.0f} | {statistics.median(off):,.0f}"
+    if options.rounds < 1 or not options.seconds > 0:
+        parser.error("--rounds and --seconds must be above 0")
+    pairs = compare(RATES, options.rounds, options.seconds)
+    print(f"Medians of {options.rounds * PAIRS} pairs of turns. A pair's cost is 1 - with / without.\n")
+    print("| calls a second | with history | without | cost | its quartiles |")
+    print("| --- | --: | --: | --: | --: |")
+    for row, rates in pairs.items():
+        low, cost, high = statistics.quantiles((1 - on / off for on, off in rates), method="inclusive")
+        medians = " | ".join(f"{statistics.median(side):,.0f}" for side in zip(*rates, strict=True))
         print(f"| {row.title} | {medians} | {cost:.1%} | {low:.0%} to {high:.0%} |")
 
 

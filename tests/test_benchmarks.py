@@ -27,15 +27,12 @@ def benchmark_after(patch, *arguments):
     )
 
 
-def test_the_cost_of_the_history_compares_sessions_with_and_without_it(monkeypatch):
+def test_the_history_is_measured_in_pairs():
     from benchmarks import history
-    from tinyray.util import state
 
-    monkeypatch.setenv("TINYRAY_HISTORY", "")  # so that it is restored
-    monkeypatch.setattr(history, "HISTORY_SIZE", 3)
-    monkeypatch.setattr(history, "RATES", [ROW["task"]])
-    monkeypatch.setattr(history.calls, "task", lambda _: [len(state.list_tasks())])
-    assert [history._measure(with_history=kept, seconds=0) for kept in (True, False)] == [[3], [0]]
+    (pairs,) = history.compare([ROW["actor_dataclass"]], rounds=1, seconds=0.003).values()
+    assert len(pairs) == history.PAIRS
+    assert all(on > 0 and off > 0 and on != off for on, off in pairs)
 
 
 @pytest.mark.parametrize(

@@ -196,12 +196,13 @@ def test_a_summary_counts_every_call_that_an_async_actor_runs():
     wait_until(lambda: state.summarize_tasks().cluster.summary["Sleeper.sleep"].state_counts == expected)
 
 
-def test_the_history_is_bounded():
+@pytest.mark.parametrize("size", [0, 5])
+def test_the_history_is_bounded(size):
     def many():
         fetch([echo.remote() for _ in range(20)])
 
-    fetch(run.options(runtime_env={"env_vars": {"TINYRAY_HISTORY": "5"}}).remote(many))
-    assert len(state.list_tasks(filters=[("name", "=", "echo")])) == 5
+    fetch(run.options(runtime_env={"env_vars": {"TINYRAY_HISTORY": str(size)}}).remote(many))
+    assert len(state.list_tasks(filters=[("name", "=", "echo")])) == size
 
 
 def test_a_hung_worker_is_named():
