@@ -34,5 +34,7 @@ def translated(error: BaseException) -> BaseException:
 def translating() -> Iterator[None]:
     try:
         yield
+    except ray.exceptions.AsyncioActorExit:  # how `exit_actor` tells Ray, which must recognise it
+        raise
     except ray.exceptions.RayError as error:
         raise translated(error) from None
