@@ -99,7 +99,7 @@ def _has_ray_serve() -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.serve", description=__doc__)
     parser.add_argument("--engines", nargs="+", choices=list(CONTENDERS), default=["tinyray", "ray"])
-    parser.add_argument("--rounds", type=int, default=3, choices=range(1, 100), metavar="N")
+    parser.add_argument("--rounds", type=int, default=2, choices=range(1, 100), metavar="N")
     parser.add_argument("--seconds", type=float, default=2, help="for each row, in each round")
     options = parser.parse_args()
     if not 0.1 <= options.seconds <= 600:
