@@ -86,7 +86,7 @@ class Lease:
         if self._was_taken and not self.tasks:
             return
         try:
-            await race(self._serve, self._watch_worker)
+            await race(self._serve, self._watch_worker, self._watch_raylet)
         except NodeDied as lost:
             await self.link.hang_up()
             self._lose(m.LeaseOutcome(None, lost.death))
@@ -114,6 +114,14 @@ class Lease:
             await trio.sleep(_WATCH_DELAY_SECONDS)
         await self._client.directory.call_node(self.node, m.AwaitWorkerExit(self.link.worker.id))
         await self.link.hang_up()
+        await trio.sleep_forever()
+
+    async def _watch_raylet(self) -> None:
+        """The worker cannot refuse a task under a revoked lease while it is running its next holder's."""
+        if self.is_open:
+            await self._client.directory.call_node(self.node, m.AwaitLeaseRevoked(self.id))
+            with self._client.guard:
+                self.close()
         await trio.sleep_forever()
 
     def _take_back_unstarted(self, outcome: m.LeaseOutcome) -> None:

@@ -57,6 +57,7 @@ class Scheduler:
             m.ReportBacklog: self._report_backlog,
             m.CancelWorkerLease: self._cancel,
             m.ReturnWorkerLease: self._return,
+            m.AwaitLeaseRevoked: self._await_revocation,
             m.AbortWorkerLease: self._abort,
             m.GetLoad: lambda _: self.load(),
             m.RegisterWorker: self._register_worker,
@@ -173,6 +174,10 @@ class Scheduler:
             return m.LeaseOutcome(lease.started)
         ended = self.table.ended.get(request.lease_id)
         return ended[1] if ended else m.LeaseOutcome(None)
+
+    async def _await_revocation(self, request: m.AwaitLeaseRevoked) -> None:
+        lease = self.table.active.get(request.lease_id)
+        await self.changes.until(lambda: lease is None or lease.state is not LeaseState.GRANTED)
 
     async def _abort(self, request: m.AbortWorkerLease) -> m.LeaseOutcome:
         outcome = self._return(request)

@@ -56,6 +56,10 @@ class ReturnWorkerLease(Request[LeaseOutcome]):
     lease_id: str
 
 
+class AwaitLeaseRevoked(Request[None]):
+    lease_id: str
+
+
 class AbortWorkerLease(Request[LeaseOutcome]):
     """Return the lease and kill its worker, if that is still running task number `index` (or any)."""
 
