@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 from collections import Counter
 from collections.abc import Callable, Iterator
 
@@ -52,6 +53,8 @@ async def _until_no(world: World, *searches: Callable[[World], Complaints]) -> N
     while complaint := next((found for search in searches for found in search(world)), None):
         if trio.current_time() > deadline:
             world.history.fail(str(complaint[0]), *complaint[1:])
+        if trio.current_time() > deadline - _PATIENCE_SECONDS / 2:
+            gc.collect()  # an actor that calls itself can return a value that holds its own ref
         await trio.sleep(pause)
         pause = min(1.5 * pause, 1)
     for user in _living_users(world):
