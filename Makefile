@@ -5,15 +5,19 @@ RUN := $(VENV)/bin/python
 # Without bytecode, each of the many processes that these targets start takes twice as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-ray lint bench scale soak bench-serve replace-head
+.PHONY: demo test test-long test-ray lint bench scale soak bench-serve replace-head
 
 demo: $(VENV)/has-core
 	$(RUN) examples/inverted_index.py $(FOLDER)
 
 test: $(VENV)/has-test
-	$(RUN) -m pytest -n 4 $(ARGS)
-	$(if $(ARGS),,$(RUN) -m pytest -n 4 tests/api --mode=chaos)
-	$(if $(ARGS),,$(RUN) -m pytest -n 4 tests/api --mode=local)
+	$(RUN) -m pytest -n 4 $(or $(ARGS),-m 'not long')
+
+test-long: $(VENV)/has-test
+	$(RUN) -m pytest -n 4 -m long
+	$(RUN) -m pytest -n 4 tests/api --mode=chaos
+	$(RUN) -m pytest -n 4 tests/api --mode=local
+	$(RUN) -m tinyray simulate --seeds 500
 
 test-ray: $(VENV)/has-test $(VENV)/has-ray
 	$(RUN) -m tests.on_ray $(ARGS)

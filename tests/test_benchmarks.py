@@ -13,6 +13,8 @@ from benchmarks import measure, peers, report
 from benchmarks.rows import ROWS
 from benchmarks.runner import Results
 
+pytestmark = pytest.mark.long
+
 ROOT = Path(__file__).resolve().parent.parent
 ROW = {row.name: row for row in ROWS}
 

@@ -9,7 +9,7 @@ from tests.support import ROOT
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-@pytest.mark.parametrize("page", ["docs/guide.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/guide.md"])
 def test_the_code_on_a_page_runs_as_one_program(python, tmp_path, page):
     blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
     assert blocks

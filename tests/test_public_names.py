@@ -57,7 +57,11 @@ def commands(command, path):
 
 def surface():
     for module in public_modules():
-        own = [name for name, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
+        own = [
+            name
+            for name, value in vars(module).items()
+            if getattr(value, "__module__", "") == module.__name__
+        ]
         yield module.__name__
         for name in sorted(getattr(module, "__all__", [name for name in own if not name.startswith("_")])):
             if not inspect.ismodule(thing := getattr(module, name)):

@@ -18,6 +18,8 @@ from tinyray._model.resources import to_amounts, to_shape
 from tinyray._wire.loop import open_loop
 from tinyray.autoscaler import NodeProvider, NodeType
 
+pytestmark = pytest.mark.long
+
 SMALL = "[node_types.small]\nnum_cpus = 2\nmax_nodes = 3\n"
 
 

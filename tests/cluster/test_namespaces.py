@@ -13,6 +13,8 @@ import tinyray
 from tests.cluster.hosts import Host
 from tests.support import LARGE, NEVER, Puppet, echo, fetch, is_running, pinned_to, run, wait_until
 
+pytestmark = pytest.mark.long
+
 HEAD_IP, OTHER_IP = "10.0.0.1", "10.0.0.2"
 NODE_TIMEOUT = 4
 OWN_PIDS = ("unshare", "--pid", "--fork", "--kill-child", "--mount-proc")

@@ -30,6 +30,8 @@ from tests.support import (
 from tinyray.exceptions import ActorUnschedulableError, HeadUnreachableError, StorageUnavailableError
 from tinyray.experimental import internal_kv as kv
 
+pytestmark = pytest.mark.long
+
 SECOND_DRIVER = """
 import sys, time, tinyray
 tinyray.init(sys.argv[1])

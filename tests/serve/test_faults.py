@@ -18,6 +18,8 @@ from tinyray.exceptions import ActorDiedError
 from tinyray.experimental.internal_kv import _internal_kv_get, _internal_kv_list, _internal_kv_put
 from tinyray.serve._api import _ControllerActor
 
+pytestmark = pytest.mark.long
+
 # Format 1 must keep opening. Its node was never in the cluster that loads it.
 STORED = """{"format": 1, "http": {"host": "127.0.0.1", "port": 0, "max_body_bytes": 10485760},
 "versions": {"0123456789ab": {"app": "old", "route_prefix": "/", "stage": "retiring", "options": {

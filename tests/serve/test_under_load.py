@@ -14,7 +14,7 @@ from tests.support import PATIENCE, ROOT, is_running, pinned_to, wait_until
 from tinyray import serve
 from tinyray.serve._api import _ControllerActor
 
-pytestmark = pytest.mark.timeout(300)
+pytestmark = [pytest.mark.long, pytest.mark.timeout(300)]
 
 
 @pytest.fixture

@@ -12,6 +12,8 @@ from tinyray._wire import messages as m
 from tinyray._wire.leasing import LeaseSeeker
 from tinyray._wire.rpc import Caller
 
+pytestmark = pytest.mark.long
+
 SEEDS_IN_CI = 500
 
 

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 import trio
 
+# Not lazily: an import during the interpreter's exit makes it forget that Ctrl-C ended the program.
+from tinyray._client.task_report import past_tasks
 from tinyray._wire import messages as m
 from tinyray.exceptions import RaySystemError
 
@@ -26,8 +28,6 @@ def bequeath(client: Client) -> None:
 
 
 async def _send(client: Client) -> None:
-    from tinyray._client.task_report import past_tasks
-
     rows, _ = past_tasks(client, _MAX_TASKS)
     with trio.move_on_after(_PATIENCE_SECONDS):
         if client.meter:
