@@ -5,8 +5,7 @@ import signal
 from pathlib import Path
 
 import tinyray
-from tests.gcs.servers import free_port
-from tests.support import Puppet, fetch, free, run, wait_ended, wait_until, within
+from tests.support import Puppet, fetch, free, reserved_port, run, wait_ended, wait_until, within
 from tinyray.util import get_placement_group, placement_group, placement_group_table, remove_placement_group
 
 
@@ -15,7 +14,7 @@ def look():
 
 
 def test_a_new_head_keeps_groups_and_uploads_and_places_what_was_lost(host, tmp_path):
-    options = ("--head", "--port", free_port(), "--storage", f"sqlite://{tmp_path}/gcs.db")
+    options = ("--head", "--port", reserved_port(), "--storage", f"sqlite://{tmp_path}/gcs.db")
     head = host.start(*options)
     other = host.start("--address", head.address, "--labels", "zone=a, disk=ssd")
     (tmp_path / "project").mkdir()

@@ -7,12 +7,7 @@ import subprocess
 
 import pytest
 
-from tests.support import wait_until
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+from tests.support import reserved_port, wait_until
 
 
 def require(program):
@@ -26,7 +21,7 @@ class Server:
     """It syncs every write to `directory`, so it survives `kill` and `start`."""
 
     def __init__(self, program, directory, *options):
-        self.port = free_port()
+        self.port = reserved_port()
         self.url = f"redis://127.0.0.1:{self.port}"
         self._command = [program, "--bind", "127.0.0.1", "--port", str(self.port), "--dir", str(directory)]
         self._command += ["--save", "", "--appendonly", "yes", "--appendfsync", "always", *map(str, options)]

@@ -12,7 +12,7 @@ import pytest
 
 import tinyray
 from tests.cluster.hosts import Host
-from tests.gcs.servers import Server, free_port, require
+from tests.gcs.servers import Server, require
 from tests.support import (
     LARGE,
     NEVER,
@@ -23,6 +23,7 @@ from tests.support import (
     freeze,
     is_running,
     pinned_to,
+    reserved_port,
     run,
     wait_ended,
     wait_until,
@@ -65,7 +66,7 @@ def live_nodes():
 
 def test_a_new_head_keeps_what_lives_and_finishes_what_was_under_way(host, board, tmp_path, monkeypatch):
     database = tmp_path / "gcs.db"
-    options = ("--head", "--port", free_port(), "--storage", f"sqlite://{database}", "--node-timeout", 4)
+    options = ("--head", "--port", reserved_port(), "--storage", f"sqlite://{database}", "--node-timeout", 4)
     head = host.start(*options)
     kept, lost = (
         host.start("--address", head.address, "--resources", f'{{"{name}": 1}}') for name in ("kept", "lost")
@@ -189,7 +190,7 @@ def test_work_goes_on_without_storage_while_changes_wait_and_then_fail(host, tmp
 
 
 def test_a_head_of_another_cluster_refuses_the_node_and_says_why(host):
-    options = ("--head", "--port", free_port(), "--head-timeout", NEVER)
+    options = ("--head", "--port", reserved_port(), "--head-timeout", NEVER)
     head = host.start(*options)
     node = host.start("--address", head.address)
     crash(head)

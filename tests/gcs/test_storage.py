@@ -8,7 +8,8 @@ import subprocess
 import pytest
 import trio
 
-from tests.gcs.servers import Server, free_port, require
+from tests.gcs.servers import Server, require
+from tests.support import reserved_port
 from tinyray._gcs.storage.interface import Stamp, StorageError, StorageUnreachable
 from tinyray._gcs.storage.memory import MemoryStorage
 from tinyray._gcs.storage.urls import open_storage
@@ -110,7 +111,7 @@ async def test_a_redis_password_is_decoded_and_never_quoted(loop, program, tmp_p
 
 async def test_rediss_checks_the_certificate_and_its_name(loop, program, tmp_path):
     require("openssl")
-    key, certificate, port = tmp_path / "key", tmp_path / "certificate", free_port()
+    key, certificate, port = tmp_path / "key", tmp_path / "certificate", reserved_port()
     request = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -subj /CN=test"
     names = ["-addext", "subjectAltName=IP:127.0.0.1"]
     subprocess.run([*request.split(), *names, "-keyout", key, "-out", certificate], check=True)

@@ -9,9 +9,8 @@ import pytest
 from click.testing import CliRunner
 
 import tinyray
-from tests.gcs.servers import free_port
 from tests.serve import web
-from tests.support import PATIENCE, UserError, fetch, is_running, pinned_to, wait_until
+from tests.support import PATIENCE, UserError, fetch, is_running, pinned_to, reserved_port, wait_until
 from tinyray import serve
 from tinyray._cli.main import main
 from tinyray.exceptions import ActorDiedError
@@ -55,7 +54,7 @@ def assert_ended_quietly(log, node_id, word):
 
 
 def test_ports_on_one_host_and_shutdown(cluster):
-    port = free_port()
+    port = reserved_port()
     second = cluster.add_node()
     serve.start(http_options={"port": port})
     third = cluster.add_node()
@@ -80,10 +79,10 @@ def test_ports_on_one_host_and_shutdown(cluster):
 
 
 def test_a_port_in_use_is_an_error_that_leaves_nothing(cluster):
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        port = taken.getsockname()[1]
-        with pytest.raises(OSError, match=f"port {port}: .*{os.strerror(errno.EADDRINUSE)}"):
-            serve.start(http_options={"port": port})
+    port = reserved_port()
+    in_use = f"port {port}: .*{os.strerror(errno.EADDRINUSE)}"
+    with socket.create_server(("127.0.0.1", port)), pytest.raises(OSError, match=in_use):
+        serve.start(http_options={"port": port})
     assert serve.status() == serve.ServeStatus()
     assert web.start(port=port) == port
 

@@ -8,9 +8,9 @@ import pytest
 
 import tinyray
 from tests.cluster.hosts import Host
-from tests.gcs.servers import Server, free_port, require
+from tests.gcs.servers import Server, require
 from tests.serve import web
-from tests.support import PATIENCE, ROOT, is_running, pinned_to, wait_until
+from tests.support import PATIENCE, ROOT, is_running, pinned_to, reserved_port, wait_until
 from tinyray import serve
 from tinyray.serve._api import _ControllerActor
 
@@ -36,7 +36,7 @@ def redis(tmp_path):
 def start_head(redis, host):
     """Each call starts a head at the same address, on the same storage."""
     options = ("--storage", redis.url, "--storage-namespace", "served", "--node-timeout", 4)
-    port = free_port()
+    port = reserved_port()
     return lambda: host.start("--head", "--port", port, *options)
 
 
@@ -96,7 +96,7 @@ def test_a_head_replacement_and_then_a_restore_with_every_node_gone(start_head, 
     front = host.start("--address", head.address)
     tinyray.init(head.address)
     _ControllerActor.options(**pinned_to(head.id, soft=True)).remote()  # the worst place for it
-    configured = free_port()
+    configured = reserved_port()
     serve.start(http_options={"port": configured})
     port = web.port_of(front.id)
     serve.run(web.Steered.options(num_replicas=2).bind("kept"))
