@@ -23,7 +23,29 @@ class ProcessTree:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._start()
+        failures: list[BaseException] = []
+
+        def start() -> None:
+            with self._lock:
+                try:
+                    if not failures:
+                        self._start()
+                except Exception as error:
+                    failures.append(error)
+
+        # On another thread, since Ctrl-C just after the fork would lose the pid, and nobody could reap it.
+        starter = threading.Thread(target=start, name="tinyray-start")
+        try:
+            starter.start()
+            starter.join()
+        except BaseException as interrupt:
+            with self._lock:
+                failures.append(interrupt)
+                if hasattr(self, "_keeper"):
+                    self._stop()
+            raise
+        if failures:
+            raise failures[0]
 
     def _start(self) -> None:
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
