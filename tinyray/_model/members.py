@@ -1,7 +1,5 @@
 """The members of a cluster: nodes, jobs, and the processes that run a client."""
 
-from dataclasses import field
-
 from tinyray._model.environments import Environment
 from tinyray._model.record import Record
 from tinyray._model.resources import Amounts, Shape
@@ -29,7 +27,7 @@ class NodeInfo(Record):
     resources: Amounts
     arena: ArenaRef
     is_head: bool
-    labels: dict[str, str] = field(default_factory=dict)
+    labels: dict[str, str] = {}  # noqa: RUF012 (a record is never changed)
 
 
 class NodeLoad(Record):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import dataclasses
-from typing import Any, Self, dataclass_transform
+import functools
+from types import CodeType, FunctionType
+from typing import Any, ClassVar, Self, dataclass_transform
 
 RECORD_TYPES: dict[str, type[Record]] = {}
 
@@ -12,13 +13,19 @@ RECORD_TYPES: dict[str, type[Record]] = {}
 class Record:
     """An immutable value that is encoded by its class name and field names.
 
-    Only `__init__` is generated for each class: full dataclasses would add 30 ms to every start.
+    It is written as a dataclass is. Real ones would add a fifth to the time of every start.
     """
+
+    _fields: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        cls.__doc__ = cls.__doc__ or cls.__name__  # or dataclass spends time on writing one
-        dataclasses.dataclass(cls, eq=False, repr=False, match_args=False)
+        fields = cls._fields = (*cls._fields, *cls.__annotations__)
+        code = _assigning(len(fields)).replace(
+            co_varnames=("self", *fields), co_names=fields, co_qualname=cls.__name__
+        )
+        defaults = tuple(getattr(cls, name) for name in fields if hasattr(cls, name))
+        cls.__init__ = FunctionType(code, {}, argdefs=defaults)  # type: ignore[method-assign]
         if RECORD_TYPES.setdefault(cls.__name__, cls) is not cls:
             raise TypeError(f"two records are named {cls.__name__}")
 
@@ -34,3 +41,13 @@ class Record:
 
     def replace(self, **changes: Any) -> Self:
         return type(self)(**{**vars(self), **changes})
+
+
+@functools.cache
+def _assigning(count: int) -> CodeType:
+    """The code of an `__init__` with that many fields. Renaming them is far cheaper than compiling again."""
+    names = [f"field{index}" for index in range(count)]
+    body = "".join(f"self.{name} = {name}; " for name in names)
+    scope: dict[str, FunctionType] = {}
+    exec(f"def __init__(self, {', '.join(names)}): {body}pass", scope)
+    return scope["__init__"].__code__
