@@ -1,4 +1,5 @@
 import gc
+import inspect
 import os
 import threading
 from pathlib import Path
@@ -8,6 +9,7 @@ import pytest
 
 import tinyray
 from tests.support import LARGE, Puppet, descendants, echo, fetch, run
+from tinyray._wire.calls import MAX_CODES
 
 
 def test_cycles_of_init_and_shutdown_leave_nothing(driver, board, tmp_path):
@@ -44,6 +46,22 @@ def test_an_array_stays_valid_after_shutdown():
     with tinyray.init(num_cpus=1):
         fetch(tinyray.put(np.zeros(LARGE)))
     assert (array == 7).all()
+
+
+def test_a_worker_forgets_old_functions_and_is_sent_them_again(session):
+    def numbered(number):
+        def marked():
+            return number
+
+        return tinyray.remote(num_cpus=2)(marked)
+
+    def count_functions():
+        return sum(inspect.isfunction(one) and one.__name__ == "marked" for one in gc.get_objects())
+
+    functions = [numbered(number) for number in range(MAX_CODES + 100)]
+    for _ in range(2):
+        assert fetch([function.remote() for function in functions]) == list(range(len(functions)))
+    assert 0 < fetch(run.options(num_cpus=2).remote(count_functions)) <= MAX_CODES
 
 
 def test_the_leak_check_fails_a_test_that_leaves_an_orphan(python, tmp_path):

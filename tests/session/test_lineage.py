@@ -45,6 +45,48 @@ def test_refs_inside_a_rebuilt_result_work(replace_node):
     assert fetch(fetch(ref)[1]) == "inner"
 
 
+@tinyray.remote(resources={"far": 0.25})
+def pieces(board, *counts):
+    """It yields one of `counts` on each run."""
+    board.post("ran", "pieces")
+    for index in range(counts[len(board.read("ran")) - 1]):
+        yield bytes([index]) * LARGE
+
+
+def test_one_run_rebuilds_all_the_lost_items_of_a_generator(replace_node, board):
+    items = list(pieces.options(_generator_backpressure_num_objects=1).remote(board, 4, 4))
+    del items[1]
+    replace_node()
+    assert [item[-1] for item in fetch(items[::-1])] == [3, 2, 0]
+    assert board.read("ran") == ["pieces"] * 2
+
+
+def test_a_result_is_rebuilt_through_a_freed_item(replace_node, board):
+    result = finished(grow.remote(board, "a", list(pieces.remote(board, 3, 0, 3))[2]))
+    replace_node()
+    assert fetch(result) == bytes([2]) * LARGE + b"a"
+
+
+def test_an_item_that_is_not_yielded_again_is_lost(replace_node, board):
+    first, _, last = pieces.remote(board, 3, 1)
+    replace_node()
+    assert fetch(first) == bytes(LARGE)
+    with pytest.raises(ObjectReconstructionFailedError, match="yielded fewer"):
+        fetch(last)
+
+
+def test_one_run_rebuilds_all_the_returns_of_a_task(replace_node, board):
+    def three():
+        board.post("ran", "three")
+        return [bytes([index]) * LARGE for index in range(3)]
+
+    refs = run.options(resources={"far": 1}, num_returns=3).remote(three)
+    finished(refs[0])
+    replace_node()
+    assert [value[-1] for value in fetch(refs)] == [0, 1, 2]
+    assert board.read("ran") == ["three"] * 2
+
+
 def test_each_rebuilding_spends_a_retry(replace_node, board):
     ref = finished(grow.options(max_retries=1).remote(board, "a"))
     use = run.options(resources={"far": 0.25})  # so that no copy comes to this node

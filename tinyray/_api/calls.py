@@ -42,14 +42,10 @@ class Route:
                 client.check_running()
             refs = client.tasks.submit(self._plan, self._lane, payload, dependencies, (pins, self._pinned))
             if spec.yields == "streaming":
-                return _generator(client, refs[0])
+                return ObjectRefGenerator(Stream(client, refs[0]), refs[0])
         if spec.num_returns == 1:
             return refs[0]
         return refs[:] if spec.num_returns else None
-
-
-def _generator(client: BlockingClient, done: Ref) -> ObjectRefGenerator:
-    return ObjectRefGenerator(Stream(client, done._id[:-4], done), done)
 
 
 def pickle_code(code: object, name: str) -> bytes:

@@ -10,10 +10,13 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple
+from weakref import WeakValueDictionary
 
 from tinyray._client.ref import Ref
+from tinyray._client.streams import Replay
 from tinyray._client.tasks import Plan, Task
 from tinyray._model.ids import OBJECT_ID_BYTES
+from tinyray._model.members import NodeRef
 from tinyray._model.payloads import Failure, Inline, Payload, Stored, refs_in
 from tinyray._objects.serialization import Buffer, dump_error, load_error
 from tinyray._wire import messages as m
@@ -50,7 +53,10 @@ class Recipe:
         self.size = _size(task.arguments)
         self.pins = [_holder(ref, pin) for ref in task.pins if ref is not None]
         self.sources = [(key, self._source(ref, pin)) for key, ref in task.dependencies]
-        self.reruns: list[weakref.ref[Ref]] = []
+        self.attempt = task.attempt
+        # Both by index, among the task's returns or its generator's items.
+        self.results: WeakValueDictionary[int, Ref] = WeakValueDictionary()
+        self.reruns: WeakValueDictionary[int, Ref] = WeakValueDictionary()
 
     def _source(self, ref: Ref, pin: bool) -> _Source:
         origin = ref._tracker.origin if ref._tracker else None
@@ -69,6 +75,11 @@ def _holder(ref: Ref, pin: bool) -> Callable[[], Ref | None]:
     return (lambda: ref) if pin or is_plain_data else weakref.ref(ref)
 
 
+def _pin(lost: Ref, stand_in: Ref) -> None:
+    if stand_in not in lost._nested:
+        lost._nested = [*lost._nested, stand_in]
+
+
 def _size(payload: Payload | None) -> int:
     if isinstance(payload, Inline):
         return len(payload.data) + sum(map(len, payload.buffers))
@@ -79,13 +90,18 @@ class Lineage:
     def __init__(self, client: Client) -> None:
         self._client = client
 
-    def record(self, task: Task, results: Sequence[Payload]) -> None:
-        """Just before the task is settled, under the guard."""
-        if task.may_retry and task.returns:
-            stored = [(index, result) for index, result in enumerate(results) if isinstance(result, Stored)]
-            recipe = Recipe(task, pin=stored[0][1].node != self._client.node.ref)
-            for index, _ in stored:
-                self._client.ownership.track(task.returns[index]).origin = recipe, index
+    def record(
+        self, task: Task, stored: dict[int, Ref], node: NodeRef, recipe: Recipe | None = None
+    ) -> Recipe | None:
+        """Under the guard, while the task is pending. `recipe` is that of its generator's earlier items."""
+        if not (task.may_retry and task.returns):
+            return None
+        if recipe is None or recipe.attempt != task.attempt:
+            recipe = Recipe(task, pin=node != self._client.node.ref)
+        recipe.results.update(stored)
+        for index, ref in stored.items():
+            self._client.ownership.track(ref).origin = recipe, index
+        return recipe
 
     async def open(self, objects: Sequence[Stored]) -> Sequence[list[Buffer]]:
         """The parts of each object, which its owner first rebuilds if it is lost."""
@@ -123,10 +139,9 @@ class Lineage:
             with client.guard:
                 ref = client.ownership.find(request.key[:OBJECT_ID_BYTES])
                 if not (ref and ref._tracker and ref._tracker.origin):
-                    raise ObjectLostError("it came from put() or a generator, or its task has no retry left")
+                    raise ObjectLostError("it came from put(), or its task has no retry left")
                 stand_in = self._rerun(*ref._tracker.origin)
-                if stand_in not in ref._nested:
-                    ref._nested = [*ref._nested, stand_in]
+                _pin(ref, stand_in)
         except ObjectLostError as error:
             return dump_error(
                 ObjectReconstructionFailedError(f"{request.reason}, and cannot be rebuilt: {error}")
@@ -136,15 +151,23 @@ class Lineage:
         return stand_in._payload
 
     def _rerun(self, recipe: Recipe, index: int) -> Ref:
-        if recipe.reruns and (under_way := recipe.reruns[index]()):
+        if under_way := recipe.reruns.get(index):
             return under_way
         pins = [find() for find in recipe.pins]
         if None in pins:
             raise ObjectLostError("an argument of its task has been freed")
         dependencies = [(key, self._argument(source)) for key, source in recipe.sources]
         returns = self._client.tasks.submit(recipe.plan, recipe.lane, recipe.arguments, dependencies, pins)
-        recipe.reruns = [weakref.ref(ref) for ref in returns]
-        return returns[index]
+        # Its other results were on the same node, and one run can serve them all.
+        others = {other: ref for other, ref in recipe.results.items() if other not in recipe.reruns}
+        if recipe.plan.spec.yields == "streaming":
+            stand_ins = Replay(self._client, returns[0], (index, *others)).wanted
+        else:
+            stand_ins = {wanted: returns[wanted] for wanted in (index, *others)}
+        recipe.reruns.update(stand_ins)
+        for other, ref in others.items():
+            _pin(ref, stand_ins[other])
+        return stand_ins[index]
 
     def _argument(self, source: _Source) -> Ref:
         if ref := source.find():

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import trio
 
-from tinyray._client.tasks import CANCELLED, Task
+from tinyray._client.tasks import CANCELLED, Code, Task
 from tinyray._model.ids import object_id
 from tinyray._model.members import Peer
-from tinyray._model.payloads import Failure, RefName, Stored, refs_in, result_key
+from tinyray._model.payloads import Failure, Payload, RefName, Stored, refs_in, result_key
 from tinyray._model.specs import CallSpec
 from tinyray._wire import messages as m
 from tinyray._wire.calls import (
@@ -22,6 +22,7 @@ from tinyray._wire.calls import (
     HAS_DESCENDANTS,
     ITEM,
     LEASE_OVER,
+    MAX_CODES,
     RETRYABLE,
     SKIPPED,
     SPEC,
@@ -54,7 +55,7 @@ class Link:
         self.scope = trio.CancelScope()
         self._client = client
         self._specs: dict[int, CallSpec] = {}
-        self._codes: set[bytes] = set()
+        self._codes: dict[bytes, None] = {}
 
     def on_open(self, link: CallLink) -> None:
         self.channel = link
@@ -69,8 +70,7 @@ class Link:
             if self._specs.get(plan.slot) is not plan.spec:
                 self._specs[plan.slot] = plan.spec
                 if plan.code and plan.code.digest not in self._codes:
-                    self._codes.add(plan.code.digest)
-                    frames.append((CODE, plan.code.digest, plan.code.pickled))
+                    frames += self._ship(plan.code)
                 frames.append((SPEC, plan.slot, plan.spec))
             task.link = self
             ticket = task.ticket = self.next_ticket
@@ -85,6 +85,13 @@ class Link:
             self.channel.send(frames[0])
         else:
             self.channel.send_all(frames)
+
+    def _ship(self, code: Code) -> Iterator[Frame]:
+        if len(self._codes) == MAX_CODES:
+            del self._codes[oldest := next(iter(self._codes))]
+            yield CODE, oldest, None
+        self._codes[code.digest] = None
+        yield CODE, code.digest, code.pickled
 
     def withdraw(self, tasks: Iterable[Task]) -> list[Task]:
         """Stop expecting replies for these."""
@@ -113,10 +120,7 @@ class Link:
         lane = None
         for ticket, flags, results, seconds, loan, start in frames:
             if flags & ITEM:
-                task = self.in_flight.get(ticket)
-                stream = self._client.streams.get(task.id) if task else None
-                if not (stream and stream.accept(seconds, results[0])):
-                    self._discard(results)
+                self._take_item(ticket, seconds, results[0])
             elif (task := self.in_flight.pop(ticket, None)) is None:
                 self._discard(results)
             else:
@@ -151,6 +155,14 @@ class Link:
         if lane:
             lane.pump()
 
+    def _take_item(self, ticket: int, index: int, item: Payload) -> None:
+        task = self.in_flight.get(ticket)
+        stream = self._client.streams.get(task.id) if task else None
+        if not (task and stream and (ref := stream.accept(index, item))):
+            self._discard([item])
+        elif isinstance(item, Stored):
+            stream.recipe = self._client.lineage.record(task, {index: ref}, item.node, stream.recipe)
+
     async def _repay(self, loan: int, names: list[RefName]) -> None:
         await self._client.borrowing.repay(self.worker, loan, names)
         with self._client.guard:
@@ -172,7 +184,8 @@ class Link:
             tasks.settle(task, CANCELLED)
         else:
             if flags & STORED:
-                self._client.lineage.record(task, results)
+                stored = {i: ref for i, ref in enumerate(task.returns) if isinstance(results[i], Stored)}
+                self._client.lineage.record(task, stored, self.worker.node)
             tasks.settle(task, results)
 
     def _discard(self, results: Any) -> None:

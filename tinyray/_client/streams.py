@@ -3,49 +3,55 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from tinyray._client.ref import ObjectRef, Ref
-from tinyray._model.ids import object_id
+from tinyray._model.ids import object_id, task_of
 from tinyray._model.payloads import Failure, Payload
 from tinyray._objects.serialization import dump_error
-from tinyray.exceptions import ObjectRefStreamEndOfStreamError
+from tinyray.exceptions import ObjectReconstructionFailedError, ObjectRefStreamEndOfStreamError
 
 if TYPE_CHECKING:
     from tinyray._client.client import Client
+    from tinyray._client.lineage import Recipe
 
 END = dump_error(ObjectRefStreamEndOfStreamError("the generator has no more items"))
+_NOT_AGAIN = dump_error(
+    ObjectReconstructionFailedError("a lost item's generator ran again, but yielded fewer")
+)
 
 
 class Stream:
     """`refs` always ends in one that stands for whatever comes next: an item, the task's error, or `END`."""
 
-    def __init__(self, client: Client, task_id: bytes, done: Ref) -> None:
-        self.task_id = task_id
+    def __init__(self, client: Client, done: Ref) -> None:
+        self.task_id = task_of(done._id)
         self.received = 0
         self.consumed = 0
         self.is_dropped = False
+        self.recipe: Recipe | None = None  # of its stored items
         self._client = client
         self._changes = client.new_changes()
         self._next = self._new_ref()
         self.refs = deque([self._next])
-        client.streams[task_id] = self
+        client.streams[self.task_id] = self
         if done._payload is None:
             client.results.listen(done, self._finish)
         else:
             self._finish(done)
 
-    def accept(self, index: int, payload: Payload) -> bool:
-        """False for an item that an earlier attempt has already yielded."""
+    def accept(self, index: int, payload: Payload) -> Ref | None:
+        """None for an item that an earlier attempt has already yielded."""
         if index != self.received:
-            return False
+            return None
         self.received += 1
         ref, self._next = self._next, self._new_ref()
         self.refs.append(self._next)
         if self.is_dropped:
             self.refs.clear()
         self._client.results.resolve(ref, payload)
-        return True
+        return ref
 
     def take(self) -> None:
         self.refs.popleft()
@@ -66,7 +72,30 @@ class Stream:
         if isinstance(done._payload, Failure):
             self.accept(self.received, done._payload)
         self._client.results.resolve(self._next, END)
+        self.recipe = None
         del self._client.streams[self.task_id]
 
     def _new_ref(self) -> Ref:
         return ObjectRef(self._client, object_id(self.task_id, self.received + 1), self._client.peer)
+
+
+class Replay(Stream):
+    """A generator that runs again for items that were lost. Nobody reads it, and the rest are freed."""
+
+    def __init__(self, client: Client, done: Ref, indexes: Iterable[int]) -> None:
+        task_id = task_of(done._id)
+        self.wanted: dict[int, Ref] = {
+            index: ObjectRef(client, object_id(task_id, index + 1), client.peer) for index in indexes
+        }
+        super().__init__(client, done)
+        self.drop()
+
+    def _finish(self, done: Ref) -> None:
+        failure = done._payload if isinstance(done._payload, Failure) else _NOT_AGAIN
+        for ref in self.wanted.values():
+            if ref._payload is None:
+                self._client.results.resolve(ref, failure)
+        del self._client.streams[self.task_id]
+
+    def _new_ref(self) -> Ref:
+        return self.wanted.get(self.received) or super()._new_ref()

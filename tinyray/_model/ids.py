@@ -11,3 +11,7 @@ def new_id(random: Random) -> str:
 
 def object_id(task_id: bytes, index: int) -> bytes:
     return task_id + index.to_bytes(4)
+
+
+def task_of(object_id: bytes) -> bytes:
+    return object_id[:-4]

@@ -3,7 +3,7 @@
 Caller to worker:
     (CALLER, peer, number)           first on each connection, which the caller numbers upward
     (LEASE, terms)                   the tasks after it run under this lease
-    (CODE, digest, pickle)           a function, once a connection
+    (CODE, digest, pickle)           a function, once a connection; with None, the worker may forget it
     (SPEC, slot, spec)               fills one of a fixed number of slots
     (CALL, ticket, slot, task id, attempt, arguments, dependencies, supervisor)
 
@@ -20,6 +20,7 @@ from tinyray._model.resources import GroupSlot, Shape
 CALL, SPEC, CODE, LEASE, CALLER = range(5)
 
 SPEC_SLOTS = 256
+MAX_CODES = 1000  # that a connection, or a worker, remembers
 
 SKIPPED = 1  # the task did not start and never will here
 LEASE_OVER = 2  # send no more under this lease

@@ -15,8 +15,9 @@ from tinyray._client.ref import Ref
 from tinyray._client.values import pickle_or_explain, unpickle
 from tinyray._model.ids import object_id
 from tinyray._model.payloads import Dependencies, Failure, Payload, RefName, Stored, refs_in, result_key
+from tinyray._model.recent import Recent
 from tinyray._objects.serialization import dump_error, load_error
-from tinyray._wire.calls import RETRYABLE, STORED, LeaseTerms
+from tinyray._wire.calls import MAX_CODES, RETRYABLE, STORED, LeaseTerms
 from tinyray._worker.inbox import Call, Inbox
 from tinyray._worker.tracebacks import as_task_error
 from tinyray.exceptions import RaySystemError, TaskCancelledError
@@ -36,7 +37,7 @@ class Executor:
         self.instance: Any = None
         self._client = client
         self._inbox = inbox
-        self._functions: dict[bytes, Callable[..., Any]] = {}
+        self._functions: Recent[bytes, Callable[..., Any]] = Recent(MAX_CODES)
         self._call_counts: Counter[bytes | str] = Counter()
         self._node_gpus = os.environ.get("CUDA_VISIBLE_DEVICES")
 
@@ -53,7 +54,8 @@ class Executor:
             if spec.max_calls:
                 self._call_counts[target] += 1
                 self._inbox.is_retired = self._call_counts[target] >= spec.max_calls
-            function = self._functions.get(target) or self._load_function(target)
+            if (function := self._functions.get(target)) is None:
+                function = self._functions[target] = load_code(call.code)
         payload = call.arguments
         if type(payload) is bytes and not call.dependencies:
             args, kwargs = unpickle(payload, None, ()) if payload else ((), {})
@@ -74,11 +76,6 @@ class Executor:
             os.environ.pop("CUDA_VISIBLE_DEVICES", None)
         elif had_gpus:
             os.environ["CUDA_VISIBLE_DEVICES"] = self._node_gpus or ""
-
-    def _load_function(self, digest: bytes) -> Callable[..., Any]:
-        function: Callable[..., Any] = load_code(self._inbox.codes[digest])
-        self._functions[digest] = function
-        return function
 
     def arguments(self, payload: Payload, dependencies: Dependencies) -> tuple[list[Any], dict[str, Any]]:
         if not payload:

@@ -34,6 +34,7 @@ class Call:
         "borrowed",
         "caller",
         "cancelled",
+        "code",
         "dependencies",
         "family",
         "interrupt",
@@ -49,12 +50,14 @@ class Call:
         self.ticket: int
         self.task_id: bytes
         self.attempt: int
+        self.spec: CallSpec
+        self.code: bytes  # of a task's function
         self.arguments: Payload
         self.dependencies: Dependencies
         _, self.ticket, slot, self.task_id, self.attempt, self.arguments, self.dependencies = frame[:7]
         self.supervisor: Supervisor | None = frame[7]
         self.caller = caller
-        self.spec: CallSpec = caller.specs[slot]
+        self.spec, self.code = caller.slots[slot]
         self.terms: LeaseTerms | None = caller.terms
         self.cancelled = False
         self.started_at: float  # from when it is taken
@@ -71,11 +74,12 @@ class Caller:
 
     def __init__(self, inbox: Inbox, link: CallLink) -> None:
         self.link = link
-        self.specs: dict[int, CallSpec] = {}
+        self.slots: dict[int, tuple[CallSpec, bytes]] = {}
         self.terms: LeaseTerms | None = None
         self.is_gone = False
         self.is_slow = False
         self._inbox = inbox
+        self._codes: dict[bytes, bytes] = {}
 
     def on_end(self) -> None:
         """Calls that have not started go with their caller."""
@@ -87,9 +91,11 @@ class Caller:
             if kind == CALL:
                 self._inbox.queue.append(Call(self, frame))
             elif kind == calls.SPEC:
-                self.specs[frame[1]] = frame[2]
+                self.slots[frame[1]] = frame[2], self._codes.get(frame[2].target, b"")
+            elif kind == calls.CODE and frame[2] is None:
+                del self._codes[frame[1]]
             elif kind == calls.CODE:
-                self._inbox.codes[frame[1]] = frame[2]
+                self._codes[frame[1]] = frame[2]
             elif kind == calls.LEASE:
                 self.terms = frame[1]
             else:
@@ -101,7 +107,6 @@ class Inbox:
         """`clock` dates calls for their callers' history. By default they have no date, and no history."""
         self.queue: deque[Call] = deque()
         self.running: dict[bytes, Call] = {}
-        self.codes: dict[bytes, bytes] = {}
         self.is_retired = False
         self._client = client
         self._claims = claims
