@@ -1,5 +1,7 @@
 """The ways in which a Python program can be started."""
 
+import textwrap
+
 import pytest
 
 PROGRAM = """\
@@ -41,6 +43,15 @@ def test_a_program_with_no_main_guard_runs_once_and_exits_cleanly(python, tmp_pa
     program = python(*arguments[way], stdin=PROGRAM, cwd=tmp_path).succeed()
     assert program.stdout == "main ran\nanswer 42 True\n"
     assert program.stderr.strip(">. \n") == ""
+
+
+def test_a_program_runs_in_a_child_that_multiprocessing_has_spawned(python, tmp_path):
+    definitions, _, work = PROGRAM.replace('print("main ran")\n', "").partition("result =")
+    (tmp_path / "program.py").write_text(
+        f"{definitions}import multiprocessing\ndef child():\n{textwrap.indent('result =' + work, ' ')}"
+        "if __name__ == '__main__':\n multiprocessing.get_context('spawn').Process(target=child).start()\n"
+    )
+    assert python("program.py", cwd=tmp_path).succeed().stdout == "answer 42 True\n"
 
 
 def test_a_cell_that_is_run_again_replaces_its_definitions(python):

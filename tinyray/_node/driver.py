@@ -16,6 +16,7 @@ from tinyray._model.members import JobInfo, NodeInfo, Peer
 from tinyray._node.attendance import Attendance
 from tinyray._node.console import Console
 from tinyray._objects.arena import is_on_this_host
+from tinyray._objects.classes import ship_main_by_value
 from tinyray._process.tree import absolute_sys_path
 from tinyray._wire.background import Part, start_part
 from tinyray._wire.directory import Directory
@@ -39,6 +40,7 @@ class Driver(Attendance[BlockingClient]):
     def __init__(self, loop: Loop, address: str, options: JobOptions) -> None:
         """It blocks, so call it from a user's thread."""
         super().__init__(address, os.getpid(), Random())
+        ship_main_by_value()
         self._loop = loop
         self._options = options
         self._part: Part[BlockingClient] = loop.run(start_part, loop, self._start)

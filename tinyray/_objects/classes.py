@@ -145,6 +145,13 @@ def _snapshot(cls: type) -> _Snapshot | None:
         return None
 
 
+def ship_main_by_value() -> None:
+    """In a child of `multiprocessing` the script has another name, which no worker could import either."""
+    main = sys.modules.get("__main__")
+    if main and main.__name__ == "__mp_main__":
+        cloudpickle.register_pickle_by_value(main)
+
+
 def _is_by_value(thing: Any) -> bool:
     module = sys.modules.get(thing.__module__)
     if module is None or module.__name__ == "__main__":
