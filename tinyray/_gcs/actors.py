@@ -20,7 +20,7 @@ from tinyray._model.specs import ActorSpec, ActorState, ActorView
 from tinyray._wire import messages as m
 from tinyray._wire.codec import encode
 from tinyray._wire.directory import Directory, NodeDied
-from tinyray._wire.loop import Changes, Loop
+from tinyray._wire.loop import Changes, Loop, keep_forgetting
 from tinyray._wire.rpc import Handlers
 from tinyray.exceptions import ActorAlreadyExistsError, RaySystemError
 
@@ -59,6 +59,7 @@ class Actors:
         )
         for row in self._table.stored().values():
             self._take_on(Actor.from_row(row))
+        loop.spawn(keep_forgetting, self.dead, self.killers)
 
     def handlers(self) -> Handlers:
         return {

@@ -9,7 +9,7 @@ from tinyray._model.members import Peer
 
 Kind = Literal["node", "job", "actor", "worker"]
 
-_REMEMBERED = 10_000
+_REMEMBERED = 5000
 
 
 class Event(NamedTuple):

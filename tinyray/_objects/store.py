@@ -35,8 +35,8 @@ class Store:
         self.blocks: dict[bytes, Block] = {}
         self.pins: dict[str, dict[int, Block]] = {}
         self._copies: dict[Block, None] = {}
-        self._freed: Recent[bytes, None] = Recent()
-        self._unpinned: Recent[tuple[str, int], None] = Recent()
+        self.freed: Recent[bytes, None] = Recent()
+        self.unpinned: Recent[tuple[str, int], None] = Recent()
 
     def create(self, stored: Stored, *, is_copy: bool, spill: bool = False) -> Block | None:
         """None if there is no room. The caller pins the block before anything else happens."""
@@ -47,7 +47,7 @@ class Store:
                 return None
             self.discard(unused)
         block = Block(stored, offset, size, is_copy, complete=not is_copy)
-        if stored.key in self._freed:  # the free overtook this request
+        if stored.key in self.freed:  # the free overtook this request
             block.freed = True
         else:
             self.blocks[stored.key] = block
@@ -56,12 +56,12 @@ class Store:
         return block
 
     def pin(self, client_id: str, pin: int, block: Block) -> None:
-        if (client_id, pin) not in self._unpinned and pin not in self.pins.setdefault(client_id, {}):
+        if (client_id, pin) not in self.unpinned and pin not in self.pins.setdefault(client_id, {}):
             self.pins[client_id][pin] = block
             block.pins += 1
 
     def unpin(self, client_id: str, pin: int) -> None:
-        self._unpinned[client_id, pin] = None
+        self.unpinned[client_id, pin] = None
         if block := self.pins.get(client_id, {}).pop(pin, None):
             self.release(block)
 
@@ -83,7 +83,7 @@ class Store:
         return block is not None and block.writer[1] in self.pins.get(block.writer[0], ())
 
     def free(self, key: bytes) -> Block | None:
-        self._freed[key] = None
+        self.freed[key] = None
         if block := self.blocks.get(key):
             self.discard(block)
         return block

@@ -24,7 +24,7 @@ from tinyray._raylet.succession import Succession
 from tinyray._raylet.tenants import Tenants
 from tinyray._wire import messages as m
 from tinyray._wire.directory import Directory
-from tinyray._wire.loop import Loop, race, sleep_awake
+from tinyray._wire.loop import Loop, keep_forgetting, race, sleep_awake
 from tinyray._wire.rpc import Caller, serve
 from tinyray._wire.transport import Transport
 
@@ -81,6 +81,9 @@ class Raylet:
         self._directory = directory
         self._settings = settings
         loop.spawn(self._stay_in_touch)
+        store = tenants.objects.store
+        ended = self.scheduler.table.ended, self.pool.deaths, tenants.orphans, store.freed, store.unpinned
+        loop.spawn(keep_forgetting, *ended)
 
     async def stop(self, *, graceful: bool, tell_head: bool = True) -> None:
         """Return when every worker is gone."""

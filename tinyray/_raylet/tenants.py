@@ -39,7 +39,7 @@ class Tenants:
         self._stopped_jobs: Recent[str, None] = Recent()
         self.drivers: dict[str, tuple[Peer, trio.CancelScope]] = {}  # by job
         self._watched: dict[str, None] = {}  # workers of other nodes
-        self._orphans: Recent[str, tuple[str, ...]] = Recent()  # of each dead worker
+        self.orphans: Recent[str, tuple[str, ...]] = Recent()  # of each dead worker
 
     def handlers(self) -> Handlers:
         return {
@@ -67,10 +67,10 @@ class Tenants:
             return peer.job_id not in self._stopped_jobs
         if peer.node == self._node:
             return peer.id in self.pool.workers
-        if peer.id not in self._orphans and peer.id not in self._watched:
+        if peer.id not in self.orphans and peer.id not in self._watched:
             self._watched[peer.id] = None
             self._loop.spawn(self._watch_worker, peer)
-        return peer.id not in self._orphans
+        return peer.id not in self.orphans
 
     def worker_gone(self, worker: Worker) -> None:
         self.scheduler.table.worker_gone(worker)
@@ -83,7 +83,7 @@ class Tenants:
 
     def _bury(self, worker_id: str) -> None:
         """What a dead worker owned ends with it. Nothing waits for its tasks to finish."""
-        if worker_id in self._orphans:
+        if worker_id in self.orphans:
             return
         running = self.scheduler.drop(
             lambda lease: lease.request.holder is not None and lease.request.holder.id == worker_id,
@@ -91,13 +91,13 @@ class Tenants:
         )
         for worker in running:
             self.pool.end(worker, "owner_died", 0)
-        self._orphans[worker_id] = tuple(worker.id for worker in running)
+        self.orphans[worker_id] = tuple(worker.id for worker in running)
         self.objects.forget(worker_id)
 
     async def _end_orphans(self, request: m.EndOrphans) -> tuple[str, ...]:
         await self.pool.death(request.worker_id)
         self._bury(request.worker_id)
-        orphans = self._orphans[request.worker_id]
+        orphans = self.orphans[request.worker_id]
         for worker_id in orphans:
             await self.pool.death(worker_id)
         return orphans

@@ -10,12 +10,14 @@ from typing import Any, Generic, TypeVar, TypeVarTuple, cast
 
 import trio
 
+from tinyray._model.recent import Recent
 from tinyray.exceptions import RayError, RaySystemError
 
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
 
 _STALL_STEP_SECONDS = 0.5
+_STALE_SECONDS = 120
 
 
 class Loop:
@@ -256,3 +258,11 @@ async def sleep_awake(seconds: float) -> None:
         step = min(seconds, _STALL_STEP_SECONDS)
         await trio.sleep(step)
         seconds -= step
+
+
+async def keep_forgetting(*tables: Recent[Any, Any]) -> None:
+    """No message is minutes late, so these need to be full only in a busy cluster."""
+    while True:
+        await trio.sleep(_STALE_SECONDS)
+        for table in tables:
+            table.forget_stale()
