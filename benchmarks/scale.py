@@ -10,8 +10,13 @@ import time
 from collections.abc import Callable
 
 import psutil
+import trio
 
 import tinyray
+from tinyray._model.resources import Affinity
+from tinyray._simulator.simulation import play
+from tinyray._simulator.user import ONE_CPU, User
+from tinyray._simulator.world import World
 from tinyray.cluster_utils import Cluster
 from tinyray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -97,10 +102,35 @@ def nodes(count: int) -> object:
     cluster = Cluster()
     ids = [cluster.add_node(num_cpus=1).node_id for _ in range(count)]
     cluster.connect()
-    where = tinyray.remote(lambda: tinyray.get_runtime_context().get_node_id())
+    locate = tinyray.remote(lambda: tinyray.get_runtime_context().get_node_id())
     pins = (NodeAffinitySchedulingStrategy(node_id, soft=False) for node_id in ids)
-    check(tinyray.get([where.options(scheduling_strategy=pin).remote() for pin in pins]), ids)
+    check(tinyray.get([locate.options(scheduling_strategy=pin).remote() for pin in pins]), ids)
     return cluster
+
+
+async def where(user: User) -> str:
+    return user.client.node.ref.id
+
+
+def simulated_nodes(count: int) -> object:
+    """A task on each node, and then the usual checks."""
+
+    async def program(user: User) -> None:
+        ids = [node.id for node in user.world.nodes]
+        pins = (ONE_CPU.replace(affinity=Affinity(node_id, soft=False)) for node_id in ids)
+        refs = [await user.submit(where, demand=pin) for pin in pins]
+        answers.extend([await user.get(ref) == node_id for ref, node_id in zip(refs, ids, strict=True)])
+
+    async def story(world: World) -> None:
+        await world.start_head()
+        driver = world.start_job((await world.add_nodes(*[{"CPU": 1}] * count))[0], program)
+        while driver.is_busy:
+            await trio.sleep(0.05)
+
+    answers: list[bool] = []
+    check(play(story, seed=0).violation, None)
+    check(answers, [True] * count)
+    return None
 
 
 CASES: dict[Case, int] = {
@@ -112,6 +142,7 @@ CASES: dict[Case, int] = {
     object_megabytes: 4_200,
     actors: 500,
     nodes: 50,
+    simulated_nodes: 1000,
 }
 
 
