@@ -11,11 +11,13 @@ import trio
 from tinyray._client.history import Subject
 from tinyray._client.links import Link
 from tinyray._client.tasks import CANCELLED, Task
+from tinyray._model.members import Peer
 from tinyray._model.payloads import Failure
 from tinyray._model.specs import ActorState, ActorView
 from tinyray._objects.serialization import dump_error
 from tinyray._wire import messages as m
 from tinyray._wire.loop import race
+from tinyray._wire.transport import OutOfDescriptors
 from tinyray.exceptions import (
     ActorDiedError,
     ActorPlacementGroupRemoved,
@@ -127,7 +129,7 @@ class ActorLine:
         assert view.worker is not None
         pause = _FIRST_REDIAL_SECONDS
         while True:
-            if link := await self._client.links.open(view.worker):
+            if link := await self._open(view.worker):
                 self._lose_calls("the connection to it broke")  # and yet it lives, or it would not answer
                 with self._client.guard:
                     self._link, self._incarnation = link, view.incarnation
@@ -139,6 +141,18 @@ class ActorLine:
                 pause = _FIRST_REDIAL_SECONDS
             await trio.sleep(pause)
             pause = min(2 * pause, _LONGEST_REDIAL_SECONDS)
+
+    async def _open(self, worker: Peer) -> Link | None:
+        try:
+            return await self._client.links.open(worker)
+        except OutOfDescriptors as shortage:
+            self._lose_calls("the connection to it broke")
+            message = f"a call on actor {self._class_name} was not sent, because {shortage}"
+        failure = dump_error(ActorUnavailableError(message, self._id.hex()))
+        with self._client.guard:
+            while self.waiting:
+                self._client.tasks.settle(self.waiting.popleft(), failure.replace())
+        return None
 
     def _lose_calls(self, reason: str) -> None:
         if link := self._link:

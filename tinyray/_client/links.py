@@ -30,7 +30,7 @@ from tinyray._wire.calls import (
 )
 from tinyray._wire.codec import Frame
 from tinyray._wire.loop import SharedChanges
-from tinyray._wire.transport import CallLink, ChannelClosed
+from tinyray._wire.transport import CallLink, ChannelClosed, OutOfDescriptors
 
 if TYPE_CHECKING:
     from tinyray._client.client import Client
@@ -51,6 +51,7 @@ class Link:
         self.lease: Lease | None = None  # the latest
         self.is_open = False
         self.is_closed = False
+        self.shortage: OutOfDescriptors | None = None  # that kept it from opening
         self.changes = SharedChanges(client.loop)
         self.scope = trio.CancelScope()
         self._client = client
@@ -208,18 +209,26 @@ class Links:
         self._numbers = itertools.count(1)
 
     async def open(self, worker: Peer) -> Link | None:
-        """None if the worker cannot be reached just now. A link is kept for as long as its worker lives."""
+        """None if the worker cannot be reached just now, and `OutOfDescriptors` if no worker can.
+
+        A link is kept for as long as its worker lives.
+        """
         link = self._links.get(worker.id)
         if link is None:
             link = self._links[worker.id] = Link(self._client, worker, next(self._numbers))
             self._client.loop.spawn(self._carry, link)
         await link.changes.until(lambda: link.is_open or link.is_closed)
+        if link.shortage:
+            raise OutOfDescriptors(*link.shortage.args)
         return None if link.is_closed else link
 
     async def _carry(self, link: Link) -> None:
         assert link.worker.call_address is not None
         with link.scope, contextlib.suppress(ChannelClosed):
-            await self._client.network.carry(link.worker.call_address, link)
+            try:
+                await self._client.network.carry(link.worker.call_address, link)
+            except OutOfDescriptors as shortage:
+                link.shortage = shortage.with_traceback(None)
         del self._links[link.worker.id]
         link.is_open, link.is_closed = False, True
         link.changes.notify()

@@ -22,6 +22,7 @@ from tinyray._model.resources import Demand
 from tinyray._objects.serialization import dump_error
 from tinyray._wire import messages as m
 from tinyray._wire.leasing import LeaseSeeker
+from tinyray._wire.transport import OutOfDescriptors
 from tinyray.exceptions import (
     RaySystemError,
     RuntimeEnvSetupError,
@@ -153,8 +154,11 @@ class TaskQueue:
             near = None if self._demand.is_constrained else m.Placement(client.node.ref, pinned=False)
             choose = m.ChooseNode(self._demand, client.node.ref.id)
             answer = await seeker.seek(lambda: client.directory.call_gcs(choose), near)
-            if isinstance(answer, m.LeaseGrant) and not (link := await client.links.open(answer.worker)):
-                await trio.sleep(_REDIAL_SECONDS)
+            try:
+                if isinstance(answer, m.LeaseGrant) and not (link := await client.links.open(answer.worker)):
+                    await trio.sleep(_REDIAL_SECONDS)
+            except OutOfDescriptors as shortage:
+                answer = m.LeaseDenied(str(shortage))
         with client.guard:
             self._searches.remove(search)
             client.open_searches -= 1

@@ -20,6 +20,7 @@ from tinyray._model.claims import Claims
 from tinyray._model.specs import WorkerBoot
 from tinyray._process import notes
 from tinyray._process.launching import Exit
+from tinyray._process.machine import check_spare_descriptors
 from tinyray._process.spawner import FORK, KILL, SIGNAL
 from tinyray._process.tree import ProcessTree
 from tinyray._wire.codec import encode
@@ -42,6 +43,7 @@ class ForkedProcess:
             # The file's content tells the worker who it is, and its offset is the claim counter.
             shared = os.memfd_create("tinyray-worker")
             ours.callback(os.close, shared)
+            check_spare_descriptors(shared)
             os.pwrite(shared, encode(boot), 0)
             self._pipes = {}
             fds = [shared]

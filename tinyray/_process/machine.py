@@ -10,6 +10,7 @@ from pathlib import Path
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
 _WANTED_DESCRIPTORS = 65_536
+_WORKERS_SHARE = 0.7  # of the descriptors, past which none is started
 
 
 def usable_cpus(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> int:
@@ -40,6 +41,15 @@ def raise_descriptor_limit() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if soft < min(hard, _WANTED_DESCRIPTORS):
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, _WANTED_DESCRIPTORS), hard))
+
+
+def check_spare_descriptors(newest: int) -> None:
+    """Linux hands out the lowest number that is free. Running workers must still be able to connect."""
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if newest > limit * _WORKERS_SHARE:
+        raise OSError(
+            f"its node has too many open files, {newest} of {limit}: end some actors, or raise `ulimit -n`"
+        )
 
 
 def _groups(root: Path, membership: Path, controller: str) -> Iterator[Path]:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import errno
+import functools
 import logging
 import os
 import socket
@@ -14,13 +16,15 @@ from tinyray._wire.channel import SocketChannel
 from tinyray._wire.forks import closed_in_forks
 from tinyray._wire.handshake import shake_hands
 from tinyray._wire.loop import Loop
-from tinyray._wire.transport import AddressGone, ChannelClosed
+from tinyray._wire.transport import AddressGone, ChannelClosed, OutOfDescriptors
 
 UNIX_SCHEME = "unix:"
 RELAY_SUFFIX = "+faults"  # ends the addresses of a Cluster's GCS and raylets: see relayed.py
 
 HANDSHAKE_SECONDS = 10
 MAX_STRANGERS = 256  # connections to one listener that have yet to finish the handshake
+
+_SHORTAGE = "this process has too many open files: close some, or raise `ulimit -n`"
 
 logger = logging.getLogger("tinyray")
 
@@ -50,7 +54,7 @@ class SocketTransport:
         except ConnectionRefusedError:
             raise AddressGone("nothing listens there") from None
         except OSError as error:
-            raise ChannelClosed(str(error)) from None
+            raise dial_failure(error) from None
 
     async def _open_channel(self, sock: socket.socket) -> SocketChannel:
         await shake_hands(sock)
@@ -76,7 +80,7 @@ class SocketListener:
                     except (BlockingIOError, ConnectionError):
                         continue
                     except OSError as error:
-                        logger.warning("cannot accept a connection: %s", error)
+                        logger.warning("cannot accept a connection: %s", dial_failure(error))
                         await trio.sleep(1)
                     else:
                         sock.setblocking(False)
@@ -100,6 +104,18 @@ class SocketListener:
             finally:
                 self._strangers.pop(scope, None)
         return None
+
+
+def dial_failure(error: OSError) -> ChannelClosed:
+    if error.errno not in (errno.EMFILE, errno.ENFILE):
+        return ChannelClosed(str(error))
+    _warn_of_shortage()
+    return OutOfDescriptors(_SHORTAGE)
+
+
+@functools.cache
+def _warn_of_shortage() -> None:
+    logger.warning("connections have to wait, because %s", _SHORTAGE)
 
 
 def new_socket(family: int) -> socket.socket:

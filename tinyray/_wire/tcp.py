@@ -20,7 +20,13 @@ from tinyray._wire.channel import SocketChannel
 from tinyray._wire.codec import Frame
 from tinyray._wire.handshake import exchange_versions, read_exactly
 from tinyray._wire.loop import Loop
-from tinyray._wire.sockets import SocketListener, SocketTransport, handshake_deadline, new_socket
+from tinyray._wire.sockets import (
+    SocketListener,
+    SocketTransport,
+    dial_failure,
+    handshake_deadline,
+    new_socket,
+)
 from tinyray._wire.transport import ChannelClosed, NobodyListens, Rejected
 
 _CONNECT_SECONDS = 2
@@ -76,7 +82,7 @@ class TcpTransport(SocketTransport):
         except ConnectionRefusedError:
             raise NobodyListens("nothing listens there") from None
         except OSError as error:
-            raise ChannelClosed(str(error)) from None
+            raise dial_failure(error) from None
         if not target.name:
             # A head's host can vanish without a word, and its successor is found only by dialling again.
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _HEAD_SILENCE_MILLISECONDS)

@@ -22,6 +22,10 @@ class Rejected(ChannelClosed):
     """The handshake failed in a way that trying again cannot mend."""
 
 
+class OutOfDescriptors(ChannelClosed):
+    """The fault is this process's, and lasts until it closes something."""
+
+
 class Channel(Protocol):
     @property
     def backlog(self) -> int:
