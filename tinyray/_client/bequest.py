@@ -21,8 +21,7 @@ _PATIENCE_SECONDS = 0.5
 
 def bequeath(client: Client) -> None:
     """It blocks, but only if there is something to leave."""
-    history = client.tasks.history
-    if client.meter or history.runs or history.failures:
+    if client.meter or client.tasks.history:
         with contextlib.suppress(RaySystemError):
             client.loop.run(_send, client)
 

@@ -1,11 +1,12 @@
-"""The calls that this client has seen end. They stay bare tuples until somebody asks."""
+"""The calls that this client has seen end. They stay bare fields until somebody asks."""
 
 from __future__ import annotations
 
 import os
 import time
 from collections import deque
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 from tinyray._model.members import Peer
 from tinyray._model.payloads import Failure
@@ -23,6 +24,7 @@ _MAX_ERROR_BYTES = 32 << 10
 
 Subject = Demand | bytes  # what a task needs, or the id of the actor that a call is on
 Run = tuple[bytes, int, CallSpec, Subject, Peer, float, float, type]  # ..., start, seconds, type of results
+_RUN_FIELDS = 8
 
 
 class History:
@@ -30,11 +32,18 @@ class History:
 
     def __init__(self) -> None:
         size = history_size()
-        self.runs: deque[Run] = deque(maxlen=size)
+        # End to end, since tuples that are kept would make the collector's full passes far more frequent.
+        self._run_fields: deque[Any] = deque(maxlen=size * _RUN_FIELDS)
         self.failures: deque[tuple[bytes, int, CallSpec, Subject, float, bytes]] = deque(
             maxlen=min(size, _MAX_FAILURES)
         )
-        self.add_run = self.runs.append if size else None
+        self.add_run: Callable[[Run], None] | None = self._run_fields.extend if size else None
+
+    def __bool__(self) -> bool:
+        return bool(self._run_fields or self.failures)
+
+    def runs(self) -> list[Run]:
+        return list(zip(*[iter(self._run_fields)] * _RUN_FIELDS, strict=True))
 
     def add_failure(self, task: Task, failure: Failure) -> None:
         error = failure.data if len(failure.data) <= _MAX_ERROR_BYTES else b""

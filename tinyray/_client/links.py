@@ -130,18 +130,8 @@ class Link:
                         lane.pump()
                     lane = task.lane
                 if add_run and start:
-                    add_run(
-                        (
-                            task.id,
-                            task.attempt,
-                            task.plan.spec,
-                            lane.subject,
-                            self.worker,
-                            start,
-                            seconds,
-                            type(results),
-                        )
-                    )
+                    spec, kind = task.plan.spec, type(results)
+                    add_run((task.id, task.attempt, spec, lane.subject, self.worker, start, seconds, kind))
                 task.link = None
                 if task.lease:
                     task.lease.answered(task, seconds, flags & (SKIPPED | LEASE_OVER))

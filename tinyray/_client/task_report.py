@@ -64,7 +64,7 @@ def past_tasks(client: Client, limit: int, prefix: str = "") -> tuple[list[Row],
     """The newest first, with a row for each attempt."""
     with client.guard:
         history = client.tasks.history
-        runs = {run[:2]: run for run in reversed(history.runs)}
+        runs = {run[:2]: run for run in reversed(history.runs())}
         failures = {failure[:2]: failure for failure in reversed(history.failures)}
     never_answered = [key for key in failures if key not in runs]
     rows: list[Row] = []
