@@ -54,9 +54,13 @@ def test_stop_spares_a_process_that_has_a_dead_nodes_pid(host):
 def test_a_taken_port_is_named(host):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
-        assert f"cannot listen on 127.0.0.1:{port}" in host.tinyray(
-            "start", "--head", "--port", port, status=1
-        )
+        output = host.tinyray("start", "--head", "--port", port, status=1)
+    assert f"cannot listen on 127.0.0.1:{port}" in output and "another --port" in output
+
+
+def test_stop_names_the_clusters_that_it_was_not_asked_to_end(host):
+    with registry.registered("127.0.0.1:1", is_head=True):
+        assert "still run: 127.0.0.1:1" in command("stop", "--address", "localhost:1")
 
 
 def test_a_plain_init_opens_no_port_and_writes_no_file(host):
@@ -89,6 +93,9 @@ def test_joining_where_there_is_no_cluster_fails_at_once(host):
         ("start --head --node-ip-address 0.0.0.0", "one of this host's"),
         ("start --head --autoscale missing.toml", "missing.toml"),
         ("stop --grace-period nan", "nan"),
+        ("list nodes --timeout nan", "nan"),
+        ("list node", "'KIND'"),
+        ("satus", "'status'"),
         ("status", "no cluster runs"),
         ("status --address nowhere", "HOST:PORT"),
     ],

@@ -99,6 +99,13 @@ def test_a_job_that_cannot_start_or_is_unknown_says_so(pair):
         assert "no job was submitted" in command("job", verb, "nothing", status=1)
 
 
+@pytest.mark.parametrize(
+    ("words", "advice"), [("python train.py -v", "no shell"), ("train.py", "write python")]
+)
+def test_a_job_that_is_not_a_program_gets_advice(pair, words, advice):
+    assert advice in pair.host.tinyray("job", "submit", words, status=1)
+
+
 def test_a_long_log_keeps_its_end(pair):
     command("job", "submit", "sh", "-c", "seq 900000")
     (job_id,) = re.findall(r"(\S+) +SUCCEEDED +sh -c 'seq", command("job", "list"))

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from random import Random
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import click
 import trio
 
+from tinyray._cli.tables import printable_lines
 from tinyray._node.registry import find_cluster
+from tinyray._state.finding import find_any_cluster
 from tinyray._wire.loop import open_loop
 from tinyray._wire.messages import Request
 from tinyray._wire.rpc import Caller
@@ -18,7 +22,7 @@ from tinyray.exceptions import RayError
 
 R = TypeVar("R")
 
-_PATIENCE_SECONDS = 15
+PATIENCE_SECONDS = 15
 
 
 def _find(_: click.Context, __: click.Parameter, address: str | None) -> str:
@@ -36,8 +40,31 @@ address_option = click.option(
 )
 
 
+def looks_at_a_cluster(command: Callable[..., None]) -> Callable[..., None]:
+    """Pass it an address. Unlike `address_option`, this also finds a cluster that is inside a script."""
+
+    @click.option(
+        "--address",
+        metavar="HOST:PORT",
+        help="The cluster's head. By default TINYRAY_ADDRESS, or the one on this host.",
+    )
+    @click.option("--pid", type=click.IntRange(1), help="The script that the cluster is inside.")
+    @functools.wraps(command)
+    def run(address: str | None, pid: int | None, **options: Any) -> None:
+        if address and pid:
+            raise click.UsageError("give --address or --pid, not both")
+        try:
+            command(find_any_cluster(address, pid), **options)
+        except (BrokenPipeError, KeyError, IndexError):
+            raise
+        except (OSError, ValueError, LookupError, ImportError, RayError) as error:
+            raise click.ClickException(printable_lines(str(error))) from None
+
+    return run
+
+
 def ask(
-    address: str, request: Request[R], seconds: float = _PATIENCE_SECONDS, *, is_patient: bool = False
+    address: str, request: Request[R], seconds: float = PATIENCE_SECONDS, *, is_patient: bool = False
 ) -> R:
     """`address` is that of the head, a raylet or a worker. Any failure is a `ClickException`.
 

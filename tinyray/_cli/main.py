@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import importlib
+from collections import UserDict
+from typing import Any
 
 import click
 
@@ -10,7 +12,7 @@ import tinyray
 
 # Each command, and the module of `tinyray._cli` that defines it under that name with `_command` after it.
 _COMMANDS: dict[str, str] = {
-    "dashboard": "state",
+    "dashboard": "dashboard",
     "drain": "nodes",
     "dump": "state",
     "job": "jobs",
@@ -26,19 +28,14 @@ _COMMANDS: dict[str, str] = {
 }
 
 
-class _LazyGroup(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(_COMMANDS)
+class _LazyCommands(UserDict[str, Any]):
+    """As the group's own table, from which click also suggests a name for a misspelt one."""
 
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
-            return None
-        module = importlib.import_module(f"tinyray._cli.{_COMMANDS[cmd_name]}")
-        command: click.Command = getattr(module, f"{cmd_name}_command")
-        return command
+    def __getitem__(self, name: str) -> Any:
+        return getattr(importlib.import_module(f"tinyray._cli.{self.data[name]}"), f"{name}_command")
 
 
-@click.group("tinyray", cls=_LazyGroup)
+@click.group("tinyray", commands=_LazyCommands(_COMMANDS))
 @click.version_option(tinyray.__version__, prog_name="tinyray")
 def main() -> None:
     """Run and inspect tinyray clusters."""

@@ -6,15 +6,12 @@ from collections import Counter
 
 import click
 
-from tinyray._cli.connection import address_option, ask
+from tinyray._cli.connection import PATIENCE_SECONDS, address_option, ask
 from tinyray._cli.seconds import Seconds
-from tinyray._cli.tables import echo_table
+from tinyray._cli.tables import IN_BYTES, echo_table, quantities, quantity
 from tinyray._model.members import NodeView
-from tinyray._model.resources import UNIT, Amounts, Shape
+from tinyray._model.resources import UNIT, Shape, to_quantities
 from tinyray._wire import messages as m
-
-_IN_BYTES = ("memory", "object_store_memory")
-_REPLY_PATIENCE_SECONDS = 15
 
 
 @click.command("status")
@@ -33,20 +30,22 @@ def status_command(address: str) -> None:
     click.echo(f"Cluster at {address}\n")
     echo_table(
         ("NODE", "STATE", "IP", "HOST", "RESOURCES"),
-        [(n.info.ref.id, _state(n), n.info.ip, n.info.hostname, _listed(_notable(n))) for n in nodes],
+        [(n.info.ref.id, _state(n), n.info.ip, n.info.hostname, quantities(_notable(n))) for n in nodes],
     )
     click.echo()
     echo_table(
         ("RESOURCE", "USED", "TOTAL"),
         [
-            (name, _shown(name, all_ - free[name]), _shown(name, all_))
+            (name, quantity(name, (all_ - free[name]) / UNIT), quantity(name, all_ / UNIT))
             for name, all_ in sorted(total.items())
             if not name.startswith("node:")
         ],
     )
     click.echo()
     if waiting:
-        echo_table(("WAITING", "EACH NEEDS"), [(n, _listed(dict(shape))) for shape, n in waiting.items()])
+        echo_table(
+            ("WAITING", "EACH NEEDS"), [(n, quantities(to_quantities(shape))) for shape, n in waiting.items()]
+        )
     else:
         click.echo("No work is waiting.")
 
@@ -56,17 +55,9 @@ def _state(node: NodeView) -> str:
     return f"{state} (head)" if node.info.is_head else state
 
 
-def _notable(node: NodeView) -> Amounts:
-    amounts = node.info.resources
-    return {name: amounts[name] for name in amounts if not (name in _IN_BYTES or name.startswith("node:"))}
-
-
-def _listed(amounts: Amounts) -> str:
-    return " ".join(f"{name}={_shown(name, amounts[name])}" for name in amounts)
-
-
-def _shown(name: str, amount: int) -> str:
-    return f"{amount / UNIT / 2**30:.2f}GiB" if name in _IN_BYTES else f"{amount / UNIT:.12g}"
+def _notable(node: NodeView) -> dict[str, float]:
+    has = to_quantities(node.info.resources)
+    return {name: has[name] for name in has if not (name in IN_BYTES or name.startswith("node:"))}
 
 
 @click.command("drain")
@@ -89,7 +80,7 @@ def drain_command(node: str, deadline: float, address: str) -> None:
     if len(found) != 1:
         fault = f"{len(found)} live nodes match" if found else "no live node matches"
         raise click.ClickException(f"{fault} {node!r}: `tinyray status` lists their ids")
-    report = ask(found[0].address, m.DrainNode(deadline), deadline + _REPLY_PATIENCE_SECONDS)
+    report = ask(found[0].address, m.DrainNode(deadline), deadline + PATIENCE_SECONDS)
     ask(address, m.AwaitNodeDeath(found[0].id))
     click.echo(
         f"Node {found[0].id} has left. Objects moved: {report.moved_objects}. "

@@ -88,7 +88,11 @@ def _load(path: str, app_dir: str) -> serve.Application:
         raise click.UsageError(f"there is no module {module_name!r} in {sys.path[0]}") from None
     if not hasattr(module, attribute):
         raise click.UsageError(f"the module {module_name!r} has no {attribute!r}")
-    if not isinstance(app := getattr(module, attribute), serve.Application):
+    if isinstance(app := getattr(module, attribute), serve.Deployment):
+        raise click.UsageError(
+            f"{path} is a deployment: add `app = {attribute}.bind(...)`, and run {module_name}:app"
+        )
+    if not isinstance(app, serve.Application):
         raise click.UsageError(
             f"{path} is a {type(app).__name__}, and must be what a deployment's bind() returns"
         )

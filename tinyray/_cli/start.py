@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import ipaddress
 import json
 import os
@@ -51,7 +52,9 @@ def _autoscaling(_: click.Context, __: click.Parameter, path: Path | None) -> st
         return None
     try:
         config.parse_config(text := config.read_text(path))
-    except (OSError, ValueError, RecursionError) as error:
+    except OSError as error:
+        raise click.BadParameter(f"{path}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
         raise click.BadParameter(f"{path}: {error}") from None
     return text
 
@@ -113,7 +116,9 @@ def start_command(head: bool, address: str | None, block: bool, **options: Any) 
     try:
         node = start_node(plan)
     except (StartFailed, OSError) as error:
-        raise click.ClickException(str(error)) from None
+        is_taken = os.strerror(errno.EADDRINUSE) in str(error)  # the node reports only its error's text
+        advice = ". Choose another --port, or end an earlier head with `tinyray stop`." if is_taken else ""
+        raise click.ClickException(f"{error}{advice}") from None
     click.echo(f"Node {node.node_id} is in the cluster at {node.address}\nIts log is {node.log}")
     if head:
         click.echo(f"Add a node:  tinyray start --address {node.address}")

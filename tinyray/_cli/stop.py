@@ -32,3 +32,5 @@ def stop_command(address: str | None, grace_period: float, force: bool) -> None:
             raise click.ClickException(str(error)) from None
         count += len(nodes)
     click.echo(f"Stopped {count} node{'s' * (count != 1)}.")
+    if others := sorted({node.address for node in registry.running_nodes()}):
+        click.echo(f"Nodes that were given another address still run: {', '.join(others)}")

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from typing import TypeVar
 
-from tinyray._cli.connection import ask
+from tinyray._cli.connection import PATIENCE_SECONDS, ask
 from tinyray._cli.supervisor import NAMESPACE, PAGE_BYTES, STATE_PREFIX, Submission, pages_prefix
 from tinyray._wire import messages as m
 
@@ -16,7 +16,6 @@ R = TypeVar("R")
 _TABLE = NAMESPACE.encode()
 _KEPT_JOBS = 100
 _POLL_SECONDS = 0.2
-_PATIENCE_SECONDS = 15
 
 
 class Submissions:
@@ -86,7 +85,7 @@ class Submissions:
         return [key.decode().removeprefix(prefix) for key in self._ask(m.KvKeys(_TABLE, os.fsencode(prefix)))]
 
     def _ask(self, request: m.Request[R]) -> R:
-        seconds = self._settings.head_timeout + self._settings.kill_timeout + _PATIENCE_SECONDS
+        seconds = self._settings.head_timeout + self._settings.kill_timeout + PATIENCE_SECONDS
         return ask(self._address, request, seconds, is_patient=True)
 
 

@@ -69,7 +69,7 @@ class Supervisor:
                 process_group=0,
             )
         except OSError as error:
-            self._state = self._state._replace(status="FAILED", reason=f"it could not start: {error}")
+            self._state = self._state._replace(status="FAILED", reason=_why_not_started(command, error))
         self._thread = threading.Thread(target=self._follow, daemon=True)
         self._thread.start()
 
@@ -126,6 +126,15 @@ class Supervisor:
 
     def _save_state(self) -> None:
         _put(STATE_PREFIX + self._id, self._state.encode())
+
+
+def _why_not_started(command: list[str], error: OSError) -> str:
+    advice = ""
+    if " " in command[0]:
+        advice = "; there is no shell, so leave out the quotes, or write sh -c before them"
+    elif command[0].endswith(".py"):
+        advice = "; write python before the script"
+    return f"it could not start: {error}{advice}"
 
 
 def _put(key: str, value: bytes) -> None:

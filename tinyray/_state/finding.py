@@ -10,10 +10,7 @@ from tinyray._node.beacon import embedded_clusters
 
 def find_any_cluster(address: str | None, pid: int | None = None) -> str:
     """As `init("auto")` would, but if `tinyray start` has started none, then one that is inside a script."""
-    is_named = address not in (None, "auto") or os.environ.get(registry.ADDRESS_VARIABLE, "") not in (
-        "",
-        "auto",
-    )
+    is_named = {address, os.environ.get(registry.ADDRESS_VARIABLE)} - {None, "", "auto"}
     if pid is None and (is_named or registry.running_nodes()):
         return registry.find_cluster(address)
     found = {address: host for address, host in embedded_clusters().items() if pid in (None, host)}
@@ -23,5 +20,7 @@ def find_any_cluster(address: str | None, pid: int | None = None) -> str:
     if not found and pid is not None:
         raise ConnectionError(f"process {pid} runs no cluster: give the pid of the script that called init()")
     if not found:
-        raise ConnectionError("no cluster runs on this host, in a script or from `tinyray start`")
+        raise ConnectionError(
+            "no cluster runs on this host, in a script or from `tinyray start`: give --address"
+        )
     return next(iter(found))
