@@ -19,6 +19,8 @@ from tinyray import serve
         (lambda: Steered.options(ray_actor_options={"num_cpus": -1}), ValueError, "num_cpus"),
         (lambda: Steered.options(ray_actor_options=[]), TypeError, "must be a dict"),
         (lambda: serve.deployment(3), TypeError, "class or function"),
+        (lambda: serve.deployment(tinyray.remote(dict)), TypeError, "place of @tinyray.remote"),
+        (lambda: serve.DeploymentHandle("app").add(1), TypeError, r"write handle.remote"),
         (lambda: Steered("a"), TypeError, "cannot be called directly"),
         (lambda: Steered.bind(), TypeError, "'label'"),
         (lambda: Steered.bind(Steered.bind("inner")), TypeError, "do not nest"),

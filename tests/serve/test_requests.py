@@ -239,6 +239,11 @@ def test_a_version_that_fails_to_start_leaves_the_old_one_serving(port):
     assert {replica.pid for replica in web.replicas()} == pids == {web.request(port).json()["pid"]}
 
 
+def test_a_traceback_names_the_deployments_file_and_line():
+    with pytest.raises(ZeroDivisionError, match=r"test_requests.py.*\n.*1 / 0"):
+        serve.run(serve.deployment(lambda: 1 / 0).bind(), name="bad", route_prefix=None).remote().result()
+
+
 def test_a_later_run_overtakes_one_that_hangs(port, board):
     hanging = web.in_background(serve.run, web.Steered.bind("hung", on_start=lambda: board.hang("hung")))
     pid = board.wait("hung")

@@ -58,8 +58,8 @@ def run(target: Application, *, name: str = "default", route_prefix: str | None 
 
 def get_app_handle(name: str) -> DeploymentHandle:
     check_text("name", name)
-    if name not in status().applications:
-        raise ValueError(f"no application is named {name!r}")
+    if name not in (running := status().applications):
+        raise ValueError(f"no application is named {name!r}: those that run are {list(running)}")
     return DeploymentHandle(name)
 
 

@@ -73,9 +73,11 @@ class Controller:
             await self._changes.until(lambda: all(have_settled()), _OTHER_PROXIES_SECONDS)
             for proxy in proxies.supervisors.values():
                 if isinstance(proxy.error, RayTaskError):
-                    error = proxy.error.cause
+                    reason = str(proxy.error.cause).partition(" (while")[0]
                     await self.shutdown()
-                    return OSError(f"cannot listen on {options.host} port {options.port}: {error}")
+                    return OSError(
+                        f"cannot listen on {options.host} port {options.port} ({reason}): choose another"
+                    )
         return options
 
     async def deploy(self, version_id: str, version: Version, code: bytes) -> Exception | None:

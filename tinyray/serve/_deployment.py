@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import inspect
+import io
+import marshal
 import os
 import pickle
 import sys
 from collections.abc import Callable
+from types import CodeType
 from typing import Any, NoReturn, overload
 
 import cloudpickle
 
+from tinyray.actor import ActorClass
+from tinyray.remote_function import RemoteFunction
 from tinyray.serve._options import DeploymentOptions, amended
 
 Target = Callable[..., Any]
@@ -73,6 +78,8 @@ def deployment(*targets: Any, **options: Any) -> Any:
     """Make a class or a function into a deployment."""
 
     def decorate(target: Target) -> Deployment:
+        if isinstance(target, ActorClass | RemoteFunction):
+            raise TypeError("@serve.deployment takes the place of @tinyray.remote: remove that")
         if not (isinstance(target, type) or inspect.isfunction(target)):
             raise TypeError(f"@serve.deployment goes on a plain class or function, not on {target!r}")
         return Deployment(target, DeploymentOptions(target.__name__)).options(**options)
@@ -80,13 +87,20 @@ def deployment(*targets: Any, **options: Any) -> Any:
     return decorate(*targets) if targets else decorate
 
 
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, value: object) -> object:
+        if type(value) is CodeType:  # cloudpickle drops the file's name, which tracebacks need
+            return marshal.loads, (marshal.dumps(value),)
+        return super().reducer_override(value)
+
+
 def pack(app: Application) -> bytes:
     """With this process's import path: a replica would otherwise have that of whoever started Serve."""
     try:
-        code = cloudpickle.dumps((app._deployment._target, app._args, app._kwargs))
+        _Pickler(code := io.BytesIO()).dump((app._deployment._target, app._args, app._kwargs))
     except Exception as error:
         raise TypeError(f"{app._deployment.name} or its arguments would not pickle: {error}") from error
-    return pickle.dumps(([os.path.abspath(entry) for entry in sys.path], code))
+    return pickle.dumps(([os.path.abspath(entry) for entry in sys.path], code.getvalue()))
 
 
 def unpack(packed: bytes) -> tuple[Target, tuple[Any, ...], dict[str, Any]]:

@@ -7,7 +7,7 @@ import concurrent.futures
 import contextlib
 import threading
 from collections.abc import Generator
-from typing import Any
+from typing import Any, NoReturn
 
 import tinyray
 from tinyray.exceptions import RayError, TaskCancelledError
@@ -47,6 +47,11 @@ class DeploymentHandle:
         if name.startswith("_"):
             raise AttributeError(name)
         return DeploymentHandle(self._app, name)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError(
+            "a handle is not called directly: write handle.remote(...) or handle.METHOD.remote(...)"
+        )
 
     def __repr__(self) -> str:
         return f"DeploymentHandle({self._app!r}, {self._method!r})"

@@ -10,11 +10,10 @@ from typing import Any
 
 from tinyray.exceptions import ObjectStoreFullError, RayError, RayTaskError
 from tinyray.serve._options import HttpOptions
-from tinyray.serve._router import BackPressureError, Router, Table, follow
+from tinyray.serve._router import BackPressureError, Reply, Router, Table, follow
 from tinyray.serve._waiting import spawn
 
 Message = dict[str, Any]
-Reply = tuple[int, list[tuple[bytes, bytes]], bytes]
 
 _IDEMPOTENT = frozenset(("GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"))
 _BODY_SECONDS = 60

@@ -12,7 +12,7 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 from starlette.types import Message
 
-Reply = tuple[int, list[tuple[bytes, bytes]], bytes]
+from tinyray.serve._router import Reply
 
 _MAX_STREAMED_BYTES = 256 << 20
 

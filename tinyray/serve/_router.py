@@ -39,6 +39,7 @@ class Route(NamedTuple):
 
 
 Table = dict[str, Route]  # by application
+Reply = tuple[int, list[tuple[bytes, bytes]], bytes]  # to an HTTP request: status, headers and body
 
 
 class _Target:
