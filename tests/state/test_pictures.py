@@ -36,6 +36,18 @@ def test_a_timeline_has_an_event_for_each_call_and_marks_kills(cluster, board, t
     assert list(marks.values()) == [["kill", "exit"], ["kill", "escalation to SIGKILL"]]
 
 
+def test_a_crash_is_not_marked_as_a_kill(cluster):
+    tinyray.wait([run.options(max_retries=0).remote(os._exit, 1)])
+    marks = [event for event in tinyray.timeline() if event["ph"] == "i"]
+    assert [(mark["name"], "exit code 1" in mark["args"]["why"]) for mark in marks] == [("exit", True)]
+
+
+def test_a_timeline_after_the_session_says_when_to_ask(tmp_path, monkeypatch):
+    monkeypatch.setenv("TINYRAY_HOME", str(tmp_path))
+    with pytest.raises(ConnectionError, match=r"between init\(\) and shutdown"):
+        tinyray.timeline()
+
+
 def test_calls_that_overlap_get_tracks_of_their_own(cluster, board):
     actor = Puppet.options(max_concurrency=3).remote()
     refs = [actor.run.remote(board.pause, "together") for _ in range(3)]
@@ -43,7 +55,7 @@ def test_calls_that_overlap_get_tracks_of_their_own(cluster, board):
     board.resume("together")
     fetch(refs)
     fetch(actor.pid.remote())
-    assert [event["tid"] for event in tinyray.timeline() if event["ph"] == "X"] == [0, 1, 2, 0]
+    assert [event["tid"] for event in tinyray.timeline() if event["ph"] == "X"] == [1, 2, 3, 1]
 
 
 def test_progress_yields_each_ref_as_it_finishes(cluster, board, capsys):

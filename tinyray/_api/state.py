@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tinyray._api import checks, engines
+from tinyray._api.handles import ActorHandle
 from tinyray._client import current
 from tinyray._client.ref import ObjectRef, Ref
 from tinyray._state.listing import (
@@ -56,9 +57,11 @@ class Getter:
         self.__name__, self.__doc__ = f"get_{kind}", f"The record of the {kind} with this id, or None."
 
     def __call__(
-        self, id: str | Ref, address: str | None = None, timeout: float = DEFAULT_SECONDS
+        self, id: str | Ref | ActorHandle[Any], address: str | None = None, timeout: float = DEFAULT_SECONDS
     ) -> StateRecord | None:
         """Of a task's attempts, the latest."""
+        if isinstance(id, ActorHandle):
+            id = id._actor_ref.hex()
         text = id.binary()[:-4].hex() if isinstance(id, ObjectRef) else checks.text("id", id)
         wanted = [(f"{self._kind}_id", "=", text)]
         found = read_list(_cluster(address), f"{self._kind}s", wanted, 10_000, _seconds(timeout))
@@ -153,7 +156,12 @@ def _cluster(address: str | None) -> str:
         raise NotImplementedError("on the Ray engine, use Ray's own ray.util.state")
     from tinyray._node.registry import find_cluster  # and never another script's, as a command may
 
-    return find_cluster(None if address is None else checks.text("address", address))
+    if address is not None:
+        return find_cluster(checks.text("address", address))
+    try:
+        return find_cluster(None)
+    except ConnectionError as error:
+        raise ConnectionError(f"call this between init() and shutdown(). Outside them, {error}") from None
 
 
 def _seconds(timeout: float) -> float:

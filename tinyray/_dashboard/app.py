@@ -88,15 +88,12 @@ def _page_state(survey: Survey) -> Row:
         kind: views.KINDS[kind].rows(survey)
         for kind in ("nodes", "jobs", "workers", "actors", "placement_groups")
     }
-    task_states: Counter[str] = Counter()
-    for (_, _, state), count in views.task_counts(survey).items():
-        task_states[state] += count
     started = [task for task in views.tasks(survey) if task["start_time_ms"]]
     return {
         **{kind: rows[:_MAX_ROWS] for kind, rows in tables.items()},
         "totals": {kind: len(rows) for kind, rows in tables.items()},
         "states": {
-            "tasks": task_states,
+            "tasks": views.task_states(survey),
             **{
                 kind: Counter(row["state"] for row in tables[kind]) for kind in ("nodes", "workers", "actors")
             },

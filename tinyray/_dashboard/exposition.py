@@ -34,15 +34,12 @@ def render(survey: Survey) -> bytes:
 
 def _of_cluster(survey: Survey) -> Iterator[Metric]:
     nodes = views.nodes(survey)
-    tasks: Counter[str] = Counter()
-    for (_, _, state), count in views.task_counts(survey).items():
-        tasks[state] += count
     for kind, states, counts in (
         ("nodes", ("ALIVE", "DEAD"), Counter(node["state"] for node in nodes)),
         ("jobs", ("RUNNING", "STOPPING"), Counter(job["status"] for job in survey.gcs["jobs"])),
         ("workers", _WORKER_STATES, Counter(worker["state"] for worker in views.workers(survey))),
         ("actors", map(str, ActorState), Counter(actor["state"] for actor in survey.gcs["actors"])),
-        ("tasks", _TASK_STATES, tasks),
+        ("tasks", _TASK_STATES, views.task_states(survey)),
     ):
         yield _gauge(kind, f"How many {kind} are in each state.", [({"state": s}, counts[s]) for s in states])
     alive = [({"node": node["node_id"]}, node) for node in nodes if node["state"] == "ALIVE"]

@@ -12,10 +12,14 @@ from tinyray._wire.messages import Row
 TOPICS = ("tasks", "events", "actors")
 
 _DETAILS = ("task_id", "attempt_number", "state", "actor_id", "job_id", "node_id", "error_type")
+_UNASKED = ("crashed,", "exited,", "idle,")  # causes of an exit that is no kill
 
 
 class _Tracks:
-    """A trace's slices must nest, so calls that overlap in one process get a track each."""
+    """A trace's slices must nest, so calls that overlap in one process get a track each.
+
+    They count from 1. Perfetto files track 0 under the pid, which in a container can be another's number.
+    """
 
     def __init__(self) -> None:
         self._busy: list[tuple[int, int]] = []
@@ -24,7 +28,7 @@ class _Tracks:
     def take(self, start: int, end: int) -> int:
         while self._busy and self._busy[0][0] <= start:
             heapq.heappush(self._free, heapq.heappop(self._busy)[1])
-        track = heapq.heappop(self._free) if self._free else len(self._busy)
+        track = heapq.heappop(self._free) if self._free else len(self._busy) + 1
         heapq.heappush(self._busy, (end, track))
         return track
 
@@ -41,7 +45,7 @@ def trace_events(survey: Survey) -> list[Row]:
             number = pid or 1
             while number in names:  # two hosts can have one pid
                 number += 1 << 22
-            pids[peer_id], names[number] = number, f"{title} (pid {pid})"
+            pids[peer_id], names[number] = number, title if number == pid else f"{title} (pid {pid})"
         return pids[peer_id]
 
     events = []
@@ -73,4 +77,6 @@ def _mark(event: Row) -> str | None:
         return None
     if event["escalated"]:
         return "escalation to SIGKILL"
+    if event["message"].startswith(_UNASKED):
+        return None
     return {"EXITING": "kill", "GONE": "exit"}.get(event["state"])

@@ -91,6 +91,13 @@ def task_counts(survey: Survey) -> Counter[tuple[str, str, str]]:
     return Counter((row["name"], row["type"], row["state"]) for row in rows) + omitted
 
 
+def task_states(survey: Survey) -> Counter[str]:
+    states: Counter[str] = Counter()
+    for (_, _, state), count in task_counts(survey).items():
+        states[state] += count
+    return states
+
+
 def objects(survey: Survey) -> list[Row]:
     """A row for each object, the largest first, with all that keeps it alive."""
     rows: dict[str, Row] = {}
