@@ -239,3 +239,12 @@ def test_a_bad_history_size_fails_init(cluster, monkeypatch):
     monkeypatch.setenv("TINYRAY_HISTORY", "lots")
     with pytest.raises(ValueError, match="TINYRAY_HISTORY"):
         tinyray.init(cluster.address)
+
+
+def test_a_call_on_a_dead_actor_says_so(cluster):
+    actor = Puppet.remote()
+    tinyray.kill(actor, wait=True)
+    tinyray.wait([ref := actor.pid.remote()])
+    task = state.get_task(ref)
+    assert (task.error_type, "killed" in task.error_message) == ("ACTOR_DIED", True)
+    assert state.get_actor(actor).state == "DEAD"

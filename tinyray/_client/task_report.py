@@ -141,8 +141,8 @@ def _type(spec: CallSpec) -> str:
 
 
 class _Skimmed:
-    def __init__(self, name: str, args: tuple[Any, ...]) -> None:
-        self.name, self.args = name, args
+    def __init__(self, *args: Any) -> None:
+        self.args = args
 
     def __setstate__(self, state: object) -> None: ...
 
@@ -151,15 +151,16 @@ class _Skimmer(pickle.Unpickler):
     """Reads an error's class and text without importing or running any of the user's code."""
 
     def find_class(self, module: str, name: str) -> Any:
-        return lambda *args: _Skimmed(name, args)
+        return type(name, (_Skimmed,), {})  # a class, since pickle may call its __new__
 
 
 def _skim(data: bytes) -> tuple[str, str | None]:
     try:
         error = _Skimmer(io.BytesIO(data)).load()
-        message = str(error.args[error.name == "_restore_task_error"])
+        name = type(error).__name__
+        message = str(error.args[name == "_restore_task_error"])
     except Exception:
         return _RAISED, None
     if "TaskCancelledError" in message.rstrip().rpartition("\n")[2]:  # it was interrupted as it ran
         return "TASK_CANCELLED", message
-    return _ERROR_TYPES.get(error.name, "SYSTEM_ERROR"), message
+    return _ERROR_TYPES.get(name, "SYSTEM_ERROR"), message
