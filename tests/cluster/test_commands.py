@@ -12,7 +12,7 @@ import pytest
 import tinyray
 from tests.cluster.hosts import command
 from tests.support import Puppet, descendants, fetch, is_running
-from tinyray._node import registry
+from tinyray._node import logs, registry
 
 
 def listeners(pids):
@@ -61,6 +61,15 @@ def test_a_taken_port_is_named(host):
 def test_stop_names_the_clusters_that_it_was_not_asked_to_end(host):
     with registry.registered("127.0.0.1:1", is_head=True):
         assert "still run: 127.0.0.1:1" in command("stop", "--address", "localhost:1")
+
+
+def test_old_logs_are_removed_unless_their_node_runs(host):
+    running = host.start_head().log.rename(host.home / "logs" / "20000101-000000-0.log")
+    ended = [running.with_name(f"20010101-{number:06}-0.log") for number in range(logs.KEPT_LOGS + 1)]
+    for path in ended:
+        path.touch()
+    logs.open_log().close()
+    assert [path.exists() for path in (running, *ended[:3])] == [True, False, False, True]
 
 
 def test_a_plain_init_opens_no_port_and_writes_no_file(host):

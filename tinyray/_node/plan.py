@@ -8,13 +8,12 @@ import os
 import select
 import subprocess
 import sys
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
 from tinyray._model.resources import Amounts
-from tinyray._wire.access import private_folder
+from tinyray._node.logs import open_log
 
 DEFAULT_PORT = 6379
 NODE_MODULE = "tinyray._node.main"
@@ -56,10 +55,10 @@ def become_node(plan: NodePlan) -> NoReturn:
 
 def start_node(plan: NodePlan, tag: str = "") -> Started:
     """Start a node that outlives this process, and return when it has joined. `tag` ends its title."""
-    log = private_folder("logs") / f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}.log"
     reader, writer = os.pipe()
     with open(reader) as report:
-        with _command(plan) as (command, fd), open(writer, "w"), open(log, "x") as output:
+        with _command(plan) as (command, fd), open(writer, "w"), open_log() as output:
+            log = Path(output.name)
             process = subprocess.Popen(
                 [*command, str(writer), tag],
                 stdin=subprocess.DEVNULL,
