@@ -12,8 +12,9 @@ import tinyray
 from tests.support import LARGE, PATIENCE, Puppet, fetch, pinned_to, run, wait_until
 from tinyray._autoscaler import scaler
 from tinyray._autoscaler.config import parse_config, read_text
-from tinyray._autoscaler.packing import plan_nodes, waiting_work
+from tinyray._autoscaler.packing import Room, Work, plan_nodes, waiting_work
 from tinyray._model.groups import Bundle, GroupSpec, GroupView
+from tinyray._model.labels import LabelTest
 from tinyray._model.resources import to_amounts, to_shape
 from tinyray._wire.loop import open_loop
 from tinyray.autoscaler import NodeProvider, NodeType
@@ -76,17 +77,39 @@ TYPES = [NodeType("gpu", 0, 1, {"CPU": 2, "GPU": 1}), NodeType("cpu", 0, 3, {"CP
     ],
 )
 def test_the_nodes_that_demand_calls_for(waiting, free_cpus, counts, expected):
-    shapes = {to_shape(needs): count for needs, count in waiting}
+    shapes = {Work(to_shape(needs)): count for needs, count in waiting}
     assert (
-        plan_nodes(shapes, {"a": to_amounts({"CPU": free_cpus})}, Counter(counts), TYPES).launches == expected
+        plan_nodes(shapes, {"a": Room(to_amounts({"CPU": free_cpus}), {})}, Counter(counts), TYPES).launches
+        == expected
     )
 
 
 @pytest.mark.parametrize(("strategy", "nodes"), [("PACK", 1), ("STRICT_PACK", 1), ("STRICT_SPREAD", 2)])
 def test_a_pending_placement_group_is_demand(strategy, nodes):
     spec = GroupSpec("group", (Bundle(to_shape({"CPU": 0.5})),) * 3, strategy, "")
-    waiting = waiting_work([], [GroupView(spec, "PENDING", ("",) * 3)])
-    assert plan_nodes(waiting, {"a": to_amounts({"CPU": 1})}, Counter(), TYPES).launches == {"cpu": nodes}
+    waiting = waiting_work([], [GroupView(spec, "PENDING", ("",) * 3)], TYPES)
+    assert plan_nodes(waiting, {"a": Room(to_amounts({"CPU": 1}), {})}, Counter(), TYPES).launches == {
+        "cpu": nodes
+    }
+
+
+@pytest.mark.parametrize(
+    ("strategy", "zones", "expected"),
+    [
+        ("PACK", "ab", {"a": 1, "b": 1}),
+        ("STRICT_PACK", "bb", {"b": 1}),
+        ("STRICT_PACK", "ab", {}),
+        ("STRICT_SPREAD", "bb", {"b": 2}),
+    ],
+)
+def test_the_labels_of_bundles_choose_the_type(strategy, zones, expected):
+    types = [NodeType(zone, 0, 3, {"CPU": 2}, labels={"zone": zone}) for zone in "ab"]
+    bundles = tuple(Bundle(to_shape({"CPU": 1}), (LabelTest("zone", (zone,)),)) for zone in zones)
+    waiting = waiting_work(
+        [], [GroupView(GroupSpec("group", bundles, strategy, ""), "PENDING", ("", ""))], types
+    )
+    unlabelled = {"head": Room(to_amounts({"CPU": 8}), {})}
+    assert plan_nodes(waiting, unlabelled, Counter(), types).launches == expected
 
 
 class Unreliable(NodeProvider):
@@ -166,6 +189,26 @@ def test_nodes_come_for_demand_and_go_when_nothing_would_be_lost(host):
     del resident, owned
     wait_until(lambda: alive() == {head.id} and host.pids() == {head.pid})
     assert head.log.read_text().count("the autoscaler starts") == 3
+
+
+def test_label_selectors_choose_the_type_and_pinned_work_starts_nothing(host):
+    (host.folder / "scale.toml").write_text(
+        SMALL + "".join(f"[node_types.{z}]\nnum_cpus = 1\nmax_nodes = 3\nlabels.zone = '{z}'\n" for z in "ab")
+    )
+    head = host.start_head("--autoscale", "scale.toml")
+    tinyray.init(address=head.address)
+    holder = Puppet.options(num_cpus=1).remote()
+    fetch(holder.pid.remote())
+    _stuck = run.options(**pinned_to(head.id)).remote(int)
+
+    def zone(**options):
+        chosen = fetch(run.options(**options).remote(node_id))
+        return next(node["Labels"]["zone"] for node in tinyray.nodes() if node["NodeID"] == chosen)
+
+    assert zone(label_selector={"zone": "b"}) == "b"
+    fallback = [{"label_selector": {"zone": "a"}}]
+    assert zone(num_cpus=0, label_selector={"zone": "c"}, fallback_strategy=fallback) == "a"
+    assert re.findall(r"starts \w+, of type (\w+)", head.log.read_text()) == ["b", "a"]
 
 
 def test_a_new_head_keeps_the_nodes_and_replaces_a_dead_one(host):

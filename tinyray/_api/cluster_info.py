@@ -45,7 +45,7 @@ def resource_demand() -> list[dict[str, Any]]:
     """The tasks and actors that wait for resources, as `{"resources": {"CPU": 1.0}, "count": 3}` by shape."""
     counts: Counter[Shape] = Counter()
     for node in _live_nodes(fresh_load=True):
-        counts.update(dict(node.load.waiting))
+        counts.update(node.load.waiting_by_shape())
     return [{"resources": to_quantities(shape), "count": count} for shape, count in sorted(counts.items())]
 
 

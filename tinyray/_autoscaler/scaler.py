@@ -15,10 +15,9 @@ from typing import Any
 import trio
 
 from tinyray._autoscaler.config import Config
-from tinyray._autoscaler.packing import plan_nodes, waiting_work
+from tinyray._autoscaler.packing import Room, Work, plan_nodes, waiting_work
 from tinyray._autoscaler.provider import LAUNCH_LABEL, NodeProvider, NodeType
 from tinyray._model.members import NodeRef, NodeView
-from tinyray._model.resources import Shape, to_amounts
 from tinyray._wire import messages as m
 from tinyray._wire.directory import Directory, NodeDied
 from tinyray._wire.loop import Loop
@@ -40,11 +39,9 @@ class Autoscaler:
         self._config = config
         self._provider = provider
         self._busy: dict[str, str] = {}  # machines that the provider is creating or ending, with their types
-        self._awaited: dict[
-            str, tuple[str, float]
-        ] = {}  # the type of each that has not joined, and since when
-        self._watched: dict[str, None] = {}
-        self._retiring: dict[str, None] = {}
+        self._awaited: dict[str, tuple[str, float]] = {}  # those yet to join: their type, and since when
+        self._watched: set[str] = set()
+        self._retiring: set[str] = set()
         self._wanted_before: Counter[str] = Counter()
         self._failures: Counter[str] = Counter()
         self._paused_until: dict[str, float] = {}
@@ -57,14 +54,15 @@ class Autoscaler:
                 machines = dict(await self._ask_provider(self._provider.list_nodes))
                 groups = await self._directory.call_gcs(m.ListGroups())
                 views = await self._directory.call_gcs(m.ListNodes(fresh_load=True))
-                self._decide(busy | machines, views, waiting_work(views, groups))
+                waiting = waiting_work(views, groups, self._config.node_types.values())
+                self._decide(busy | machines, views, waiting)
             except Exception as error:  # whatever a provider does or returns, the head lives on
                 logger.warning("the autoscaler skips a round: %s", error)
                 await trio.sleep(10 * _ROUND_SECONDS)
             await trio.sleep(_ROUND_SECONDS)
 
     def _decide(
-        self, machines: Mapping[str, str], views: tuple[NodeView, ...], waiting: Counter[Shape]
+        self, machines: Mapping[str, str], views: tuple[NodeView, ...], waiting: Counter[Work]
     ) -> None:
         types = self._config.node_types
         nodes = {view.info.labels.get(LAUNCH_LABEL): view for view in sorted(views, key=lambda v: v.alive)}
@@ -72,11 +70,11 @@ class Autoscaler:
         running = {id_: kind for id_, kind in machines.items() if id_ in nodes and nodes[id_].alive}
         # The autoscaler's own nodes come last, so that they are the ones left without work.
         rooms = {
-            view.info.ref.id: view.load.available
+            view.info.ref.id: Room(view.load.available, view.info.labels)
             for view in sorted(views, key=lambda view: LAUNCH_LABEL in view.info.labels)
-            if view.alive
+            if view.alive and not view.load.is_draining
         }
-        rooms |= {id_: to_amounts(types[kind].resources) for id_, kind in starting.items() if kind in types}
+        rooms |= {id_: Room.of_new(types[kind]) for id_, kind in starting.items() if kind in types}
         needs = plan_nodes(waiting, rooms, Counter((running | starting).values()), types.values())
         # Only what two rounds in a row want, since work that is on its way to a node is counted twice.
         launches = needs.launches & self._wanted_before
@@ -89,15 +87,13 @@ class Autoscaler:
         for id_ in staying:
             kind, node = running[id_], nodes[id_].info.ref
             if id_ not in self._watched:
-                self._watched[id_] = None
+                self._watched.add(id_)
                 self._loop.spawn(self._retire_when_idle, id_, node)
             elif id_ in self._idle:
-                if (
-                    counts[kind] > (types[kind].min_nodes if kind in types else 0)
-                    and node.id not in needs.used
-                ):
+                least = types[kind].min_nodes if kind in types else 0
+                if counts[kind] > least and node.id not in needs.used:
                     counts[kind] -= 1
-                    self._retiring[id_] = None
+                    self._retiring.add(id_)
                 self._idle.pop(id_).set()
 
     def _review(self, machines: Mapping[str, str], nodes: Mapping[str | None, NodeView]) -> dict[str, str]:
@@ -168,9 +164,9 @@ class Autoscaler:
                         logger.info("the autoscaler has drained %s, which was idle", id_)
                         await self._directory.node_death(node.id)
                         break
-                    del self._retiring[id_]
-        self._retiring.pop(id_, None)
-        del self._watched[id_]
+                    self._retiring.remove(id_)
+        self._retiring.discard(id_)
+        self._watched.remove(id_)
 
 
 class _ProviderFailed(Exception): ...

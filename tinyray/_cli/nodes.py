@@ -26,7 +26,7 @@ def status_command(address: str) -> None:
         if node.alive:
             total.update(node.info.resources)
             free.update(+Counter(node.load.available))
-            waiting.update(dict(node.load.waiting))
+            waiting.update(node.load.waiting_by_shape())
     click.echo(f"Cluster at {address}\n")
     echo_table(
         ("NODE", "STATE", "IP", "HOST", "RESOURCES"),

@@ -1,6 +1,9 @@
 """The members of a cluster: nodes, jobs, and the processes that run a client."""
 
+from collections import Counter
+
 from tinyray._model.environments import Environment
+from tinyray._model.labels import Selector
 from tinyray._model.record import Record
 from tinyray._model.resources import Amounts, Shape
 
@@ -33,9 +36,15 @@ class NodeInfo(Record):
 class NodeLoad(Record):
     sequence: int
     available: Amounts
-    waiting: tuple[tuple[Shape, int], ...]
+    waiting: tuple[tuple[Shape, tuple[Selector, ...], int], ...]  # needs, which nodes may take it, and count
     bundles: tuple[tuple[str, int, Amounts], ...] = ()  # group, index, and what is free in it
     is_draining: bool = False
+
+    def waiting_by_shape(self) -> Counter[Shape]:
+        counts: Counter[Shape] = Counter()
+        for shape, _, count in self.waiting:
+            counts[shape] += count
+        return counts
 
 
 class NodeView(Record):

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from tinyray._model.death import Cause
+from tinyray._model.labels import NODE_ID_LABEL, LabelTest, Selector
 from tinyray._model.members import JobInfo, NodeInfo, NodeRef
 from tinyray._model.recent import Recent
 from tinyray._model.resources import Amounts, Demand, Shape, fits
@@ -78,6 +79,7 @@ class LeaseTable:
         # A cancel can overtake its request, and any request can be repeated after its lease has ended.
         self.ended: Recent[str, tuple[Answer, m.LeaseOutcome]] = Recent()
         self._labels = node.labels
+        self._only_here = ((LabelTest(NODE_ID_LABEL, (node.ref.id,)),),)
         self._start_worker = start_worker
         self._starting: dict[Worker, None] = {}
 
@@ -187,12 +189,14 @@ class LeaseTable:
                 free[held.ledger][name] += 0 if name == "CPU" and held.cpu_is_lent else amount
         return free
 
-    def demand(self) -> tuple[tuple[Shape, int], ...]:
-        counts: Counter[Shape] = Counter()
+    def demand(self) -> tuple[tuple[Shape, tuple[Selector, ...], int], ...]:
+        counts: Counter[tuple[Shape, tuple[Selector, ...]]] = Counter()
         for lease in self.waiting.values():
-            if not lease.request.demand.group:  # more nodes would not help it
-                counts[lease.request.demand.shape] += 1 + lease.backlog
-        return tuple(counts.items())
+            demand = lease.request.demand
+            if not demand.group:  # more nodes would not help it
+                selectors = self._only_here if lease.request.pinned else demand.selectors
+                counts[demand.shape, selectors] += 1 + lease.backlog
+        return tuple((*need, count) for need, count in counts.items())
 
     def _try_reserve(self, lease: Lease, now: float) -> bool:
         """False only if resources are short."""

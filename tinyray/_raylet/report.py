@@ -36,7 +36,10 @@ def report(raylet: Raylet, request: m.Inspect) -> dict[str, Any]:
         "workers": [_worker(raylet, worker) for worker in workers],
         "node": {
             "resources_available": to_quantities(load.available),
-            "waiting": [{"resources": to_quantities(shape), "count": count} for shape, count in load.waiting],
+            "waiting": [
+                {"resources": to_quantities(shape), "count": count}
+                for shape, count in load.waiting_by_shape().items()
+            ],
             "store": {
                 "capacity_bytes": store.allocator.capacity,
                 "used_bytes": store.allocator.used - spilled,
