@@ -5,6 +5,7 @@ import contextlib
 import ctypes
 import math
 import os
+import runpy
 import select
 import signal
 import tempfile
@@ -17,6 +18,8 @@ import tinyray
 from benchmarks.measure import EXIT_LIMIT_S, check, rate, wait_until
 
 HANG_S = 120
+# By its path, since on Ray the name `tinyray` is taken.
+SYSCALLS = runpy.run_path(str(Path(__file__).parent.parent / "tinyray/_process/syscalls.py"))
 
 
 @tinyray.remote
@@ -57,7 +60,7 @@ def _hang_at_exit(victim: Any, pid: int) -> None:
 def _ms_until_gone(prepare: Callable[[Any, int], object], end: Callable[[Any], object]) -> float:
     victim: Any = Victim.remote()
     pid = tinyray.get(victim.pid.remote())
-    pidfd = os.pidfd_open(pid)
+    pidfd = SYSCALLS["pidfd_open"](pid)
     try:
         exited = select.poll()
         exited.register(pidfd, select.POLLIN)
@@ -68,7 +71,7 @@ def _ms_until_gone(prepare: Callable[[Any, int], object], end: Callable[[Any], o
         return 1000 * (time.perf_counter() - start) if exited.poll(1000 * EXIT_LIMIT_S) else math.inf
     finally:
         with contextlib.suppress(ProcessLookupError):
-            signal.pidfd_send_signal(pidfd, signal.SIGKILL)
+            SYSCALLS["pidfd_send_signal"](pidfd, signal.SIGKILL)
         os.close(pidfd)
 
 

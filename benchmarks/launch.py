@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.measure import BenchmarkError, wait_until
+from tinyray._process import syscalls
 
 ROOT = Path(__file__).resolve().parent.parent
 LIMIT_S = 90
@@ -91,6 +92,6 @@ def launch(engine: str, *arguments: str | Path, pass_fds: tuple[int, ...] = ()) 
         )
         stack.enter_context(process)
         stack.callback(process.kill)
-        pidfd = os.pidfd_open(process.pid)
+        pidfd = syscalls.pidfd_open(process.pid)
         stack.callback(os.close, pidfd)
         yield Program(process, pidfd, folder)

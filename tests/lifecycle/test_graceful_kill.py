@@ -21,6 +21,7 @@ from tests.support import (
     is_running,
     wait_until,
 )
+from tinyray._process import syscalls
 
 
 def death_of(actor):
@@ -94,7 +95,7 @@ def test_kill_timeout_is_the_deadline_of_every_graceful_ending(shutdown_after, b
 
 def test_the_deadline_fires_while_the_driver_holds_its_gil(cluster, board):
     actor = Puppet.remote(on_exit=lambda: board.hang("hook"))
-    pidfd = os.pidfd_open(fetch(actor.pid.remote()))
+    pidfd = syscalls.pidfd_open(fetch(actor.pid.remote()))
     try:
         tinyray.kill(actor, force=False, timeout=1)
         board.wait("hook")

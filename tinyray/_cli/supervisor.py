@@ -20,6 +20,7 @@ import tinyray
 from tinyray._api import kv, session
 from tinyray._node.driver import SUBMISSION_VARIABLE
 from tinyray._node.registry import ADDRESS_VARIABLE
+from tinyray._process import syscalls
 from tinyray.exceptions import RayError
 
 NAMESPACE = "tinyray/jobs"  # of the actors, and in the key-value table
@@ -99,7 +100,7 @@ class Supervisor:
     def _relay_output(self, process: subprocess.Popen[bytes]) -> None:
         """Until the process exits, though a child of it may keep the pipe open."""
         assert process.stdout is not None
-        pipe, pidfd = process.stdout.fileno(), os.pidfd_open(process.pid)
+        pipe, pidfd = process.stdout.fileno(), syscalls.pidfd_open(process.pid)
         os.set_blocking(pipe, False)
         while True:
             has_exited = bool(select.select([pidfd], [], [], 0)[0])

@@ -14,6 +14,7 @@ from typing import NamedTuple, NoReturn
 
 from tinyray._model.resources import Amounts
 from tinyray._node.logs import open_log
+from tinyray._process import syscalls
 
 DEFAULT_PORT = 6379
 NODE_MODULE = "tinyray._node.main"
@@ -87,7 +88,7 @@ def start_node(plan: NodePlan, tag: str = "") -> Started:
 def _command(plan: NodePlan) -> Iterator[tuple[list[str], int]]:
     # The directory stays off `sys.path`, where its files could hide modules, unless tinyray is found there.
     flags = [] if Path(__file__).resolve().parents[2] == Path.cwd() else ["-P"]
-    with open(os.memfd_create("tinyray-plan"), "w") as file:
+    with open(syscalls.memfd_create("tinyray-plan"), "w") as file:
         json.dump(plan._asdict(), file)
         file.seek(0)
         yield [sys.executable, *flags, "-m", NODE_MODULE, str(file.fileno())], file.fileno()

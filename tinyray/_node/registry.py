@@ -13,6 +13,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from tinyray._process import syscalls
 from tinyray._wire.access import home, private_folder
 
 ADDRESS_VARIABLE = "TINYRAY_ADDRESS"
@@ -91,7 +92,7 @@ def end_nodes(nodes: list[Entry], grace_seconds: float) -> None:
         watched: dict[int, int] = {}
         for node in nodes:
             with contextlib.suppress(ProcessLookupError):
-                fd = os.pidfd_open(node.pid)
+                fd = syscalls.pidfd_open(node.pid)
                 opened.callback(os.close, fd)
                 if node.is_running:  # looked at after the opening, so the descriptor is of no stranger
                     watched[fd] = node.pid
@@ -108,7 +109,7 @@ def _signal_and_wait(pidfds: Collection[int], signals: tuple[int, ...], seconds:
     for fd in pidfds:
         for number in signals:
             with contextlib.suppress(ProcessLookupError):
-                signal.pidfd_send_signal(fd, number)
+                syscalls.pidfd_send_signal(fd, number)
 
     def has_ended(fd: int) -> bool:
         poller = select.poll()

@@ -18,6 +18,7 @@ from collections.abc import Iterator, Sequence
 from tinyray._model.members import ArenaRef
 from tinyray._objects.allocator import whole_pages
 from tinyray._objects.serialization import Pickled
+from tinyray._process import syscalls
 from tinyray.exceptions import RaySystemError
 
 _ALIGNMENT = 64
@@ -56,7 +57,7 @@ class Arena:
         name = f"tinyray-store-{node_id}"
         self._size = whole_pages(size)
         self._spill = tempfile.TemporaryFile(dir=spill_directory) if spill_directory else None  # noqa: SIM115
-        self._fd = os.memfd_create(name)
+        self._fd = syscalls.memfd_create(name)
         os.ftruncate(self._fd, self._size)
         spill = _describe_spill_file(self._spill.fileno()) if self._spill else None
         self.ref = ArenaRef(os.getpid(), self._fd, name, self._size, spill)

@@ -18,7 +18,7 @@ import trio
 
 from tinyray._model.claims import Claims
 from tinyray._model.specs import WorkerBoot
-from tinyray._process import notes
+from tinyray._process import notes, syscalls
 from tinyray._process.launching import Exit
 from tinyray._process.machine import check_spare_descriptors
 from tinyray._process.spawner import FORK, KILL, SIGNAL
@@ -41,7 +41,7 @@ class ForkedProcess:
         self._deliveries = 0
         with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
             # The file's content tells the worker who it is, and its offset is the claim counter.
-            shared = os.memfd_create("tinyray-worker")
+            shared = syscalls.memfd_create("tinyray-worker")
             ours.callback(os.close, shared)
             check_spare_descriptors(shared)
             os.pwrite(shared, encode(boot), 0)
@@ -139,7 +139,7 @@ class ForkLauncher:
 
     async def await_exit(self, pid: int) -> None:
         try:
-            fd = os.pidfd_open(pid)
+            fd = syscalls.pidfd_open(pid)
         except ProcessLookupError:
             return
         try:

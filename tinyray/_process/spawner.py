@@ -26,7 +26,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NoReturn
 
-from tinyray._process import keeper
+from tinyray._process import keeper, syscalls
 
 FORK, KILL, SIGNAL = range(3)
 
@@ -221,7 +221,7 @@ def _mark(pid: int) -> int | None:
 
 
 def _reap_by(pid: int, deadline: float) -> None:
-    fd = os.pidfd_open(pid)
+    fd = syscalls.pidfd_open(pid)
     poller = select.poll()
     poller.register(fd)
     poller.poll(max(0, deadline - time.monotonic()) * 1000)

@@ -11,7 +11,7 @@ import subprocess
 import sys
 import threading
 
-from tinyray._process import keeper
+from tinyray._process import keeper, syscalls
 from tinyray._wire.forks import closed_in_forks
 
 _WORKER_MODULE = "tinyray._worker.main"
@@ -51,7 +51,7 @@ class ProcessTree:
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         self._control = closed_in_forks(ours)
         ours.settimeout(_EXIT_PATIENCE_SECONDS)
-        owner = os.pidfd_open(os.getpid())
+        owner = syscalls.pidfd_open(os.getpid())
         try:
             self._keeper = subprocess.Popen(
                 [sys.executable, "-P", keeper.__file__, str(theirs.fileno()), str(owner), _WORKER_MODULE],
@@ -105,7 +105,7 @@ class ProcessTree:
     def _await_keeper(self) -> None:
         if self._keeper.poll() is not None:
             return
-        fd = os.pidfd_open(self._keeper.pid)
+        fd = syscalls.pidfd_open(self._keeper.pid)
         try:
             os.killpg(self._keeper.pid, signal.SIGCONT)  # the group is the keeper and the spawner
             if not _is_ready(fd, _EXIT_PATIENCE_SECONDS):

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
-import signal
 from collections.abc import Iterator
 
 from tinyray._api.faults.channel import RuleBook
@@ -13,6 +11,7 @@ from tinyray._api.faults.relay import FaultyTransport
 from tinyray._gcs.gcs import Gcs
 from tinyray._model.settings import Settings
 from tinyray._node.embedded import EmbeddedCluster
+from tinyray._process import syscalls
 from tinyray._process.tree import ProcessTree
 from tinyray._raylet.raylet import Raylet
 from tinyray._raylet.workers import Worker
@@ -39,9 +38,9 @@ class RelayedCluster(EmbeddedCluster):
 
     def signal(self, workers: list[Worker], number: int) -> None:
         for pid in [worker.peer.pid for worker in workers if worker.peer and not worker.death]:
-            with contextlib.suppress(ProcessLookupError), open(os.pidfd_open(pid), "rb") as process:
+            with contextlib.suppress(ProcessLookupError), open(syscalls.pidfd_open(pid), "rb") as process:
                 if pid in self._tree.adopted():  # and not a stranger that has inherited the number
-                    signal.pidfd_send_signal(process.fileno(), number)
+                    syscalls.pidfd_send_signal(process.fileno(), number)
 
     def clear_faults(self) -> None:
         """So that no job's end has to wait out a rule, or the silence of a node that was crashed."""
