@@ -47,6 +47,7 @@ SMALL = "[node_types.small]\nnum_cpus = 2\nmax_nodes = 3\n"
         (SMALL + "[provider]\nregion = 'north'", "provider.region is not a key"),
         (SMALL + "num_cpus = 3\n", "num_cpus: Cannot overwrite a value (at line 4"),
         (SMALL + "memory = 4 GB", "memory: "),
+        (SMALL + "memory =\xa04", r"in 'memory =\xa04'"),
         (SMALL + "labels = '''", "labels: "),
     ],
 )

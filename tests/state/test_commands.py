@@ -25,6 +25,12 @@ def test_every_kind_has_a_table_and_json(cluster):
     assert "FIELD=VALUE" in command("list", "nodes", "-f", "state", status=2).stderr
 
 
+def test_a_table_shows_what_a_constructor_raised(cluster):
+    actor = tinyray.remote(type("Bad", (), {"__init__": lambda self: 1 / 0})).remote()
+    wait_until(lambda: (record := state.get_actor(actor)) and record.state == "DEAD")
+    assert "ZeroDivisionError" in command("list", "actors").stdout
+
+
 def test_the_dump_shows_no_variable_or_stored_value(cluster):
     from tinyray.experimental.internal_kv import _internal_kv_put
 

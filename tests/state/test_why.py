@@ -34,7 +34,7 @@ def test_which_resource_and_who_holds_it(board):
 
 def test_what_no_node_has():
     why(echo.options(num_gpus=1).remote(), "no node that it may use has that much GPU")
-    why(echo.options(label_selector={"zone": "moon"}).remote(), "the labels that it asks for")
+    why(echo.options(label_selector={"zone": "moon"}).remote(), "has the labels {zone: in(moon)}.")
 
 
 def test_placement_groups(board):

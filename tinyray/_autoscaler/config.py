@@ -62,9 +62,10 @@ def _load(text: str) -> dict[str, Any]:
         return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         place = re.search(r"at line (\d+)", str(error))
-        line = text.rstrip().split("\n")[int(place[1]) - 1 if place else -1 :][:1]
-        key = re.match(r"\s*([\w.-]+)\s*[=:]", "".join(line))
-        raise ValueError(f"{key[1]}: {error}" if key else str(error)) from None
+        line = "".join(text.rstrip().split("\n")[int(place[1]) - 1 if place else -1 :][:1])
+        key = re.match(r"\s*([\w.-]+)\s*[=:]", line)
+        fault = f"{error}, in {line[:100]!r}"  # which shows a character that cannot be seen
+        raise ValueError(f"{key[1]}: {fault}" if key else fault) from None
 
 
 def _node_type(name: str, table: _Table) -> NodeType:

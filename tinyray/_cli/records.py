@@ -39,7 +39,7 @@ def cell(column: str, value: Any) -> str:
     if column == "exit":
         return f"asked by {value['asked_by']}; step {value['step']}; {value['seconds_left']:.1f} s left"
     if column == "death_cause":
-        return str(value["message"].partition("\n")[0])
+        return _one_line(value["message"])
     if column == "time_ms":
         return time.strftime("%H:%M:%S", time.localtime(value / 1000))
     if column == "bundles":
@@ -49,4 +49,10 @@ def cell(column: str, value: Any) -> str:
         return quantities(
             {name: n for name, n in value.items() if not (is_of_node and name.startswith("node:"))}
         )
-    return ", ".join(value) if isinstance(value, list) else str(value).partition("\n")[0]
+    return ", ".join(value) if isinstance(value, list) else _one_line(str(value))
+
+
+def _one_line(text: str) -> str:
+    """A traceback's last line says the most."""
+    first, *rest = text.strip().split("\n")
+    return " ".join([first.rstrip(), *rest[-1:]])

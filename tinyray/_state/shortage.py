@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tinyray._model.labels import LabelTest, matches
+from tinyray._model.labels import LabelTest, Selector, matches
 from tinyray._state.phrases import listed
 from tinyray._wire.messages import Row
 
@@ -15,7 +15,7 @@ def shortage(work: Row, rows: dict[str, dict[str, Row]]) -> str:
         return f"waits for its placement group. {explain_group(group)}"
     nodes = [node for node in rows["node"].values() if _is_allowed(work, node)]
     if not nodes:
-        return "waits for a node: none that takes work has the id or the labels that it asks for."
+        return f"waits for a node: none that takes work has {_conditions(work)}."
     rooms = [node["resources_total"] for node in nodes]
     if group:
         rooms = [bundle["unit_resources"] for bundle in group["bundles"]]
@@ -68,8 +68,20 @@ def _occupant(worker: Row) -> str:
     )
 
 
+def _selectors(work: Row) -> list[Selector]:
+    return [tuple(LabelTest(**test) for test in tests) for tests in work["label_selectors"]]
+
+
+def _conditions(work: Row) -> str:
+    labels = " or ".join(f"{{{', '.join(map(str, selector))}}}" for selector in _selectors(work))
+    node_id = work["required_node_id"]
+    return (
+        listed(filter(None, [node_id and f"the id {node_id}", labels and f"the labels {labels}"])) or "joined"
+    )
+
+
 def _is_allowed(work: Row, node: Row) -> bool:
-    selectors = [tuple(LabelTest(**test) for test in tests) for tests in work["label_selectors"]]
+    selectors = _selectors(work)
     has_labels = not selectors or any(matches(selector, node["labels"]) for selector in selectors)
     is_open = node["state"] == "ALIVE" and not node["is_draining"]
     return is_open and work["required_node_id"] in (None, node["node_id"]) and has_labels

@@ -16,7 +16,7 @@ from tinyray._wire import messages as m
 from tinyray._wire.background import Background
 from tinyray._wire.loop import open_loop
 from tinyray._wire.rpc import Caller
-from tinyray._wire.sockets import transport_towards
+from tinyray._wire.sockets import UNIX_SCHEME, transport_towards
 from tinyray._wire.transport import ChannelClosed, NobodyListens, Rejected
 
 R = TypeVar("R")
@@ -76,7 +76,8 @@ class _Surveyor:
         try:
             found.gcs = await self._ask(address, self._request, self._seconds)
         except ChannelClosed as error:
-            raise ConnectionError(f"cannot reach the head at {address}: {error}") from None
+            guess = ". Its script has ended, is stopped or holds its GIL." * address.startswith(UNIX_SCHEME)
+            raise ConnectionError(f"cannot reach the head at {address}: {error}{guess}") from None
         async with trio.open_nursery() as self._nursery:
             if _FROM_RAYLETS.intersection(self._request.topics):
                 for node in found.gcs["raylets"]:
