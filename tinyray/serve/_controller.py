@@ -76,7 +76,7 @@ class Controller:
                     reason = str(proxy.error.cause).partition(" (while")[0]
                     await self.shutdown()
                     return OSError(
-                        f"cannot listen on {options.host} port {options.port} ({reason}): choose another"
+                        f"cannot listen on {options.host} port {options.port}: {reason}. Choose another."
                     )
         return options
 
