@@ -6,7 +6,11 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-from joblib.parallel import AutoBatchingMixin, ParallelBackendBase, register_parallel_backend
+try:
+    from joblib.parallel import AutoBatchingMixin, ParallelBackendBase, register_parallel_backend
+except ModuleNotFoundError as error:
+    advice = f"the joblib backend needs {error.name}: in the checkout, pip install '.[joblib]'"
+    raise ModuleNotFoundError(advice, name=error.name) from None
 
 from tinyray._api.cluster_info import cluster_resources
 from tinyray.util.executor import Executor
