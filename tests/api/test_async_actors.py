@@ -141,3 +141,18 @@ def test_many_calls_can_wait_for_one_that_comes_after_them(session):
     waiting = [gate.enter.remote() for _ in range(70)]
     gate.open.remote()
     assert fetch(waiting) == [True] * 70
+
+
+@each_backend
+def test_a_constructor_can_be_async(session, backend):
+    @tinyray.remote(async_backend=backend)
+    class Divider:
+        async def __init__(self, divisor):
+            await importlib.import_module(backend).sleep(0)
+            self.quotient = 6 / divisor
+
+        def read(self):
+            return self.quotient
+
+    assert fetch(Divider.remote(2).read.remote()) == 3
+    assert error_of(Divider.remote(0).read.remote()).actor_init_failed

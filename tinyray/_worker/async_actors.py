@@ -73,6 +73,12 @@ class _Host:
     def _is_done(self) -> bool:
         return self._intake.is_closed and not self._running
 
+    async def _construct(self) -> None:
+        if request := self._request:
+            with self._main.constructing(request):
+                if rest := self._main.executor.construct(request.spec.code, request.arguments):
+                    await rest
+
     def _start_calls(self) -> None:
         main, limit, queue = self._main, self._intake.limit, self._intake.queue
         while self._running < limit and not main.is_exiting and (call := main.inbox.take(queue)):
@@ -124,8 +130,7 @@ class _AsyncioHost(_Host):
         self._done = loop.create_future()
 
     async def serve(self) -> None:
-        if self._request:
-            self._main.run_constructor(self._request)
+        await self._construct()
         self._listen()
         await self._done
         await self._run_hook()
@@ -159,8 +164,7 @@ class _AsyncioHost(_Host):
 
 class _TrioHost(_Host):
     async def serve(self) -> None:
-        if self._request:
-            self._main.run_constructor(self._request)
+        await self._construct()
         async with trio.open_nursery() as self._nursery:
             while not self._is_done:
                 await trio.lowlevel.wait_readable(self._intake.fd)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import os
 import pickle
 import sys
@@ -16,6 +17,7 @@ from tinyray._client.values import pickle_or_explain, unpickle
 from tinyray._model.ids import object_id
 from tinyray._model.payloads import Dependencies, Failure, Payload, RefName, Stored, refs_in, result_key
 from tinyray._model.recent import Recent
+from tinyray._model.specs import Arguments
 from tinyray._objects.serialization import dump_error, load_error
 from tinyray._wire.calls import MAX_CODES, RETRYABLE, STORED, LeaseTerms
 from tinyray._worker.inbox import Call, Inbox
@@ -62,6 +64,16 @@ class Executor:
             return function, args, kwargs
         call.borrowed = borrowed_in(payload, call.dependencies)
         return function, *self.arguments(payload, call.dependencies)
+
+    def construct(self, code: bytes, given: Arguments) -> Any:
+        """For an `async def __init__`, return what is still to be awaited."""
+        cls = load_code(code)
+        args, kwargs = self.arguments(given.values, given.dependencies)
+        if not inspect.iscoroutinefunction(cls.__init__):
+            self.instance = cls(*args, **kwargs)
+            return None
+        self.instance = cls.__new__(cls, *args, **kwargs)
+        return self.instance.__init__(*args, **kwargs)
 
     def enter_lease(self, terms: LeaseTerms | None) -> None:
         assert terms is not None
@@ -129,7 +141,7 @@ class Executor:
         spec = call.spec
         was_interrupted = call.cancelled and type(error).__name__ in _INTERRUPTS
         cause = TaskCancelledError("the task was cancelled") if was_interrupted else None
-        task_error = as_task_error(error, spec.name, self._client.node.ip, cause)
+        task_error = as_task_error(error, spec.name, self._client.node.ip, cause, self.instance)
         retried = spec.retry_exceptions
         is_retryable = isinstance(error, pickle.loads(retried)) if isinstance(retried, bytes) else retried
         return dump_error(task_error), RETRYABLE if is_retryable else 0, ()
@@ -158,5 +170,5 @@ def _split(value: Any, count: int) -> Sequence[Any]:
             raise
         values = (value,)
     if len(values) != count:
-        raise ValueError(f"the task returned {len(values)} values, but num_returns={count}")
+        raise ValueError(f"Task returned {len(values)} objects, but num_returns={count}")
     return values

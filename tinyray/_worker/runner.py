@@ -24,7 +24,7 @@ from tinyray._wire.channel import SocketChannel
 from tinyray._wire.switchboard import Switchboard
 from tinyray._worker.concurrency import serve_on_threads
 from tinyray._worker.control import Control
-from tinyray._worker.execution import Executor, Outcome, load_code
+from tinyray._worker.execution import Executor, Outcome
 from tinyray._worker.inbox import Call, Caller, Inbox
 from tinyray._worker.streaming import Streamer
 from tinyray._worker.tracebacks import describe
@@ -211,27 +211,29 @@ class MainThread:
             from tinyray._worker.async_actors import host
 
             host(self, request)
-        elif self.run_constructor(request) and (spec.max_concurrency > 1 or spec.concurrency_groups):
+        elif self._run_constructor(request) and (spec.max_concurrency > 1 or spec.concurrency_groups):
             serve_on_threads(self, spec)
         else:
             self._serve_one_at_a_time()
 
-    def run_constructor(self, request: m.ConstructActor) -> bool:
-        failure = self._construct(request)
-        self.control.constructed(failure)
-        return failure is None
+    def _run_constructor(self, request: m.ConstructActor) -> bool:
+        with self.constructing(request):
+            self.executor.construct(request.spec.code, request.arguments)
+        return self.executor.instance is not None
 
-    def _construct(self, request: m.ConstructActor) -> str | None:
+    @contextlib.contextmanager
+    def constructing(self, request: m.ConstructActor) -> Iterator[None]:
+        failure = None
         try:
-            actor_class = load_code(request.spec.code)
-            args, kwargs = self.executor.arguments(request.arguments.values, request.arguments.dependencies)
-            self.executor.instance = actor_class(*args, **kwargs)
+            yield
         except SystemExit as error:
+            self.executor.instance = None
             self._obey_exit(error)
             self._leave()
         except BaseException as error:
-            return "\n" + describe(error, f"{request.spec.class_name}.__init__", self.client.node.ip)
-        return None
+            self.executor.instance = None
+            failure = "\n" + describe(error, f"{request.spec.class_name}.__init__", self.client.node.ip)
+        self.control.constructed(failure)
 
     @contextlib.contextmanager
     def _open_pool(self, count: int) -> Iterator[Callable[[Callable[[], None]], object]]:
