@@ -53,6 +53,6 @@ def pickle_code(code: object, name: str) -> bytes:
         return (current.share_code or dump_code)(code)
     except Exception as error:
         raise TypeError(
-            f"could not serialize {name}: {type(error).__name__}: {error}. "
+            f"Could not serialize {name}: {type(error).__name__}: {error}. "
             "Look at the globals and the enclosing variables that it uses."
         ) from error

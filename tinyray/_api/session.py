@@ -103,7 +103,7 @@ def init(
         if is_initialized():
             if not ignore_reinit_error:
                 raise RuntimeError(
-                    "init() was called twice: call shutdown() first, or pass ignore_reinit_error=True"
+                    "you called tinyray.init twice: call shutdown() first, or pass ignore_reinit_error=True"
                 )
             return _session or Session(contextlib.ExitStack())
         if (chosen := engines.chosen(arguments.pop("engine"))) != engines.NATIVE:

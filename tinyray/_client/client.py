@@ -136,7 +136,7 @@ class Client:
     def check_refs(self, refs: Sequence[Ref]) -> None:
         for ref in refs:
             if ref._client is not self:
-                raise ValueError(f"{ref!r} belongs to an earlier session: it ended with tinyray.shutdown()")
+                raise ValueError(f"{ref!r} belongs to an earlier session or none, so its owner is unknown")
 
     def describe_inline(self, value: Pickled) -> Inline:
         return Inline(b"".join(value.chunks), tuple(map(bytes, value.buffers)), self.names(value.refs))

@@ -35,7 +35,7 @@ class Values:
         self._client = client
 
     def put(self, value: object) -> Ref:
-        pickled = pickle_or_explain(value, "the value given to put()")
+        pickled = pickle_or_explain(value, "the put value")
         if not isinstance(pickled, bytes):
             return self._own(pickled)
         ref = self._client.new_ref()
@@ -80,7 +80,7 @@ class Values:
             self._client.check_refs([ref for _, ref in refs])
             args = tuple(None if type(arg) is ObjectRef else arg for arg in args)
             kwargs = {key: None if type(arg) is ObjectRef else arg for key, arg in kwargs.items()}
-        pickled = pickle_or_explain((args, kwargs), "an argument of ", name)
+        pickled = pickle_or_explain((args, kwargs), "the argument of ", name)
         if isinstance(pickled, bytes):
             return pickled, refs, None
         if inline:
@@ -156,4 +156,4 @@ def pickle_or_explain(value: object, what: str, name: str = "") -> bytes | Pickl
     try:
         return dump(value)
     except Exception as error:
-        raise TypeError(f"could not serialize {what}{name}: {type(error).__name__}: {error}") from error
+        raise TypeError(f"Could not serialize {what}{name}: {type(error).__name__}: {error}") from error

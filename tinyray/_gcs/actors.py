@@ -94,7 +94,7 @@ class Actors:
             )
         if (spec.namespace, spec.name) in self._names:
             raise ActorAlreadyExistsError(
-                f"an actor named {spec.name!r} already exists in namespace {spec.namespace!r}: "
+                f"the name {spec.name!r} is already taken by an actor in namespace {spec.namespace!r}: "
                 "fetch it with get_actor(), pass get_if_exists=True, or choose another name"
             )
         actor = Actor(spec)
