@@ -29,7 +29,10 @@ def main(arguments):
     # Ray is no descendant of pytest, whose check for leaked processes would count Ray's idle workers.
     with ray.init("local", num_cpus=2, include_dashboard=False, log_to_driver=False) as context:
         command = [sys.executable, "-m", "pytest", "-p", "tests.on_ray", "-m", "portable", *arguments]
-        return subprocess.call(command, env={**os.environ, ADDRESS: context.address_info["gcs_address"]})
+        code = subprocess.call(command, env={**os.environ, ADDRESS: context.address_info["gcs_address"]})
+        if code:  # Ray ends a driver whose checks fail, and tells only its log
+            print(f"\npytest exited with {code}. Ray's logs are under {context.address_info['session_dir']}")
+        return code
 
 
 class JobOnRay:

@@ -25,8 +25,15 @@ def is_cancelled(ref):
     return isinstance(error_of(ref), TaskCancelledError)
 
 
-@pytest.mark.parametrize("force", [pytest.param(False, marks=pytest.mark.portable), True])
-@pytest.mark.parametrize("waits_for", ["a CPU", "an argument"])
+@pytest.mark.parametrize(
+    ("waits_for", "force"),
+    [
+        pytest.param("a CPU", False, marks=pytest.mark.portable),
+        ("a CPU", True),
+        ("an argument", False),  # Ray 2.61 can abort its driver when that argument arrives
+        ("an argument", True),
+    ],
+)
 def test_a_task_cancelled_while_it_waits_never_runs(session, board, waits_for, force):
     gate = run.options(num_cpus=2).remote(board.pause, "gate")
     board.wait("gate")

@@ -199,3 +199,46 @@ def test_an_abort_waits_for_a_running_call_on_an_outside_actor_to_unwind(session
         raise UserError
     assert board.count("unwound") == 1
     assert fetch(outsider.ping.remote()) == "alive"
+
+
+@tinyray.remote(num_cpus=0)
+def numbers(count, then):
+    for number in range(count):  # noqa: UP028 (Ray sends values in, which a range refuses)
+        yield number
+    then()
+
+
+@pytest.mark.portable
+@pytest.mark.parametrize("is_kept", [True, False])
+def test_a_generators_error_that_nobody_fetched_fails_the_nursery(session, is_kept):
+    with pytest.raises(ZeroDivisionError), tinyray.nursery():
+        items = numbers.remote(2, lambda: 1 / 0)
+        if not is_kept:
+            del items
+    if is_kept:
+        assert fetch([next(items), next(items)]) == [0, 1]
+
+
+@pytest.mark.portable
+def test_a_generators_error_that_was_fetched_is_the_bodys_to_handle(session):
+    with tinyray.nursery():
+        refs = list(numbers.remote(2, lambda: 1 / 0))
+        assert fetch(refs[:2]) == [0, 1]
+        assert isinstance(error_of(refs[2]), ZeroDivisionError)
+
+
+@pytest.mark.portable
+def test_a_failure_wakes_the_body_from_a_generators_step(session):
+    with pytest.raises(UserError), tinyray.nursery():
+        items = numbers.options(num_cpus=3).remote(1, int)
+        fail.remote()
+        next(items)
+
+
+@pytest.mark.portable
+def test_a_generator_in_a_nursery_can_be_read_with_async_for(session):
+    async def read():
+        async with tinyray.nursery():
+            return [await ref async for ref in numbers.remote(3, int)]
+
+    assert asyncio.run(read()) == [0, 1, 2]

@@ -7,6 +7,7 @@ import math
 import threading
 import time
 import weakref
+from collections import deque
 from concurrent.futures import Future
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -25,11 +26,32 @@ POLL_SECONDS = 0.05
 _current: ContextVar[RayNursery | None] = ContextVar("nursery", default=None)
 
 
+class Items:
+    """Ray puts a generator's error only in its last item, so a nursery reads ahead of the user."""
+
+    def __init__(self, raw: Any) -> None:
+        self.raw = raw
+        self.ahead: deque[Any] = deque()
+        self.last: Any = None
+        self._lock = threading.Lock()
+
+    def read(self) -> bool | None:
+        """Whether there was another item. None if that is not known yet."""
+        with self._lock:
+            if not ray.wait([self.raw], timeout=0, fetch_local=False)[0]:
+                return None
+            if (ref := next(self.raw, None)) is not None:
+                self.last = ref
+                self.ahead.append(ref)
+            return ref is not None
+
+
 @dataclass(eq=False)
 class Call:
     raw: Any  # a ref that is ready when the call has ended
     actor: Any
     proxies: list[weakref.ref[Any]]
+    items: Items | None = None
     error: BaseException | None = None
     is_delivered: bool = False
     is_shared: bool = False  # a ref to it has left this process
@@ -58,8 +80,9 @@ def adopt_call(result: Any, actor: Any = None) -> None:
     proxies = result if isinstance(result, list) else [result]
     if result is not None and (nursery := _open()):
         raw = proxies[0]._raw
-        done = raw.completed() if isinstance(raw, ray.ObjectRefGenerator) else raw
-        call = Call(done, actor, [weakref.ref(proxy) for proxy in proxies])
+        call = Call(raw, actor, [weakref.ref(proxy) for proxy in proxies])
+        if isinstance(raw, ray.ObjectRefGenerator):
+            call.raw, call.items = raw.completed(), proxies[0]._items
         for proxy in proxies:
             proxy._call = call
         nursery.pending[call] = None
@@ -190,11 +213,18 @@ class RayNursery:
         calls = {call.raw: call for call in list(self.pending)}
         if not calls:
             return time.sleep(seconds / 10)
+        for call in calls.values():
+            while call.items and call.is_out_of_reach and call.items.read():  # or back-pressure would stop it
+                call.items.ahead.clear()
         for raw in ray.wait(list(calls), num_returns=len(calls), timeout=seconds, fetch_local=False)[0]:
             call = calls[raw]
             del self.pending[call]
             try:
                 ray.get(raw)  # Ray has no other way to tell whether a call failed
+                if call.items:
+                    while call.items.read():
+                        pass
+                    ray.get(call.items.last or [])
             except ray.exceptions.TaskCancelledError:
                 pass
             except BaseException as error:

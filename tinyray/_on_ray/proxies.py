@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import sys
+import weakref
 from collections.abc import Generator
 from concurrent.futures import Future, InvalidStateError
 from typing import Any, NoReturn
@@ -16,6 +18,7 @@ from tinyray._api import options as opts
 from tinyray._api.generators import ObjectRefGenerator
 from tinyray._api.groups import PlacementGroup, PlacementGroupID
 from tinyray._api.handles import ActorHandle, ActorMethod
+from tinyray._api.objects import wait
 from tinyray._client.ref import ObjectRef
 from tinyray._objects import serialization
 from tinyray._on_ray import hosting, nursery
@@ -80,26 +83,43 @@ class RayRef(Proxy, ObjectRef[Any]):
 class RayGenerator(Proxy, ObjectRefGenerator):
     def __init__(self, raw: Any) -> None:
         self._raw = raw
+        self._items = nursery.Items(raw)
 
-    def _ref(self, raw: Any) -> Any:
-        ref = RayRef(raw)
-        ref._call = self._call
+    def _take(self, end: type[Exception]) -> Any:  # type: ignore[override]
+        """None if the next step would block."""
+        items = self._items
+        if not items.ahead and items.read() is None:
+            return None
+        if not items.ahead:
+            raise end
+        ref = RayRef(items.ahead.popleft())
+        if call := self._call:
+            ref._call, call.proxies[1:] = call, [weakref.ref(ref)]
         return ref
 
     def __next__(self) -> Any:
-        return self._ref(next(self._raw))
+        while (ref := self._take(StopIteration)) is None:
+            wait([self], fetch_local=False)  # type: ignore[arg-type]
+        return ref
 
     async def __anext__(self) -> Any:
-        return self._ref(await anext(self._raw))
+        if self._call is None:
+            return RayRef(await anext(self._raw))
+        while (ref := self._take(StopAsyncIteration)) is None:  # Ray's own step cannot have a second reader
+            await asyncio.sleep(nursery.POLL_SECONDS / 10)
+            nursery.current()
+        return ref
 
     def completed(self) -> Any:
-        return self._ref(self._raw.completed())
+        ref = RayRef(self._raw.completed())
+        ref._call = self._call
+        return ref
 
     def next_ready(self) -> bool:
-        return bool(self._raw.next_ready())
+        return bool(self._items.ahead or self._raw.next_ready())
 
     def is_finished(self) -> bool:
-        return bool(self._raw.is_finished())
+        return not self._items.ahead and bool(self._raw.is_finished())
 
     def __reduce__(self) -> NoReturn:
         ObjectRefGenerator.__reduce__(self)
