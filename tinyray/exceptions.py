@@ -45,13 +45,13 @@ class RayTaskError(RayError):
         return self.traceback_str
 
     def __reduce__(self) -> tuple[_typing.Any, ...]:
-        import cloudpickle
+        from tinyray._objects.serialization import dump_code  # which obeys register_serializer
 
         # The cause travels as bytes, so that the traceback arrives even when the cause cannot.
         try:
-            cause = cloudpickle.dumps(self.cause)
+            cause = dump_code(self.cause)
         except Exception as error:
-            cause = _pickle.dumps(RayError(f"a {type(self.cause).__name__} would not pickle: {error}"))
+            cause = _pickle.dumps(RayError(f"{type(self.cause).__name__} isn't serializable: {error}"))
         return _restore_task_error, (self.function_name, self.traceback_str, cause)
 
     def as_instanceof_cause(self) -> BaseException:

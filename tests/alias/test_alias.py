@@ -1,19 +1,3 @@
-"""The alias is for good in a process, so each test here runs a Ray program in a new one."""
-
-import textwrap
-
-import pytest
-
-
-@pytest.fixture
-def ray_program(python, tmp_path):
-    def run(source, *arguments, **options):
-        (tmp_path / "program.py").write_text(textwrap.dedent(source))
-        return python("-m", "tinyray", "run", tmp_path / "program.py", *arguments, **options)
-
-    return run
-
-
 def test_ray_is_tinyray_in_the_driver_the_workers_and_children(ray_program):
     program = ray_program(
         """
@@ -109,7 +93,9 @@ def test_errors_refs_and_tables_have_rays_shape(ray_program):
         from ray._private.test_utils import placement_group_assert_no_leak
 
         assert x.RayActorError(actor_id="a", error_msg="m", preempted=True).preempted
-        assert str(x.RuntimeEnvSetupError(error_message="m")) == x.TaskUnschedulableError("m").error_message
+        assert x.RuntimeEnvSetupError(error_message="m").error_message == "m"
+        assert not x.TaskCancelledError().args
+        assert str(x.TaskUnschedulableError("m")) == "The task is not schedulable: m"
         assert x.RayTaskError("f", "text", KeyError(), proctitle="p", pid=1).pid == 1
         assert ray.ObjectRef.nil().is_nil() and ray.util.accelerators.NVIDIA_TESLA_T4 == "T4"
         with pytest.raises(ValueError, match="no owner"):

@@ -58,3 +58,18 @@ def test_an_exception_group_keeps_its_members(session):
     error = error_of(run.remote(several))
     assert isinstance(error, RayTaskError) and isinstance(error, ExceptionGroup)
     assert [type(member) for member in error.split(KeyError)[0].exceptions] == [KeyError]
+
+
+@pytest.mark.portable
+def test_a_custom_serializer_is_used_for_an_exception(session):
+    class Awkward(Exception):
+        def __init__(self, first, second):
+            super().__init__(first + second)
+
+    def raise_it():
+        tinyray.util.register_serializer(
+            Awkward, serializer=lambda error: error.args[0], deserializer=lambda total: Awkward(total, 0)
+        )
+        raise Awkward(1, 2)
+
+    assert error_of(run.remote(raise_it)).cause.args == (3,)

@@ -1,14 +1,32 @@
-"""The errors of Ray's that tinyray never raises. Programs name them in `except` clauses."""
+"""The errors of Ray's that only the alias raises, or nobody. Programs name them in `except` clauses."""
 
+from tinyray import exceptions as _ours
 from tinyray.exceptions import ObjectLostError, RayError, RaySystemError
+
+
+class ActorHandleNotFoundError(ValueError, RayError):
+    pass
+
+
+class RpcError(RayError):
+    def __init__(self, message: str, rpc_code: int | None = None) -> None:
+        super().__init__(message)
+        self.message, self.rpc_code = message, rpc_code
+
+
+class RayChannelError(RaySystemError):
+    pass
+
 
 _NAMES_BY_BASES: dict[tuple[type, ...], str] = {
     (RayError,): """AsyncioActorExit CrossLanguageError LocalRayletDiedError PlasmaObjectNotAvailable
-        OufOfBandObjectRefSerializationException RpcError UserCodeException""",
-    (ObjectLostError,): "ObjectFetchTimedOutError ObjectFreedError ReferenceCountingAssertionError",
-    (RaySystemError,): """RayCgraphCapacityExceeded RayChannelError RayChannelTimeoutError
-        RayDirectTransportError StreamingGeneratorReplayInconsistentError""",
-    (ValueError, RayError): "ActorHandleNotFoundError",
+        OufOfBandObjectRefSerializationException UserCodeException""",
+    (ObjectLostError,): "ObjectFetchTimedOutError ObjectFreedError",
+    (ObjectLostError, AssertionError): "ReferenceCountingAssertionError",
+    (RaySystemError,): """RayCgraphCapacityExceeded RayDirectTransportError
+        StreamingGeneratorReplayInconsistentError""",
+    (RayChannelError, TimeoutError): "RayChannelTimeoutError",
+    (RpcError,): "GcsPassiveError",
     (RayError, ConnectionError): "AuthenticationError",
 }
 
@@ -17,3 +35,7 @@ globals().update(
     for bases, names in _NAMES_BY_BASES.items()
     for name in names.split()
 )
+
+RAY_EXCEPTION_TYPES = [
+    cls for cls in (vars(_ours) | globals()).values() if isinstance(cls, type) and issubclass(cls, RayError)
+]

@@ -16,6 +16,8 @@ from tinyray._alias.absent import absent
 
 RAY_VERSION = "2.61.0"
 
+_DAG_MODULES = ("", ".class_node", ".dag_node", ".function_node", ".input_node", ".output_node")
+
 # Where else a module's names come from: tinyray's modules, which are searched in this order.
 _SOURCES = {
     "ray": "_alias.top _alias.ids",
@@ -37,8 +39,10 @@ _SOURCES = {
     "ray._private.worker": "_alias.worker _alias.top",
     "ray._raylet": "_alias.ids _alias.top",
     "ray.actor": "_alias.actor",
-    "ray.cloudpickle.cloudpickle": "cloudpickle",
+    "ray.cloudpickle": "_alias.pickling",
+    "ray.cloudpickle.cloudpickle": "_alias.pickling cloudpickle",
     "ray.cluster_utils": "_alias.cluster",
+    **{f"ray.dag{part}": "_alias.dag" for part in _DAG_MODULES},
     "ray.exceptions": "_alias.exceptions",
     "ray.experimental": "_alias.locations",
     "ray.experimental.locations": "_alias.locations",
@@ -48,6 +52,7 @@ _SOURCES = {
     "ray.experimental.tqdm_ray": "_alias.progress",
     "ray.ray_constants": "_alias.constants",
     "ray.runtime_env.runtime_env": "runtime_env",
+    **{f"ray.serve.{part}": "serve" for part in ("api", "exceptions", "handle")},
     "ray.state": "_alias.state",
     "ray.types": "_alias.top",
     "ray.util": "_alias.util",
@@ -68,8 +73,8 @@ _SOURCES = {
 # In any other module, a name that we lack can be imported, and raises when it is used.
 _ABSENT = {
     "ray": """_common _private air autoscaler client client_builder ClientBuilder core cpp_function
-        cross_language dag dashboard data experimental internal java_actor_class java_function job_submission
-        Language llm rllib scripts serve train tune widgets workflow""",
+        cross_language dashboard data experimental internal java_actor_class java_function job_submission
+        Language llm rllib scripts train tune widgets workflow""",
     "ray.cloudpickle": "",
     "ray.exceptions": "",
     "ray.util": """actor_group client client_connect collective common connect
@@ -143,7 +148,10 @@ def _is_absent(module: str, name: str) -> bool:
 
 
 def _public_names(source: ModuleType) -> list[str]:
-    return list(getattr(source, "__all__", None) or (key for key in vars(source) if key[0] != "_"))
+    defined = (
+        key for key, value in vars(source).items() if key[0] != "_" and not isinstance(value, ModuleType)
+    )
+    return list(vars(source).get("__all__", defined))
 
 
 def _resolve(module: ModuleType, sources: list[ModuleType], name: str) -> Any:

@@ -6,14 +6,39 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
+from tinyray._alias import ids
 from tinyray._api import functions, options
-from tinyray.actor import ActorClass, ActorMethod
+from tinyray._api.handles import read_interface
+from tinyray.actor import ActorClass, ActorHandle, ActorMethod
 from tinyray.remote_function import RemoteFunction
 
 _DECORATOR = "invocation_decorator"
 _MARKS = ("num_returns", "max_task_retries", "retry_exceptions", "concurrency_group", _DECORATOR)
 
-_defaults_of_code = options.for_code
+_defaults_of_code, _method_options = options.for_code, ActorMethod.options
+
+
+def _remote(self: Any, args: Any = None, kwargs: Any = None, **given: Any) -> Any:
+    return self.options(**given).remote(*(args or ()), **(kwargs or {}))
+
+
+def _bind(self: Any, /, *args: Any, **kwargs: Any) -> Any:
+    from tinyray._alias import dag
+
+    return dag.bind(self, *args, **kwargs)
+
+
+def _checked_options(method: ActorMethod, **given: Any) -> ActorMethod:
+    if "num_returns" not in read_interface(method._interface).methods[method._name][1]:
+        options.check_yields(given, is_generator=False)
+    return _method_options(method, **given)
+
+
+def _descriptor(handle: Any) -> SimpleNamespace:
+    interface = read_interface(handle._actor_interface)
+    return SimpleNamespace(
+        module_name=interface.module, class_name=interface.class_name, function_name="__init__"
+    )
 
 
 def _metadata(actor_class: Any) -> SimpleNamespace:
@@ -45,18 +70,30 @@ def _decorating(find_route: Callable[..., Any], options_of: Callable[[Any], opti
     return find_decorated_route
 
 
+_CALLABLE = {"_remote": _remote, "bind": _bind}
+_ACTOR_ID = property(lambda handle: ids.ActorID.from_binary(handle._actor_ref._id))
+
 GRAFTS: dict[object, dict[str, Any]] = {
     options: {"for_code": _for_code},
+    ActorHandle: {
+        "_actor_id": _ACTOR_ID,
+        "_ray_actor_id": _ACTOR_ID,
+        "_ray_actor_creation_function_descriptor": property(_descriptor),
+    },
     ActorClass: {
+        **_CALLABLE,
         "__ray_actor_class__": property(lambda self: self._class.cls),
         "__ray_metadata__": property(_metadata),
         "_default_options": property(lambda self: self._options),
     },
     ActorMethod: {
+        **_CALLABLE,
+        "options": _checked_options,
         "_method_name": property(lambda self: self._name),
         "_find_route": _decorating(ActorMethod._find_route, lambda self: self._options),
     },
     RemoteFunction: {
+        **_CALLABLE,
         "_default_options": property(lambda self: self._options),
         "_function_name": property(lambda self: f"{self.__module__}.{self._function.name}"),
         "_find_route": _decorating(RemoteFunction._find_route, lambda self: _for_code(self.__wrapped__)),

@@ -9,11 +9,18 @@ from typing import Any, Self
 
 import tinyray
 from tinyray._alias import arguments as ray_arguments
+from tinyray._alias import grafts
 from tinyray._alias.absent import unsupported
+from tinyray._alias.actor import method as method
+from tinyray._alias.exceptions import ActorHandleNotFoundError
 from tinyray._alias.importer import RAY_VERSION
 from tinyray._api import node_options, session
+from tinyray._client import current
 
-__all__ = ["LOCAL_MODE", "SCRIPT_MODE", "WORKER_MODE", "LoggingConfig", "ObjectID", "init", "shutdown"]
+__all__ = [
+    *("LOCAL_MODE", "SCRIPT_MODE", "WORKER_MODE", "LoggingConfig", "ObjectID"),
+    *("init", "kill", "method", "remote", "shutdown"),
+]
 
 SCRIPT_MODE, WORKER_MODE, LOCAL_MODE = range(3)
 ObjectID = tinyray.ObjectRef
@@ -28,6 +35,8 @@ class LoggingConfig:
     """Accepted by `init`. Log records keep the format that the program gives them."""
 
     def __init__(self, encoding: str = "TEXT", log_level: int | str = "INFO", **more: object) -> None:
+        if encoding not in ("TEXT", "JSON"):
+            raise ValueError(f"Invalid encoding type: {encoding}. Choose TEXT or JSON")
         self.encoding, self.log_level = encoding, log_level
 
 
@@ -67,7 +76,9 @@ class RayContext(Mapping[str, Any]):
 
 def init(address: str | None = None, **given: Any) -> RayContext:
     """`tinyray.init`, with the arguments and the environment variables of Ray's."""
-    arguments = ray_arguments.translate(given, lambda name: RuntimeError(f"init() has no argument {name!r}"))
+    arguments = ray_arguments.translate(
+        given, lambda name: RuntimeError(f"Unknown keyword argument(s): {name}")
+    )
     if namespace := os.environ.get("RAY_NAMESPACE"):
         arguments.setdefault("namespace", namespace)
     if address in (None, "auto"):
@@ -80,6 +91,7 @@ def init(address: str | None = None, **given: Any) -> RayContext:
         raise unsupported("Ray Client (a ray:// address)")
     is_own = address in (None, "local") and not tinyray.is_initialized()
     started = tinyray.init(address, **arguments)
+    grafts.apply_to_workers()
     if is_own:
         os.environ[LATEST_ADDRESS] = started["address"]
         started._teardown.callback(os.environ.pop, LATEST_ADDRESS, None)
@@ -89,3 +101,26 @@ def init(address: str | None = None, **given: Any) -> RayContext:
 def shutdown(_exiting_interpreter: bool = False, *, wait_for_processes: bool = False) -> None:
     """It always waits for the processes."""
     tinyray.shutdown()
+
+
+def remote(*targets: Any, **options: Any) -> Any:
+    if bool(targets) == bool(options) or not all(map(callable, targets)):
+        raise AssertionError(
+            "The @ray.remote decorator must be applied either bare, or with options as keywords"
+        )
+    return tinyray.remote(*targets, **options)
+
+
+def kill(actor: Any, *, no_restart: bool = True, **more: Any) -> None:
+    if isinstance(actor, tinyray.actor.ActorHandle) and actor._actor_ref._client is not current.client:
+        raise ActorHandleNotFoundError(
+            f"{actor!r} is from an earlier session: handles are not valid across Ray sessions"
+        )
+    tinyray.kill(actor, no_restart=bool(no_restart), **more)
+
+
+def __getattr__(name: str) -> Any:
+    """Ray's private modules, such as `_raylet`, have the public names too."""
+    if name.startswith("_"):
+        raise AttributeError(name)
+    return getattr(tinyray, name)

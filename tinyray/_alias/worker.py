@@ -19,13 +19,6 @@ __all__ = [
 
 BaseContext = RayContext
 
-_FROM_CONTEXT = {
-    "current_job_id": "job_id",
-    "current_node_id": "node_id",
-    "namespace": "namespace",
-    "runtime_env": "runtime_env",
-}
-
 
 class Worker:
     @property
@@ -57,6 +50,22 @@ class Worker:
         return ids.TaskID.from_hex(found) if found else ids.TaskID.nil()
 
     @property
+    def current_job_id(self) -> ids.JobID:
+        return (
+            ids.JobID.from_hex(tinyray.get_runtime_context().get_job_id())
+            if self.connected
+            else ids.JobID.nil()
+        )
+
+    @property
+    def current_node_id(self) -> ids.NodeID:
+        return (
+            ids.NodeID.from_hex(tinyray.get_runtime_context().get_node_id())
+            if self.connected
+            else ids.NodeID.nil()
+        )
+
+    @property
     def node_ip_address(self) -> str:
         return session.client().node.ip
 
@@ -74,8 +83,8 @@ class Worker:
         )
 
     def __getattr__(self, name: str) -> Any:
-        if name in _FROM_CONTEXT and self.connected:
-            return getattr(tinyray.get_runtime_context(), _FROM_CONTEXT[name])
+        if name in ("namespace", "runtime_env") and self.connected:
+            return getattr(tinyray.get_runtime_context(), name)
         raise AttributeError(f"Ray's global worker has no {name!r} here, where `ray` is tinyray")
 
 

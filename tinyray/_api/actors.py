@@ -92,13 +92,12 @@ class ActorClass(Generic[T]):
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
         name = self.__name__
-        raise TypeError(
-            f"an actor class cannot be instantiated directly: write {name}.remote(...), not {name}(...)"
-        )
+        raise TypeError(f"Actors cannot be instantiated directly: write {name}.remote(...), not {name}(...)")
 
     def __mro_entries__(self, bases: object) -> NoReturn:
         raise ActorClassInheritanceException(
-            f"cannot inherit from the actor class {self.__name__}: put @remote on the subclass only"
+            f"Inheriting from actor classes is not currently supported, and {self.__name__} is one: "
+            "put @remote on the subclass only"
         )
 
     def __getattr__(self, name: str) -> Any:
@@ -159,7 +158,7 @@ class ActorClass(Generic[T]):
         in_order = not options.get("allow_out_of_order_execution", is_concurrent)
         if in_order and is_concurrent:
             raise ValueError(
-                f"{'async' if backend else 'multi-threaded'} actors cannot run their calls in order: "
+                f"{'async' if backend else 'multi-threaded'} actors can't execute actor tasks in order: "
                 "leave allow_out_of_order_execution unset, or set it to True"
             )
         interface = Interface(
@@ -192,7 +191,7 @@ class ActorClass(Generic[T]):
 
 def _name_in(options: opts.Options) -> str:
     if "name" not in options:
-        raise ValueError("get_if_exists=True needs a name")
+        raise ValueError("the actor's name must be specified to use `get_if_exists`")
     return str(options["name"])
 
 
@@ -214,7 +213,7 @@ def method(function: Any = None, /, **options: Any) -> Any:
 
     def mark(function: F) -> F:
         target = getattr(function, "__func__", function)
-        opts.check_yields(checked, target)
+        opts.check_yields(checked, opts.yields(target))
         setattr(target, _METHOD_OPTIONS, getattr(target, _METHOD_OPTIONS, {}) | checked)
         return function
 
@@ -225,11 +224,13 @@ def method(function: Any = None, /, **options: Any) -> Any:
 
 def get_actor(name: str, namespace: str | None = None) -> ActorHandle[Any]:
     """A handle on the live actor of that name, by default in this job's namespace."""
+    if not name:
+        raise ValueError(f"get_actor() needs a non-empty value for the name, not {name!r}")
     checks.text("name", name)
     if handle := _find(name, None if namespace is None else checks.text("namespace", namespace)):
         return handle
     place = "this job's namespace" if namespace is None else f"namespace {namespace!r}"
-    raise ValueError(f"no live actor is named {name!r} in {place}: it was never created, or it has died")
+    raise ValueError(f"Failed to look up actor with name {name!r}: no live actor has it in {place}")
 
 
 @engines.forwarded("util")
@@ -269,7 +270,7 @@ def kill(
     """
     if not isinstance(actor, ActorHandle):
         raise ValueError(
-            f"kill() takes an actor handle, not a {type(actor).__name__}; for a task, use cancel()"
+            f"kill() is only supported for actors, not for a {type(actor).__name__}; for a task, use cancel()"
         )
     for name, value in (("no_restart", no_restart), ("force", force), ("wait", wait)):
         checks.flag(name, value)
@@ -301,5 +302,5 @@ def exit_actor() -> NoReturn:
     if engines.active:
         engines.active.call("actor.exit_actor")
     if current.client is None or current.client.actor is None:
-        raise TypeError("exit_actor() can only be called inside an actor")
+        raise TypeError("exit_actor() was called on a non-actor worker: it only works inside an actor")
     sys.exit(0)

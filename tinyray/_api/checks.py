@@ -30,7 +30,7 @@ def text(name: str, value: Any) -> str:
 
 def node_id(name: str, value: Any) -> str:
     digits = value.hex() if hasattr(value, "hex") else text(name, value)
-    if not re.fullmatch(r"([0-9a-f]{2}){16,}", digits):
+    if not re.fullmatch(r"([0-9a-f]{2}){16,}", digits) or not digits.strip("f"):  # that is Ray's nil
         raise ValueError(f"Invalid {name} {value!r}: it must be a hex string, as nodes() gives them")
     return str(digits)
 
@@ -63,7 +63,9 @@ def seconds(name: str, value: Any) -> float | None:
 def quantity(name: str, value: Any) -> float:
     amount = number(name, value)
     if 0 < amount < 1 / UNIT or amount * UNIT >= 2**63 or math.isinf(amount):
-        raise ValueError(f"{name} must be 0, or from {1 / UNIT} to {2**63 // UNIT}, not {value!r}")
+        raise ValueError(
+            f"{name} cannot go beyond {1 / UNIT} in precision or {2**63 // UNIT} in size: {value!r}"
+        )
     return amount
 
 

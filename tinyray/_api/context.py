@@ -118,7 +118,7 @@ class RuntimeContext:
         """A handle that does not keep the actor alive, or an actor that stored it would never end."""
         client = session.client()
         if client.actor is None:
-            raise RuntimeError("current_actor is only available inside an actor")
+            raise RuntimeError("current_actor is only available in an actor")
         spec = client.actor[0]
         with client.guard:
             return ActorHandle(client.ownership.adopt((bytes.fromhex(spec.id), NOBODY)), spec.interface)

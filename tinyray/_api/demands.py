@@ -107,6 +107,7 @@ def demand(options: Mapping[str, Any], default_cpus: float) -> Demand:
 
 @functools.lru_cache(maxsize=256)  # many programs call `.options()` for each task
 def _plain(quantities: tuple[tuple[str, float], ...], environment: Environment | None) -> Demand:
+    checks.gpus("num_gpus", dict(quantities)["GPU"])
     return Demand(to_shape(dict(quantities)), environment=environment)
 
 

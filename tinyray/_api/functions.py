@@ -65,7 +65,7 @@ class RemoteFunction(Generic[P, R]):
 
     def __init__(self, function: _Function, options: opts.Options) -> None:
         functools.update_wrapper(self, function.function, updated=())
-        opts.check_yields(options, function.function)
+        opts.check_yields(options, opts.yields(function.function))
         self._function = function
         self._options = options
         self._route: Route | None = None
@@ -76,7 +76,7 @@ class RemoteFunction(Generic[P, R]):
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
         name = self._function.name
         raise TypeError(
-            f"a remote function cannot be called directly: write {name}.remote(...), not {name}(...)"
+            f"Remote functions cannot be called directly: write {name}.remote(...), not {name}(...)"
         )
 
     @overload
@@ -88,7 +88,9 @@ class RemoteFunction(Generic[P, R]):
     def options(self, **options: Any) -> RemoteFunction[P, Any]:
         """The same function with other options, such as `f.options(num_cpus=2).remote()`."""
         opts.check_not_given(options, "max_calls")
-        return RemoteFunction(self._function, opts.merged(self._options, options, opts.FOR_TASKS, "tasks"))
+        return RemoteFunction(
+            self._function, opts.merged(self._options, options, opts.FOR_TASKS, "remote functions")
+        )
 
     @overload
     def remote(self, /, *args: P.args, **kwargs: P.kwargs) -> ObjectRef[R]: ...
@@ -145,6 +147,6 @@ class RemoteFunction(Generic[P, R]):
 def make_remote(function: Callable[..., Any], options: opts.Options) -> RemoteFunction[..., Any]:
     if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
         raise ValueError(
-            "a task cannot be an `async def`: call asyncio.run() in a plain one, or use an async actor"
+            "'async def' should not be used for remote tasks: call asyncio.run(), or use an async actor"
         )
-    return RemoteFunction(_Function(function), opts.merged({}, options, opts.FOR_TASKS, "tasks"))
+    return RemoteFunction(_Function(function), opts.merged({}, options, opts.FOR_TASKS, "remote functions"))

@@ -76,10 +76,15 @@ class ObjectRefGenerator:
         return bool(self._client.wait([ref], 1, 0)[0]) and ref._payload is END
 
     def close(self) -> NoReturn:
-        raise NotImplementedError("a remote generator cannot be closed: use tinyray.cancel() on it")
+        raise NotImplementedError("closing a remote generator is not supported: use cancel() on it")
 
     def send(self, value: Any) -> NoReturn:
-        raise NotImplementedError("nothing can be sent into a remote generator")
+        raise NotImplementedError("sending into a remote generator is not supported")
+
+    aclose = close
+    throw = asend = athrow = send
 
     def __reduce__(self) -> NoReturn:
-        raise TypeError("a generator stays with the process that started it: pass on the refs that it gives")
+        raise TypeError(
+            "you cannot return or pass a generator to another process: pass the refs that it gives"
+        )

@@ -151,11 +151,13 @@ def remove_placement_group(placement_group: PlacementGroup) -> None:
 @engines.forwarded("util")
 def get_placement_group(placement_group_name: str) -> PlacementGroup:
     """The group of that name in this job's namespace."""
-    name = checks.text("placement_group_name", placement_group_name or "")
+    if not placement_group_name:
+        raise ValueError("get_placement_group() needs a non-empty value for the name")
+    name = checks.text("placement_group_name", placement_group_name)
     client = session.client()
     if view := client.request(m.FindGroup(client.job.namespace, name)):
         return _handle(view.spec)
-    raise ValueError(f"Failed to look up placement group {name!r}: this namespace has none of that name")
+    raise ValueError(f"Failed to look up placement group with name: {name}. This namespace has none")
 
 
 @engines.forwarded("util")
@@ -214,7 +216,7 @@ def read_spec(
     if target and strategy != "STRICT_PACK":
         raise ValueError(f"_soft_target_node_id only works with STRICT_PACK, not with {strategy}")
     if lifetime not in (None, "detached"):
-        raise ValueError(f"a placement group's lifetime must be None or 'detached', not {lifetime!r}")
+        raise ValueError(f"a placement group's `lifetime` must be None or 'detached', not {lifetime!r}")
     target = checks.node_id("_soft_target_node_id", target) if target else None
     return GroupSpec(
         "", _read_bundles(bundles, selectors), strategy, "", preferred_node=target, common_label=common_label
@@ -244,12 +246,14 @@ def _read_strategy(strategy: str | None, topology: Any) -> tuple[Strategy, str |
 
 
 def _read_bundles(bundles: Any, selectors: Any) -> tuple[Bundle, ...]:
-    if not isinstance(bundles, list) or not bundles:
-        raise ValueError(f'Bundles must be a non-empty list such as [{{"CPU": 1}}], not {bundles!r}')
+    if not isinstance(bundles, list):
+        raise ValueError(f'bundles must be a list such as [{{"CPU": 1}}], not {bundles!r}')
+    if not bundles:
+        raise ValueError(f"Bundles must be a non-empty list of resource dictionaries, not {bundles!r}")
     selectors = [{}] * len(bundles) if selectors is None else selectors
     if not isinstance(selectors, list) or len(selectors) != len(bundles):
         raise ValueError(
-            f"bundle_label_selector must be a list with a dict for each bundle, not {selectors!r}"
+            f"Invalid bundle label selector {selectors!r}: bundle_label_selector needs a dict for each bundle"
         )
     try:
         return tuple(
@@ -265,7 +269,9 @@ def _read_bundles(bundles: Any, selectors: Any) -> tuple[Bundle, ...]:
 
 def _read_shape(name: str, bundle: Any) -> Shape:
     if not isinstance(bundle, dict):
-        raise TypeError(f'{name} must be a dict such as {{"CPU": 1}}, not {bundle!r}')
+        raise TypeError(
+            f"Bundles must be a non-empty list of resource dictionaries, and {name} is {bundle!r}"
+        )
     for key, amount in bundle.items():
         check = checks.gpus if checks.text(f"a key of {name}", key) == "GPU" else checks.quantity
         check(f"{name}[{key!r}]", amount)

@@ -73,7 +73,7 @@ class ActorMethod:
         return {**vars(self), "_route": None}
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise TypeError(f"an actor's method cannot be called directly: write actor.{self._name}.remote(...)")
+        raise TypeError(f"Actor methods cannot be called directly: write actor.{self._name}.remote(...)")
 
     def options(self, **options: Any) -> ActorMethod:
         merged = opts.merged(self._options, options, opts.FOR_METHODS, "actor methods")
@@ -112,7 +112,11 @@ class ActorHandle(Generic[T_co]):
     def __getattr__(self, name: str) -> ActorMethod:
         interface = read_interface(self._actor_interface)
         if name not in interface.methods:
-            raise AttributeError(f"actor {interface.class_name} has no method {name!r}", name=name, obj=self)
+            raise AttributeError(
+                f"'ActorHandle' object has no attribute {name!r}: {interface.class_name} has no such method",
+                name=name,
+                obj=self,
+            )
         method = vars(self)[name] = ActorMethod(
             self._actor_ref, self._actor_interface, name, interface.methods[name][1]
         )

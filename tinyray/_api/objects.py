@@ -74,7 +74,7 @@ def wait(
     """
     refs = ray_waitables
     if not isinstance(refs, list):
-        raise TypeError(f"wait() takes a list of ObjectRefs, not {_described(refs)}")
+        raise TypeError(f"wait() expected a list of ObjectRefs, not {_described(refs)}")
     if not set(map(type, refs)) <= _ONLY_REFS:
         return _wait_for_others(refs, num_returns, timeout, fetch_local)
     timeout = checks.seconds("timeout", timeout)
@@ -110,14 +110,16 @@ def cancel(ray_waitable: Ref | ObjectRefGenerator, *, force: bool = False, recur
     """
     ref = ray_waitable.completed() if isinstance(ray_waitable, ObjectRefGenerator) else ray_waitable
     if not isinstance(ref, ObjectRef):
-        raise TypeError(f"cancel() takes an ObjectRef, not {_described(ref)}; for an actor, use kill()")
+        raise TypeError(
+            f"cancel() is only supported for object refs, not {_described(ref)}; for an actor, use kill()"
+        )
     checks.flag("force", force)
     checks.flag("recursive", recursive)
     if engine := engines.active:
         engine.call("cancel", ref, force=force, recursive=recursive)
         return
     if force and (task := ref._task) and task.plan.code is None:
-        raise ValueError("force=True cannot be used on an actor's call: use kill() to end the actor")
+        raise ValueError("force=True is not supported for actor tasks: use kill() to end the actor")
     session.client_of([ref]).cancel(ref, force, recursive)
 
 

@@ -24,7 +24,7 @@ def _exceptions(name: str, value: Any) -> bool | tuple[type[BaseException], ...]
     ):
         return tuple(value)
     error = ValueError if isinstance(value, list | tuple) else TypeError
-    raise error(f"{name} must be True, False or a list of exception classes, not {value!r}")
+    raise error(f"{name} must be either a boolean or a list of exceptions, not {value!r}")
 
 
 def _returns(name: str, value: Any) -> int | str:
@@ -88,7 +88,8 @@ def merged(base: Options, given: Options, table: Checks, kind: str) -> Options:
     options = dict(base)
     for name, value in given.items():
         if name not in table:
-            raise ValueError(checks.unknown(f"an option for {kind}", name, table))
+            choices = checks.unknown("one of theirs", name, table)
+            raise ValueError(f"Invalid option keyword {name} for {kind}: {choices}")
         if value is None:
             options.pop(name, None)
         else:
@@ -125,15 +126,16 @@ def module_of(code: object) -> str:
     return (inspect.getmodulename(file) or module) if module == "__main__" and file else module
 
 
-def check_yields(options: Options, function: Callable[..., Any]) -> None:
-    if isinstance(kind := options.get("num_returns"), str) and not _yields(function):
-        raise ValueError(f"num_returns={kind!r} is only for a generator function, and this one has no yield")
+def check_yields(options: Options, is_generator: bool) -> None:
+    if (kind := options.get("num_returns")) in ("streaming", "dynamic") and not is_generator:
+        raise ValueError(f"num_returns={kind!r} can only be used with generator functions: this has no yield")
 
 
-def _yields(function: Callable[..., Any]) -> bool:
+def yields(function: Callable[..., Any]) -> bool:
+    function = inspect.unwrap(function, stop=lambda f: inspect.isfunction(f) or inspect.ismethod(f))
     return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
 
 
 def for_code(function: Callable[..., Any]) -> Options:
     """The defaults that follow from how a function is written."""
-    return {"num_returns": "streaming"} if _yields(function) else {}
+    return {"num_returns": "streaming"} if yields(function) else {}

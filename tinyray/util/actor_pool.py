@@ -67,20 +67,22 @@ class ActorPool:
 
     def _take(self, among: int, timeout: float | None, give_up: bool) -> Any:
         if not self.has_next():
-            raise StopIteration("the pool has no more results")
+            raise StopIteration("No more results to get from this pool")
         if not self._running:
             raise RayActorError(f"the pool has no live actor for {len(self._pending_submits)} waiting values")
         results = [self._running[index][0] for index in range(among)]
         refs = [result[0] if isinstance(result, list) else result for result in results]
         ready, _ = wait(refs, timeout=timeout)
         if not ready and not give_up:
-            raise TimeoutError(f"no result came within {timeout} s")
+            raise TimeoutError(f"Timed out waiting for result after {timeout} s")
         index = refs.index(ready[0]) if ready else 0
         result, actor = self._running[index]
         del self._running[index]
         try:
             if not ready:
-                raise TimeoutError(f"no result came within {timeout} s, so {result} is given up")
+                raise TimeoutError(
+                    f"Timed out waiting for result after {timeout} s: {result} has been ignored and given up"
+                )
             return get(result)
         except ActorDiedError as error:
             if type(error) is ActorDiedError:  # and not an error that the method passed on
@@ -104,5 +106,5 @@ class ActorPool:
 
     def push(self, actor: Any) -> None:
         if actor in self._idle_actors or any(actor == busy for _, busy in self._running):
-            raise ValueError(f"{actor!r} is in this pool already")
+            raise ValueError(f"{actor!r} already belongs to this pool")
         self._release(actor)

@@ -113,13 +113,15 @@ class _QueueActor:
 
     def put_nowait_batch(self, items: list[Any]) -> None:
         if 0 < self.maxsize < self.qsize() + len(items):
-            raise Full(f"{len(items)} items do not fit: the queue holds {self.qsize()} of {self.maxsize}")
+            raise Full(
+                f"Cannot add {len(items)} items to queue of size {self.qsize()}: the limit is {self.maxsize}"
+            )
         for item in items:
             self.queue.put_nowait(item)
 
     def get_nowait_batch(self, num_items: int) -> list[Any]:
         if num_items > self.qsize():
-            raise Empty(f"{num_items} items were asked for, and the queue holds {self.qsize()}")
+            raise Empty(f"Cannot get {num_items} items from queue of size {self.qsize()}")
         return [self.queue.get_nowait() for _ in range(num_items)]
 
 

@@ -1,0 +1,153 @@
+"""Where Ray and tinyray's own API differ, the alias follows Ray."""
+
+
+def test_a_generators_error_spares_the_items_before_it(ray_program):
+    ray_program(
+        """
+        import ray
+
+        @ray.remote
+        def count(limit, error=None):
+            yield from (bytes(size << 20) for size in range(limit))
+            if error:
+                raise error
+
+        def outcomes(refs):
+            futures = [ref.future() for ref in refs]
+            return [type(f.exception().cause) if f.exception() else len(f.result()) >> 20 for f in futures]
+
+        ray.init(num_cpus=1)
+        assert outcomes([count.options(num_returns=1).remote(1)]) == [0]
+        assert outcomes(count.options(num_returns=2).remote(3)) == [0, 1]
+        assert outcomes(count.options(num_returns=3).remote(2)) == [0, 1, ValueError]
+        assert outcomes(count.options(num_returns=3).remote(1, KeyError)) == [0, KeyError, KeyError]
+        assert outcomes(ray.get(count.options(num_returns="dynamic").remote(2, KeyError))) == [0, 1, KeyError]
+        """
+    ).succeed()
+
+
+def test_a_call_cannot_return_after_a_cancel_or_an_exit(ray_program):
+    ray_program(
+        """
+        import time, pytest, ray
+        from ray import exceptions as x
+        from ray._common.test_utils import SignalActor
+
+        @ray.remote(max_restarts=1)
+        class Actor:
+            def until_cancelled(self, started):
+                ray.get(started.send.remote())
+                while not ray.get_runtime_context().is_canceled():
+                    time.sleep(0.01)
+
+            def stay(self):
+                try:
+                    ray.actor.exit_actor()
+                except BaseException:
+                    return "still here"
+
+            def echo(self, values):
+                return values[0]
+
+            def __repr__(self):
+                return "my name"
+
+        ray.init(num_cpus=1)
+        actor, started = Actor.remote(), SignalActor.remote()
+        ref = actor.until_cancelled.remote(started)
+        ray.get(started.wait.remote())
+        ray.cancel(ref)
+        with pytest.raises(x.TaskCancelledError):
+            ray.get(ref)
+        with pytest.raises(IndexError, match="ray::Actor.echo.*repr=my name"):
+            ray.get(actor.echo.remote([]))
+        with pytest.raises(x.RayActorError):
+            ray.get(actor.echo.remote([x.RayActorError()]))
+        for method in (actor.stay, actor.__ray_ready__):
+            with pytest.raises(x.ActorDiedError, match="died unexpectedly.*exit_actor"):
+                ray.get(method.remote())
+        """
+    ).succeed()
+
+
+def test_an_id_gives_back_its_ref(ray_program):
+    ray_program(
+        """
+        import pytest, ray
+        from ray._raylet import ObjectRef
+
+        ray.init(num_cpus=1)
+        echo = ray.remote(lambda value: value)
+        ref = echo.remote(1)
+        assert type(ref) is ObjectRef and ray.ObjectRef(ref.binary()) == ref
+        assert ray._private.worker.get(ray.ObjectRef.from_hex(ref.hex())) == 1
+        assert ray.ObjectRef(b"a" * 28) == ray.ObjectRef.from_hex("61" * 28) != ray.ObjectRef.nil()
+        with pytest.raises(ValueError, match="length 28"):
+            ray.ObjectRef(b"a")
+        for argument in (ray.ObjectRef.from_random(), [ray.ObjectRef.from_random()]):
+            with pytest.raises(ValueError, match="owner is unknown"):
+                echo.remote(argument)
+        """
+    ).succeed()
+
+
+def test_arguments_are_checked_when_and_as_ray_checks_them(ray_program):
+    ray_program(
+        """
+        import pickle, threading, pytest, ray
+
+        @ray.remote(num_gpus=1.5)
+        class Actor:
+            def method(self): ...
+
+        ray.init(num_cpus=1)
+        actor = Actor.options(num_gpus=0).remote()
+        for error, call in [
+            (AssertionError, ray.remote),
+            (AssertionError, lambda: ray.method(num_return=2)),
+            (ValueError, Actor.remote),
+            (TypeError, lambda: Actor.options(enable_task_events=1)),
+            (ValueError, lambda: actor.method.options(num_returns="streaming").remote()),
+            (ValueError, lambda: ray.get_actor(None)),
+        ]:
+            with pytest.raises(error):
+                call()
+        with pytest.warns(DeprecationWarning, match="get_job_id"):
+            assert ray.get_runtime_context().job_id.hex() == ray.get_runtime_context().get_job_id()
+
+        class Guarded:
+            def __init__(self):
+                self.lock = threading.Lock()
+
+        ray.util.register_serializer(Guarded, serializer=lambda _: 5, deserializer=int)
+        assert pickle.loads(ray.cloudpickle.dumps(Guarded())) == 5
+        ray.shutdown()
+        ray.init(num_cpus=1)
+        with pytest.raises(ray.exceptions.ActorHandleNotFoundError):
+            ray.kill(actor)
+        """
+    ).succeed()
+
+
+def test_serve_is_tinyrays(ray_program):
+    ray_program(
+        """
+        import pytest, ray
+        from ray import serve
+        from ray.serve.handle import DeploymentHandle
+        from tests.support import reserved_port
+
+        @serve.deployment(ray_actor_options={"num_cpus": 0})
+        class Doubler:
+            def __call__(self, number):
+                return 2 * number
+
+        ray.init(num_cpus=1)
+        serve.start(http_options={"port": reserved_port()})
+        handle = serve.run(Doubler.bind())
+        assert isinstance(handle, DeploymentHandle) and handle.remote(2).result() == 4
+        with pytest.raises(NotImplementedError, match="ray.serve.batch"):
+            serve.batch()
+        serve.shutdown()
+        """
+    ).succeed()
