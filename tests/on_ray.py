@@ -22,6 +22,7 @@ def main(arguments):
         RAY_USAGE_STATS_ENABLED="0",
         RAY_AUTH_MODE="disabled",
         RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",
+        RAY_worker_niceness="0",  # at Ray's own 15, workers starve on a busy machine
         PYTHONPATH=str(Path(__file__).resolve().parent.parent),
     )
     import ray
