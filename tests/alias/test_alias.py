@@ -126,7 +126,21 @@ def test_run_takes_a_module_and_passes_on_its_exit_code(python, tmp_path):
     )
     assert python("-m", "tinyray", "run", "-m", "tool", cwd=tmp_path).wait() == 7
     missing = python("-m", "tinyray", "run", "tool", cwd=tmp_path)
-    assert missing.wait() == 2 and "-m tool" in missing.stderr
+    assert missing.wait() == 2 and "write -m" in missing.stderr
+
+
+def test_ray_can_be_imported_lazily(ray_program):
+    ray_program(
+        """
+        import importlib.util, sys
+
+        spec = importlib.util.find_spec("ray")
+        spec.loader = importlib.util.LazyLoader(spec.loader)
+        ray = sys.modules["ray"] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(ray)
+        assert not ray.is_initialized() and ray.util.queue.Queue.__module__ == "tinyray.util.queue"
+        """
+    ).succeed()
 
 
 def test_the_alias_is_refused_once_it_is_too_late(python):

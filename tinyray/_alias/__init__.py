@@ -26,6 +26,14 @@ def is_aliased() -> bool:
     return any(type(finder).__name__ == "RayFinder" for finder in sys.meta_path)
 
 
+def fill_in(name: str) -> None:
+    """In place, since a lazy importer already holds the module."""
+    from tinyray._alias.importer import RayFinder
+
+    install()
+    RayFinder(_FOLDER).exec_module(sys.modules[name])
+
+
 def install() -> None:
     from tinyray._alias import grafts
     from tinyray._alias.importer import RayFinder

@@ -1,10 +1,5 @@
-"""Only a child of a process that has the alias finds this `ray`. It turns the alias on, and steps aside."""
+"""Only a child of a process that has the alias finds this `ray`. It turns the alias on, and is filled in."""
 
-import importlib
-import sys
+from tinyray._alias import fill_in as _fill_in
 
-from tinyray._alias import install
-
-install()
-del sys.modules["ray"]
-importlib.import_module("ray")
+_fill_in(__name__)
