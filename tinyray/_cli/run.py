@@ -17,7 +17,7 @@ import tinyray
 def run_command(is_module: bool, program: str, arguments: tuple[str, ...]) -> None:
     """Run a Ray program on tinyray, unchanged."""
     if not is_module and not os.path.exists(program):
-        raise click.UsageError(f"there is no file {program!r}; for a module, write -m and its name")
+        raise click.UsageError(f"there is no file {program!r}; for a module, write -m {program}")
     tinyray.alias_as_ray()
     # A new interpreter inherits the alias, and gives the program Python's own `__main__` and tracebacks.
     os.execv(sys.executable, [sys.executable, "-m" if is_module else "--", program, *arguments])
