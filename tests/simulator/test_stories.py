@@ -4,9 +4,12 @@ import pytest
 import trio
 
 from tinyray._model.payloads import INLINE_LIMIT
+from tinyray._model.resources import Demand, GroupSlot
 from tinyray._simulator import faults
 from tinyray._simulator.simulation import play
 from tinyray._simulator.user import ONE_CPU
+from tinyray._wire import messages as m
+from tinyray._wire import rpc
 
 LARGE = bytes(INLINE_LIMIT + 1)
 STORIES = []
@@ -114,6 +117,75 @@ async def a_worker_dies_while_starting_and_another_request_takes_its_resource(wo
         await trio.sleep(0.2)
 
     await run_job(world, program, cpus=1)
+
+
+def delay_first(world, kind, name, seconds):
+    """Repeats of that message are delayed with it."""
+    numbers = []
+
+    def tamper(frame):
+        if (frame[0], frame[2]) == (kind, name):
+            numbers.append(frame[1])
+            return (seconds if frame[1] == numbers[0] else 0,)
+        return (0,)
+
+    world.network.tamper = tamper
+
+
+@story
+async def a_grant_arrives_after_a_later_one_of_the_same_worker(world):
+    """Seed 2637. The client took the later lease for the one that had been taken back, and kept it."""
+
+    async def program(user):
+        delay_first(world, rpc.REPLY, "RequestWorkerLease", 0.65)
+        overtaken = await user.submit(nothing, demand=ONE_CPU.replace(spread=True))
+        await trio.sleep(0.05)
+        await outcome(user, await user.submit(nothing))
+        await world.add_nodes({"CPU": 1})  # so that nobody wants the later lease's CPU
+        while overtaken._payload is None:
+            await outcome(user, await user.submit(nothing))  # which keeps the later lease open
+            await user.get(overtaken, timeout=0.15)
+        world.network.tamper = None
+
+    await run_job(world, program, cpus=1)
+
+
+@story
+async def a_group_is_removed_between_an_actors_lease_and_its_start(world):
+    """Seed 13695. The worker went back to the pool, and the GCS waited for it to die."""
+
+    async def program(user):
+        group = await user.create_group("PACK", ONE_CPU.shape)
+        delay_first(world, rpc.REQUEST, "StartActor", 0.5)
+        actor = await user.create(nothing, demand=Demand(group=GroupSlot(group, 0, False)))
+        await trio.sleep(0.3)
+        await user.client.ask(m.RemoveGroup(group))
+        await outcome(user, await user.call(actor, nothing))
+        world.network.tamper = None
+
+    await run_job(world, program)
+
+
+async def hold_large_value(user):
+    user.refs.append(await user.put(LARGE))
+    while True:
+        user.world.checkers.check_held(user)
+        await trio.sleep(0.001)
+
+
+@story
+async def a_job_ends_under_a_task_that_uses_an_object(world):
+    """Seed 14862. The raylet freed the object before the worker was gone."""
+
+    async def program(user):
+        await user.submit(hold_large_value)
+        await trio.sleep(0.2)
+        (worker,) = world.workers
+        kill_after = worker.kill_after
+        worker.kill_after = lambda seconds: kill_after(seconds + 0.01)  # SIGKILL takes a moment
+        await user.client.ask(m.FinishJob(user.client.job.id))
+
+    await run_job(world, program)
 
 
 @pytest.mark.parametrize("tale", STORIES, ids=lambda tale: tale.__name__)

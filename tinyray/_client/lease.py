@@ -31,6 +31,7 @@ class Lease:
     ) -> None:
         self.id = lease_id
         self.link = link
+        self.generation = terms.generation
         self.node = link.worker.node
         self.tasks: dict[int, Task] = {}  # by ticket
         self.is_open = True

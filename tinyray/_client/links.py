@@ -27,6 +27,7 @@ from tinyray._wire.calls import (
     SKIPPED,
     SPEC,
     STORED,
+    LeaseTerms,
 )
 from tinyray._wire.codec import Frame
 from tinyray._wire.loop import SharedChanges
@@ -63,6 +64,10 @@ class Link:
         link.send((CALLER, self._client.peer, self.number))
         self.is_open = True
         self.changes.notify()
+
+    def is_past(self, terms: LeaseTerms) -> bool:
+        """A grant can be overtaken by the next one of the same worker."""
+        return self.lease is not None and self.lease.generation > terms.generation
 
     def send(self, tasks: Iterable[Task]) -> None:
         frames: list[Frame] = []

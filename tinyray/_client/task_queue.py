@@ -164,7 +164,7 @@ class TaskQueue:
             client.open_searches -= 1
             if isinstance(answer, m.Unschedulable | m.LeaseDenied):
                 self._fail_waiting(_explain(answer))
-            elif answer and link and self.waiting:
+            elif answer and link and self.waiting and not link.is_past(answer.terms):
                 lease = Lease(client, self, seeker.lease_id, link, answer.terms)
                 self.leases.append(lease)
             self.pump()

@@ -100,6 +100,8 @@ class Scheduler:
             if lease.answer is None:
                 self.table.refuse(lease, answer)
             else:
+                assert lease.worker is not None
+                lease.worker.used = True  # an actor's must end too: the GCS takes it for the actor by now
                 self.table.revoke(lease)
         self.reschedule()
         return [lease.worker for lease in leases if lease.worker]

@@ -141,10 +141,10 @@ class Tenants:
             driver, scope = self.drivers.pop(job_id)
             scope.cancel()
             self.objects.forget(driver.id)
-        self.objects.forget_job(job_id)
         workers = [worker for worker in self.pool.workers.values() if worker.job.id == job_id]
         self.scheduler.drop(lambda lease: lease.job.id == job_id, JOB_ENDED)
         await self.pool.end_all(workers, "job_ended", 0)
+        self.objects.forget_job(job_id)
         await self.pool.output_delivered(job_id)
 
     def _clients(self) -> list[Peer]:
