@@ -121,6 +121,12 @@ def test_each_attempt_has_a_record():
     assert [(t.attempt_number, t.state) for t in state.list_tasks()] == [(n, "FAILED") for n in (2, 1, 0)]
 
 
+def test_an_attempt_that_lost_its_worker_has_a_record():
+    tinyray.wait([run.options(max_retries=1).remote(os._exit, 1)])
+    attempts = sorted((task.attempt_number, task.error_type) for task in state.list_tasks())
+    assert attempts == [(0, "WORKER_DIED"), (1, "WORKER_DIED")]
+
+
 def test_the_tasks_of_a_worker_outlive_it():
     pid = fetch(run_once.remote(lambda: fetch(echo.remote(os.getpid()))))
     wait_until(lambda: is_reaped(pid))

@@ -207,6 +207,7 @@ class Tasks:
         again = []
         for task in tasks:
             if task.returns and task.may_retry:
+                self.history.add_failure(task, failure)
                 task.attempt += 1
                 again.append(task)
             else:
