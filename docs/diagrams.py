@@ -4,13 +4,13 @@ import re
 from pathlib import Path
 
 from tinyray._gcs import actor
-from tinyray._raylet import leases, workers
+from tinyray._raylet import lease, workers
 
 PAGE = Path(__file__).with_name("architecture.md")
 TABLES = {
     "An actor, in `_gcs/actor.py`": actor.TRANSITIONS,
     "A worker, in `_raylet/workers.py`": workers.TRANSITIONS,
-    "A lease, in `_raylet/leases.py`": leases.TRANSITIONS,
+    "A lease, in `_raylet/lease.py`": lease.TRANSITIONS,
 }
 
 

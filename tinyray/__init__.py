@@ -9,11 +9,12 @@ if _sys.platform != "linux":
 
 from tinyray import actor, exceptions, util
 from tinyray._alias import alias_as_ray
-from tinyray._api.actors import get_actor, kill, method
+from tinyray._api.actors import get_actor, method
 from tinyray._api.cluster_info import available_resources, cluster_resources, nodes
 from tinyray._api.context import get_gpu_ids, get_runtime_context
 from tinyray._api.decorator import remote
 from tinyray._api.generators import ObjectRefGenerator
+from tinyray._api.killing import kill
 from tinyray._api.nursery import nursery
 from tinyray._api.objects import cancel, get, put, wait
 from tinyray._api.progress import progress

@@ -1,7 +1,8 @@
 """The types of actor classes, handles and methods, and `exit_actor`."""
 
-from tinyray._api.actors import ActorClass, ActorClassInheritanceException, exit_actor, method
+from tinyray._api.actors import ActorClass, ActorClassInheritanceException, method
 from tinyray._api.handles import ActorHandle, ActorMethod
+from tinyray._api.killing import exit_actor
 
 ActorProxy = ActorHandle
 

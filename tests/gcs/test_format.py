@@ -2,6 +2,7 @@
 
 import base64
 import json
+import pkgutil
 from pathlib import Path
 from random import Random
 
@@ -145,3 +146,9 @@ async def test_records_without_their_cluster_are_refused_and_left_alone(autojump
         async with open_loop() as loop:
             Gcs(loop, SilentNetwork(), Random(0), Settings(), await take_over(storage))
     assert await storage.load() == records
+
+
+def test_what_the_code_of_a_stored_actor_may_refer_to_is_still_there():
+    """A pickle names things by the private module that they were in. The list may only gain."""
+    for name in Path(__file__).with_name("pickled_names.txt").read_text().split():
+        assert callable(pkgutil.resolve_name(name)), name

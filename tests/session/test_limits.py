@@ -10,7 +10,7 @@ import trio
 import tinyray
 from tests.support import LARGE, Puppet, echo, error_of, fetch
 from tinyray._model.recent import Recent
-from tinyray._wire.loop import keep_forgetting
+from tinyray._wire.waits import keep_forgetting
 
 
 def outcome(ref):

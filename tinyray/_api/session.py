@@ -15,6 +15,7 @@ from tinyray._api import checks, engines, environments, node_options
 from tinyray._api.runtime_env import JobConfig
 from tinyray._client import current
 from tinyray._client.ref import Ref
+from tinyray._model.members import JobOptions
 from tinyray._model.settings import Settings
 from tinyray._process import machine
 
@@ -123,7 +124,7 @@ def init(
         environment, uploads = environments.for_job(
             config.runtime_env if runtime_env is None else runtime_env
         )
-        job = (
+        job = JobOptions(
             namespace,
             log_to_driver is None or bool(log_to_driver),
             environment,
@@ -159,7 +160,7 @@ def init(
 
 def _start(
     teardown: contextlib.ExitStack,
-    job: tuple[Any, ...],
+    job: JobOptions,
     node: node_options.NodeSpec,
     settings: Settings,
     local_mode: bool,
@@ -168,7 +169,7 @@ def _start(
 
     tree = None if local_mode else teardown.enter_context(contextlib.closing(ProcessTree()))
     # Only now, so that the spawner loads trio while this process does.
-    from tinyray._node.driver import Driver, JobOptions
+    from tinyray._node.driver import Driver
     from tinyray._node.embedded import EmbeddedCluster
 
     if tree:
@@ -179,22 +180,22 @@ def _start(
         cluster = LocalCluster(settings)
     teardown.callback(cluster.close)
     cluster.add_node(*node)
-    driver = teardown.enter_context(
-        contextlib.closing(Driver(cluster.loop, cluster.address, JobOptions(*job)))
-    )
+    driver = teardown.enter_context(contextlib.closing(Driver(cluster.loop, cluster.address, job)))
     teardown.callback(cluster.end_workers)  # while the driver is there to show their last output
     teardown.callback(driver.stop_work)
     return driver
 
 
-def _join(teardown: contextlib.ExitStack, job: tuple[Any, ...], address: str) -> Driver:
-    from tinyray._node.driver import Driver, JobOptions
+def _join(teardown: contextlib.ExitStack, job: JobOptions, address: str) -> Driver:
+    from tinyray._node.driver import Driver
     from tinyray._node.registry import find_cluster
     from tinyray._wire.background import Background
 
+    if address.startswith("ray://"):
+        raise ValueError('a ray:// address is for Ray: use init(engine="ray", address=...)')
     address = find_cluster(address)
     loop = own_clusters.get(address) or teardown.enter_context(contextlib.closing(Background())).loop
-    driver = teardown.enter_context(contextlib.closing(Driver(loop, address, JobOptions(*job))))
+    driver = teardown.enter_context(contextlib.closing(Driver(loop, address, job)))
     teardown.callback(driver.finish_job)
     teardown.callback(driver.stop_work)
     return driver

@@ -16,8 +16,8 @@ from tinyray._model.payloads import Failure
 from tinyray._model.specs import ActorState, ActorView
 from tinyray._objects.serialization import dump_error
 from tinyray._wire import messages as m
-from tinyray._wire.loop import race
 from tinyray._wire.transport import OutOfDescriptors
+from tinyray._wire.waits import race
 from tinyray.exceptions import (
     ActorDiedError,
     ActorPlacementGroupRemoved,

@@ -22,7 +22,7 @@ from tinyray._model.payloads import Payload
 from tinyray._model.recent import Recent
 from tinyray._model.specs import ActorSpec, ActorState, Arguments
 from tinyray._wire import messages as m
-from tinyray._wire.loop import race
+from tinyray._wire.waits import race
 
 if TYPE_CHECKING:
     from tinyray._client.client import Client

@@ -16,7 +16,7 @@ from tinyray._client.ref import Ref
 from tinyray._model.members import NOBODY, Peer
 from tinyray._model.payloads import RefName
 from tinyray._wire import messages as m
-from tinyray._wire.loop import Changes
+from tinyray._wire.waits import Changes
 
 if TYPE_CHECKING:
     from tinyray._client.client import Client

@@ -34,9 +34,10 @@ from tinyray._model.settings import Settings
 from tinyray._objects.serialization import Pickled, dump_error
 from tinyray._wire import messages as m
 from tinyray._wire.directory import Directory
-from tinyray._wire.loop import Loop, SharedChanges, race, sleep_awake
+from tinyray._wire.loop import Loop
 from tinyray._wire.rpc import Handlers
 from tinyray._wire.transport import CallNetwork
+from tinyray._wire.waits import SharedChanges, race, sleep_awake
 from tinyray.exceptions import HeadUnreachableError, RaySystemError, StorageUnavailableError
 
 if TYPE_CHECKING:

@@ -14,7 +14,7 @@ from tinyray._model.recent import Recent
 from tinyray._model.specs import CallSpec, Supervisor
 from tinyray._wire import messages as m
 from tinyray._wire.calls import LeaseTerms
-from tinyray._wire.loop import SharedChanges
+from tinyray._wire.waits import SharedChanges
 
 if TYPE_CHECKING:
     from tinyray._client.client import Client

@@ -13,7 +13,7 @@ from tinyray._objects.serialization import dump_error
 from tinyray._wire import messages as m
 from tinyray._wire.calls import LEASE, LeaseTerms
 from tinyray._wire.directory import NodeDied
-from tinyray._wire.loop import race
+from tinyray._wire.waits import race
 from tinyray.exceptions import NodeDiedError, WorkerCrashedError
 
 if TYPE_CHECKING:

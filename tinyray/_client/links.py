@@ -30,8 +30,8 @@ from tinyray._wire.calls import (
     LeaseTerms,
 )
 from tinyray._wire.codec import Frame
-from tinyray._wire.loop import SharedChanges
 from tinyray._wire.transport import CallLink, ChannelClosed, OutOfDescriptors
+from tinyray._wire.waits import SharedChanges
 
 if TYPE_CHECKING:
     from tinyray._client.client import Client

@@ -11,7 +11,7 @@ import trio
 
 from tinyray._model.series import MAX_SERIES, Series, add_to
 from tinyray._wire import messages as m
-from tinyray._wire.loop import Doorbell
+from tinyray._wire.waits import Doorbell
 
 if TYPE_CHECKING:
     from tinyray._client.client import Client

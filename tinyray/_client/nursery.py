@@ -12,7 +12,7 @@ from tinyray._client.families import FailureWatch, Family
 from tinyray._model.ids import new_id
 from tinyray._model.payloads import Failure
 from tinyray._model.specs import Supervisor
-from tinyray._wire.loop import race
+from tinyray._wire.waits import race
 
 if TYPE_CHECKING:
     from tinyray._client.client import Client

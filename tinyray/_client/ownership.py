@@ -25,7 +25,7 @@ from tinyray._model.recent import Recent
 from tinyray._objects.serialization import dump_error
 from tinyray._wire import messages as m
 from tinyray._wire.heirs import free_objects
-from tinyray._wire.loop import Doorbell
+from tinyray._wire.waits import Doorbell
 from tinyray.exceptions import ObjectLostError
 
 if TYPE_CHECKING:

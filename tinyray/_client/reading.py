@@ -10,10 +10,11 @@ import trio
 from tinyray._client.guard import Guard
 from tinyray._client.ref import Ref
 from tinyray._model.payloads import Failure
-from tinyray._wire.loop import Doorbell, Loop
+from tinyray._wire.loop import Loop
 from tinyray._wire.sockets import SocketTransport
 from tinyray._wire.switchboard import Events, Switchboard
 from tinyray._wire.transport import Receiver
+from tinyray._wire.waits import Doorbell
 
 # After a user's thread has read, the trio thread keeps off for a moment. Otherwise both would wake for
 # every reply and fight over the GIL.

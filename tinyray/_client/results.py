@@ -12,7 +12,7 @@ from tinyray._model.payloads import Failure, Payload, Stored, refs_in
 from tinyray._objects.serialization import dump_error
 from tinyray._wire import messages as m
 from tinyray._wire.directory import PeerDied
-from tinyray._wire.loop import Doorbell
+from tinyray._wire.waits import Doorbell
 from tinyray.exceptions import OwnerDiedError
 
 if TYPE_CHECKING:

@@ -16,7 +16,7 @@ from tinyray._objects.arena import Mapping, is_on_this_host, layout, parts
 from tinyray._objects.serialization import Pickled
 from tinyray._wire import messages as m
 from tinyray._wire.directory import NodeDied
-from tinyray._wire.loop import Changes, Doorbell
+from tinyray._wire.waits import Changes, Doorbell
 from tinyray.exceptions import RaySystemError
 
 if TYPE_CHECKING:

@@ -20,8 +20,9 @@ from tinyray._model.specs import ActorSpec, ActorState, ActorView
 from tinyray._wire import messages as m
 from tinyray._wire.codec import encode
 from tinyray._wire.directory import Directory, NodeDied
-from tinyray._wire.loop import Changes, Loop, keep_forgetting
+from tinyray._wire.loop import Loop
 from tinyray._wire.rpc import Handlers
+from tinyray._wire.waits import Changes, keep_forgetting
 from tinyray.exceptions import ActorAlreadyExistsError, RaySystemError
 
 _ARMING_PATIENCE_SECONDS = 0.1

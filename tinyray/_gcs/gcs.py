@@ -22,9 +22,10 @@ from tinyray._model.ids import new_id
 from tinyray._model.settings import Settings
 from tinyray._wire import messages as m
 from tinyray._wire.directory import Directory
-from tinyray._wire.loop import Loop, race
+from tinyray._wire.loop import Loop
 from tinyray._wire.rpc import Caller, serve
 from tinyray._wire.transport import Transport
+from tinyray._wire.waits import race
 
 
 class Gcs(Directory):

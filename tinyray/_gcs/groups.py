@@ -22,8 +22,9 @@ from tinyray._model.recent import Recent
 from tinyray._model.resources import to_quantities
 from tinyray._wire import messages as m
 from tinyray._wire.directory import Directory, NodeDied
-from tinyray._wire.loop import Changes, Loop, race
+from tinyray._wire.loop import Loop
 from tinyray._wire.rpc import Handlers
+from tinyray._wire.waits import Changes, race
 from tinyray.exceptions import RaySystemError
 
 _POLL_SECONDS = 0.05  # a raylet does not see a lease fall idle, so it has to be asked

@@ -12,7 +12,7 @@ from tinyray._model.specs import ActorState
 from tinyray._wire import messages as m
 from tinyray._wire.directory import Directory, NodeDied
 from tinyray._wire.leasing import LeaseSeeker
-from tinyray._wire.loop import Changes, race
+from tinyray._wire.waits import Changes, race
 
 
 class Incarnation:

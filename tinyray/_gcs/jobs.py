@@ -15,8 +15,9 @@ from tinyray._model.members import JobInfo
 from tinyray._model.recent import Recent
 from tinyray._wire import messages as m
 from tinyray._wire.directory import Directory
-from tinyray._wire.loop import Changes, Loop, race, sleep_awake
+from tinyray._wire.loop import Loop
 from tinyray._wire.rpc import Handlers
+from tinyray._wire.waits import Changes, race, sleep_awake
 
 
 @dataclass(eq=False)

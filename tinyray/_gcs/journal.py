@@ -13,7 +13,7 @@ import trio
 
 from tinyray._gcs.storage.format import Row, pack
 from tinyray._gcs.storage.interface import Stamp, Storage, StorageUnreachable
-from tinyray._wire.loop import Changes
+from tinyray._wire.waits import Changes
 
 V = TypeVar("V")
 

@@ -13,8 +13,9 @@ from tinyray._model import events
 from tinyray._model.members import NodeInfo, NodeLoad, NodeView
 from tinyray._model.settings import Settings
 from tinyray._wire import messages as m
-from tinyray._wire.loop import Changes, Loop, sleep_awake
+from tinyray._wire.loop import Loop
 from tinyray._wire.rpc import Caller, Handlers
+from tinyray._wire.waits import Changes, sleep_awake
 
 _FRESH_LOAD_SECONDS = 0.5
 

@@ -1,6 +1,7 @@
 """The members of a cluster: nodes, jobs, and the processes that run a client."""
 
 from collections import Counter
+from typing import NamedTuple
 
 from tinyray._model.environments import Environment
 from tinyray._model.labels import Selector
@@ -90,3 +91,13 @@ class JobInfo(Record):
     environment: Environment | None = None  # of the process that holds this record
     detaches_actors: bool = False  # those that name no lifetime
     submission: str | None = None  # the id that `tinyray job submit` gave the driver's command
+
+
+class JobOptions(NamedTuple):
+    """What `init` was asked for, from which a driver makes its `JobInfo`."""
+
+    namespace: str | None
+    log_to_driver: bool
+    environment: Environment | None = None
+    detaches_actors: bool = False
+    search_path: tuple[str, ...] = ()

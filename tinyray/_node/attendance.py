@@ -15,9 +15,10 @@ from tinyray._model.ids import new_id
 from tinyray._model.members import JobInfo, NodeInfo, Peer
 from tinyray._wire import messages as m
 from tinyray._wire.directory import Directory, NodeDied
-from tinyray._wire.loop import Loop, race, sleep_awake
+from tinyray._wire.loop import Loop
 from tinyray._wire.rpc import Caller, Handlers, serve
 from tinyray._wire.transport import AddressGone, ChannelClosed, NobodyListens, Rejected, Transport
+from tinyray._wire.waits import race, sleep_awake
 from tinyray.exceptions import HeadUnreachableError, RaySystemError, StorageUnavailableError
 
 C = TypeVar("C", bound=Client)

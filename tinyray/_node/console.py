@@ -10,8 +10,9 @@ from collections.abc import Callable, Iterator
 from tinyray._client.courier import Courier
 from tinyray._model.recent import Recent
 from tinyray._wire import messages as m
-from tinyray._wire.loop import Doorbell, Loop
+from tinyray._wire.loop import Loop
 from tinyray._wire.rpc import Handlers
+from tinyray._wire.waits import Doorbell
 
 logger = logging.getLogger("tinyray")
 

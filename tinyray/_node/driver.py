@@ -5,14 +5,12 @@ from __future__ import annotations
 import contextlib
 import os
 from random import Random
-from typing import NamedTuple
 
 from tinyray._client.bequest import bequeath
 from tinyray._client.blocking import BlockingClient
 from tinyray._client.client import Membership
-from tinyray._model.environments import Environment
 from tinyray._model.ids import new_id
-from tinyray._model.members import JobInfo, NodeInfo, Peer
+from tinyray._model.members import JobInfo, JobOptions, NodeInfo, Peer
 from tinyray._node.attendance import Attendance
 from tinyray._node.console import Console
 from tinyray._objects.arena import is_on_this_host
@@ -26,14 +24,6 @@ from tinyray._wire.sockets import UNIX_SCHEME, transport_towards
 from tinyray.exceptions import RaySystemError
 
 SUBMISSION_VARIABLE = "TINYRAY_JOB_ID"
-
-
-class JobOptions(NamedTuple):
-    namespace: str | None
-    log_to_driver: bool
-    environment: Environment | None = None
-    detaches_actors: bool = False
-    search_path: tuple[str, ...] = ()
 
 
 class Driver(Attendance[BlockingClient]):

@@ -22,10 +22,11 @@ from tinyray._process.tree import ProcessTree
 from tinyray._raylet.raylet import NodeOptions, Raylet, start_raylet
 from tinyray._wire import messages as m
 from tinyray._wire.addresses import LOOPBACK, own_ip_towards, parse_address
-from tinyray._wire.loop import Loop, open_loop, race
+from tinyray._wire.loop import Loop, open_loop
 from tinyray._wire.rpc import Caller
 from tinyray._wire.tcp import TcpTransport
 from tinyray._wire.transport import ChannelClosed, Rejected
+from tinyray._wire.waits import race
 from tinyray.exceptions import RaySystemError
 
 _JOIN_SECONDS = 20  # nodes are often started together with their head

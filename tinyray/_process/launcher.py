@@ -24,7 +24,8 @@ from tinyray._process.machine import check_spare_descriptors
 from tinyray._process.spawner import FORK, KILL, SIGNAL
 from tinyray._process.tree import ProcessTree
 from tinyray._wire.codec import encode
-from tinyray._wire.loop import Changes, Loop
+from tinyray._wire.loop import Loop
+from tinyray._wire.waits import Changes
 
 _SEND_PATIENCE_SECONDS = 5
 _STACK_POLL_SECONDS = 0.05

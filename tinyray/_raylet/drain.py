@@ -9,13 +9,14 @@ import trio
 
 from tinyray._model.members import NodeInfo, NodeRef
 from tinyray._model.payloads import Stored
-from tinyray._raylet.leases import Lease, LeaseState
+from tinyray._raylet.lease import Lease, LeaseState
 from tinyray._raylet.tenants import Tenants
 from tinyray._raylet.workers import Worker
 from tinyray._wire import messages as m
 from tinyray._wire.directory import Directory, NodeDied
-from tinyray._wire.loop import Changes, Loop, race
+from tinyray._wire.loop import Loop
 from tinyray._wire.rpc import Handlers
+from tinyray._wire.waits import Changes, race
 from tinyray.exceptions import ObjectLostError, ObjectStoreFullError, OwnerDiedError, RaySystemError
 
 _LOOK_AGAIN_SECONDS = 0.1

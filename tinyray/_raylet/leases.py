@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
-from enum import StrEnum
 
 from tinyray._model.death import Cause
 from tinyray._model.labels import NODE_ID_LABEL, LabelTest, Selector
 from tinyray._model.members import JobInfo, NodeInfo, NodeRef
 from tinyray._model.recent import Recent
 from tinyray._model.resources import Amounts, Demand, Shape, fits
-from tinyray._model.transitions import advance
-from tinyray._raylet.ledger import Allocation, Ledger
+from tinyray._raylet.lease import Answer, Lease, LeaseState
+from tinyray._raylet.ledger import Ledger
 from tinyray._raylet.workers import Worker, WorkerState
 from tinyray._wire import messages as m
 from tinyray._wire.calls import LeaseTerms
@@ -23,50 +21,9 @@ _MAX_START_FAILURES = 3
 _TURN_SECONDS = 0.05  # how long a busy lease is safe from other work that wants its resources
 _FIRST_TASK_SECONDS = 0.5  # how long an unused one is, so that its first task has time to arrive
 
-
-class LeaseState(StrEnum):
-    WAITING = "WAITING"
-    RESERVED = "RESERVED"  # it has resources, and its worker is starting
-    GRANTED = "GRANTED"
-    REVOKED = "REVOKED"  # no further task starts, but one may still be running
-    ENDED = "ENDED"
-
-
 _S = LeaseState
-TRANSITIONS = {
-    _S.WAITING: (_S.RESERVED, _S.ENDED),
-    _S.RESERVED: (_S.GRANTED, _S.WAITING, _S.ENDED),
-    _S.GRANTED: (_S.REVOKED,),
-    _S.REVOKED: (_S.ENDED,),
-    _S.ENDED: (),
-}
-
-Answer = m.LeaseGrant | NodeRef | m.LeaseDenied
-
 CANCELLED = m.LeaseDenied("the request was cancelled")
 GROUP_REMOVED = m.LeaseDenied("", "group_removed")
-
-
-@dataclass(eq=False)
-class Lease:
-    request: m.RequestWorkerLease
-    job: JobInfo
-    on_answer: Callable[[Lease], None]
-    state: LeaseState = _S.WAITING
-    answer: Answer | None = None
-    allocation: Allocation | None = None
-    worker: Worker | None = None
-    backlog: int = 0
-    start_failures: int = 0
-    granted_at: float = 0.0
-    finished_before: int = 0  # the worker's tally at the grant
-    started: int = 0  # final from the revocation on
-
-    def move_to(self, state: LeaseState) -> None:
-        self.state = advance(TRANSITIONS, self.state, state)
-
-    def competes_with(self, other: Lease) -> bool:
-        return (self.request.holder, self.request.demand) != (other.request.holder, other.request.demand)
 
 
 class LeaseTable:

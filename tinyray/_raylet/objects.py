@@ -15,8 +15,9 @@ from tinyray._objects.store import Block, Store
 from tinyray._wire import messages as m
 from tinyray._wire.directory import Directory, NodeDied
 from tinyray._wire.heirs import find_heir, free_objects
-from tinyray._wire.loop import Changes, Loop, race, sleep_awake
+from tinyray._wire.loop import Loop
 from tinyray._wire.rpc import Handlers
+from tinyray._wire.waits import Changes, race, sleep_awake
 from tinyray.exceptions import ObjectLostError, ObjectStoreFullError, OutOfDiskError, OwnerDiedError
 
 _CHUNK_BYTES = 1 << 20

@@ -21,7 +21,8 @@ from tinyray._raylet.output import forward_output
 from tinyray._raylet.workers import Worker, WorkerState
 from tinyray._wire import messages as m
 from tinyray._wire.directory import Directory
-from tinyray._wire.loop import Changes, Loop, race, sleep_awake
+from tinyray._wire.loop import Loop
+from tinyray._wire.waits import Changes, race, sleep_awake
 
 R = TypeVar("R")
 

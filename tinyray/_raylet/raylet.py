@@ -24,9 +24,10 @@ from tinyray._raylet.succession import Succession
 from tinyray._raylet.tenants import Tenants
 from tinyray._wire import messages as m
 from tinyray._wire.directory import Directory
-from tinyray._wire.loop import Loop, keep_forgetting, race, sleep_awake
+from tinyray._wire.loop import Loop
 from tinyray._wire.rpc import Caller, serve
 from tinyray._wire.transport import Transport
+from tinyray._wire.waits import keep_forgetting, race, sleep_awake
 
 _LOAD_REPORT_PAUSE_SECONDS = 0.002
 _FAREWELL_SECONDS = 1.0

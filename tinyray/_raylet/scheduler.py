@@ -9,13 +9,15 @@ import trio
 from tinyray._model.death import Death
 from tinyray._model.members import JobInfo, NodeInfo, NodeLoad, Peer
 from tinyray._model.resources import UNIT
-from tinyray._raylet.leases import Answer, Lease, LeaseState, LeaseTable
+from tinyray._raylet.lease import Answer, Lease, LeaseState
+from tinyray._raylet.leases import LeaseTable
 from tinyray._raylet.pool import WorkerPool
 from tinyray._raylet.workers import Worker, WorkerState
 from tinyray._wire import messages as m
 from tinyray._wire.directory import Directory
-from tinyray._wire.loop import Changes, Loop, race
+from tinyray._wire.loop import Loop
 from tinyray._wire.rpc import Handlers
+from tinyray._wire.waits import Changes, race
 
 JOB_ENDED = m.LeaseDenied("its job has ended")
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tinyray._raylet.leases import Answer, Lease
+from tinyray._raylet.lease import Answer, Lease
 from tinyray._raylet.pool import WorkerPool
 from tinyray._raylet.scheduler import Scheduler
 from tinyray._raylet.tenants import Tenants

@@ -16,9 +16,10 @@ from tinyray._raylet.scheduler import JOB_ENDED, Scheduler
 from tinyray._raylet.workers import Worker
 from tinyray._wire import messages as m
 from tinyray._wire.directory import Directory
-from tinyray._wire.loop import Loop, race, sleep_awake
+from tinyray._wire.loop import Loop
 from tinyray._wire.rpc import Handlers
 from tinyray._wire.transport import NobodyListens, Rejected
+from tinyray._wire.waits import race, sleep_awake
 
 _PING_SECONDS = 0.5
 

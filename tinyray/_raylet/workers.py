@@ -14,7 +14,7 @@ from tinyray._model.transitions import advance
 from tinyray._process.launching import Exit, Process
 
 if TYPE_CHECKING:
-    from tinyray._raylet.leases import Lease
+    from tinyray._raylet.lease import Lease
 
 
 class WorkerState(StrEnum):

@@ -11,7 +11,8 @@ import trio
 
 from tinyray._model.claims import Claims
 from tinyray._process.launching import Exit
-from tinyray._wire.loop import Changes, Loop, open_loop
+from tinyray._wire.loop import Loop, open_loop
+from tinyray._wire.waits import Changes
 
 if TYPE_CHECKING:
     from tinyray._simulator.network import Network

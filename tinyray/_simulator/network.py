@@ -19,8 +19,8 @@ from tinyray._simulator.machine import Process
 from tinyray._simulator.timeline import Timeline
 from tinyray._wire import calls, rpc
 from tinyray._wire.codec import Frame, decode, new_packer
-from tinyray._wire.loop import Changes
 from tinyray._wire.transport import ChannelClosed
+from tinyray._wire.waits import Changes
 
 # Given a control frame, the extra delay of each copy of it that arrives.
 Tamper = Callable[[Frame], Sequence[float]]

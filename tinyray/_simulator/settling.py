@@ -11,7 +11,7 @@ import trio
 
 from tinyray._model.specs import ActorState
 from tinyray._objects.allocator import whole_pages
-from tinyray._raylet.leases import Lease
+from tinyray._raylet.lease import Lease
 from tinyray._simulator.checkers import HEAD, KILLS, LEAKS, RESOURCES, SETTLES
 from tinyray._simulator.user import User
 from tinyray._simulator.world import Node, World

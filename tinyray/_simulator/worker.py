@@ -17,9 +17,10 @@ from tinyray._simulator.network import MemoryTransport, Socket
 from tinyray._simulator.user import User
 from tinyray._wire import messages as m
 from tinyray._wire.directory import Directory
-from tinyray._wire.loop import Changes, Loop
+from tinyray._wire.loop import Loop
 from tinyray._wire.rpc import Caller, serve
 from tinyray._wire.transport import ChannelClosed
+from tinyray._wire.waits import Changes
 from tinyray._worker import inbox
 from tinyray._worker.control import Control
 from tinyray._worker.execution import Executor, Outcome, load_code

@@ -19,10 +19,11 @@ import trio
 
 from tinyray import exceptions
 from tinyray._wire.codec import Frame
-from tinyray._wire.loop import Changes, Loop, race, sole
+from tinyray._wire.loop import Loop, sole
 from tinyray._wire.messages import Request
 from tinyray._wire.retry import Lost, retrying
 from tinyray._wire.transport import Channel, ChannelClosed, Listener, Transport
+from tinyray._wire.waits import Changes, race
 
 R = TypeVar("R")
 

@@ -12,8 +12,9 @@ from contextlib import AbstractContextManager, suppress
 
 from tinyray._wire.channel import SocketChannel
 from tinyray._wire.codec import Frame
-from tinyray._wire.loop import Doorbell, Loop
+from tinyray._wire.loop import Loop
 from tinyray._wire.transport import ChannelClosed
+from tinyray._wire.waits import Doorbell
 
 Events = list[tuple[int, int]]
 

@@ -6,8 +6,8 @@ from typing import Protocol
 
 from tinyray._client.client import Client
 from tinyray._wire import messages as m
-from tinyray._wire.loop import SharedChanges
 from tinyray._wire.rpc import Handlers
+from tinyray._wire.waits import SharedChanges
 from tinyray._worker.execution import borrowed_in
 from tinyray._worker.inbox import Inbox
 

@@ -21,8 +21,8 @@ from tinyray._wire import calls
 from tinyray._wire import messages as m
 from tinyray._wire.calls import CALL, LeaseTerms
 from tinyray._wire.codec import Frame
-from tinyray._wire.loop import Doorbell
 from tinyray._wire.transport import CallLink
+from tinyray._wire.waits import Doorbell
 
 _REMEMBERED_CANCELS = 100_000
 

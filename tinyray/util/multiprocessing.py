@@ -17,9 +17,9 @@ from multiprocessing.pool import RemoteTraceback  # type: ignore[attr-defined]
 from typing import Any, NamedTuple, Self
 
 from tinyray._api import checks, session
-from tinyray._api.actors import kill
 from tinyray._api.cluster_info import cluster_resources
 from tinyray._api.decorator import remote
+from tinyray._api.killing import kill
 from tinyray._api.objects import get, wait
 
 __all__ = ["AsyncResult", "Pool", "TimeoutError"]

@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from tinyray._api import checks
-from tinyray._api.actors import kill
 from tinyray._api.decorator import remote
+from tinyray._api.killing import kill
 from tinyray._api.objects import get, wait
 
 __all__ = ["Empty", "Full", "Queue"]

@@ -9,8 +9,9 @@ import trio
 from tinyray._api.faults.rules import Leg, Rule
 from tinyray._wire import rpc
 from tinyray._wire.codec import Frame
-from tinyray._wire.loop import Changes, Loop
+from tinyray._wire.loop import Loop
 from tinyray._wire.transport import Channel, ChannelClosed
+from tinyray._wire.waits import Changes
 
 FULL_BACKLOG_BYTES = 1 << 20
 

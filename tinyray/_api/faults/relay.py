@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 import trio
 
 from tinyray._api.faults.channel import FULL_BACKLOG_BYTES, FaultyChannel
-from tinyray._wire.loop import Loop, race
+from tinyray._wire.loop import Loop
 from tinyray._wire.relayed import CONNECTED, GO_DIRECT, RelayedTransport
 from tinyray._wire.sockets import RELAY_SUFFIX, SocketTransport
 from tinyray._wire.transport import Channel, ChannelClosed
+from tinyray._wire.waits import race
 
 if TYPE_CHECKING:
     from tinyray._api.faults.cluster import RelayedCluster

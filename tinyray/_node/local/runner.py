@@ -16,7 +16,7 @@ from tinyray._client import guard
 from tinyray._client.blocking import BlockingClient
 from tinyray._model.claims import Claims
 from tinyray._node.local.identity import worker_client
-from tinyray._wire.loop import Doorbell
+from tinyray._wire.waits import Doorbell
 from tinyray._worker.execution import Outcome
 from tinyray._worker.inbox import Call
 from tinyray._worker.runner import MainThread

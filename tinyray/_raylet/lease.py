@@ -1,0 +1,55 @@
+"""The life of one lease, as its raylet sees it. It does no I/O."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+
+from tinyray._model.members import JobInfo, NodeRef
+from tinyray._model.transitions import advance
+from tinyray._raylet.ledger import Allocation
+from tinyray._raylet.workers import Worker
+from tinyray._wire import messages as m
+
+
+class LeaseState(StrEnum):
+    WAITING = "WAITING"
+    RESERVED = "RESERVED"  # it has resources, and its worker is starting
+    GRANTED = "GRANTED"
+    REVOKED = "REVOKED"  # no further task starts, but one may still be running
+    ENDED = "ENDED"
+
+
+_S = LeaseState
+TRANSITIONS = {
+    _S.WAITING: (_S.RESERVED, _S.ENDED),
+    _S.RESERVED: (_S.GRANTED, _S.WAITING, _S.ENDED),
+    _S.GRANTED: (_S.REVOKED,),
+    _S.REVOKED: (_S.ENDED,),
+    _S.ENDED: (),
+}
+
+Answer = m.LeaseGrant | NodeRef | m.LeaseDenied
+
+
+@dataclass(eq=False)
+class Lease:
+    request: m.RequestWorkerLease
+    job: JobInfo
+    on_answer: Callable[[Lease], None]
+    state: LeaseState = _S.WAITING
+    answer: Answer | None = None
+    allocation: Allocation | None = None
+    worker: Worker | None = None
+    backlog: int = 0
+    start_failures: int = 0
+    granted_at: float = 0.0
+    finished_before: int = 0  # the worker's tally at the grant
+    started: int = 0  # final from the revocation on
+
+    def move_to(self, state: LeaseState) -> None:
+        self.state = advance(TRANSITIONS, self.state, state)
+
+    def competes_with(self, other: Lease) -> bool:
+        return (self.request.holder, self.request.demand) != (other.request.holder, other.request.demand)
