@@ -94,7 +94,9 @@ def test_max_pending_calls_refuses_calls_until_some_have_finished(session, board
         actor.keep.remote("refused")
     board.resume("call")
     fetch(calls)
-    assert fetch([actor.keep.remote("first"), actor.kept.remote()]) == [1, ["first"]]
+    # One at a time: Ray goes on counting a call for a moment after its result has come.
+    assert fetch(actor.keep.remote("first")) == 1
+    assert fetch(actor.kept.remote()) == ["first"]
 
 
 @portable
