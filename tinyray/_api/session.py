@@ -146,8 +146,8 @@ def init(
             else:
                 if given := [name for name, value in (node | limits).items() if value is not None]:
                     raise ValueError(
-                        f"{', '.join(given)} cannot be set when joining a cluster that exists, as address= "
-                        'or TINYRAY_ADDRESS asks: address="local" starts a new one'
+                        f"When connecting to an existing cluster, as address= or TINYRAY_ADDRESS asks, "
+                        f'{", ".join(given)} must not be provided: address="local" starts a new one'
                     )
                 driver = _join(teardown, job, checks.text("address", address))
             environments.upload(driver.client, uploads)
