@@ -129,6 +129,28 @@ def test_arguments_are_checked_when_and_as_ray_checks_them(ray_program):
     ).succeed()
 
 
+def test_bundles_show_as_resources(ray_program):
+    ray_program(
+        """
+        import ray
+        from ray.util.placement_group import PlacementGroup, placement_group, remove_placement_group
+        from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
+
+        ray.init(num_cpus=3)
+        group = placement_group([{"CPU": 1}, {"CPU": 2}])
+        assert group.wait()
+        second, both = f"CPU_group_1_{group.id.hex()}", f"CPU_group_{group.id.hex()}"
+        assert ray.cluster_resources().items() >= {"CPU": 3, second: 2, both: 3}.items()
+        in_second = PlacementGroupSchedulingStrategy(group, 1)
+        free = ray.get(ray.remote(scheduling_strategy=in_second)(ray.available_resources).remote())
+        assert "CPU" not in free and free[second] >= 1 and free[both] == free[second] + 1
+        remove_placement_group(PlacementGroup(ray.PlacementGroupID.from_random()))
+        remove_placement_group(group)
+        assert both not in ray.cluster_resources() | ray.available_resources()
+        """
+    ).succeed()
+
+
 def test_serve_is_tinyrays(ray_program):
     ray_program(
         """

@@ -33,7 +33,7 @@ _SOURCES = {
     "ray._private.object_ref_generator": "_alias.top",
     "ray._private.ray_constants": "_alias.constants",
     "ray._private.services": "util",
-    "ray._private.state": "_alias.state",
+    "ray._private.state": "_alias.state _alias.top",
     "ray._private.test_utils": "_alias.test_utils",
     "ray._private.utils": "_alias.utils",
     "ray._private.worker": "_alias.worker _alias.top",

@@ -1,4 +1,4 @@
-"""Grafts on refs and generators. In Ray, a ref can be made from its id."""
+"""Grafts on refs, generators and groups' ids. In Ray, a ref can be made from its id."""
 
 from __future__ import annotations
 
@@ -69,6 +69,10 @@ def _next_sync(generator: Any, timeout_s: float | None = None) -> Any:
 
 
 GRAFTS: dict[object, dict[str, Any]] = {
+    ids.PlacementGroupID: {
+        "from_binary": staticmethod(ids.PlacementGroupID),
+        "from_random": staticmethod(lambda: ids.PlacementGroupID(os.urandom(16))),
+    },
     ObjectRef: {
         "__new__": staticmethod(_new),
         "__init__": _init,

@@ -2,31 +2,67 @@
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Iterable
 from typing import Any
 
-from tinyray import available_resources, cluster_resources, nodes
+from tinyray import nodes
 from tinyray._alias.constants import NODE_ID_PREFIX
 from tinyray._api import cluster_info, session
-from tinyray._model.resources import to_quantities
-from tinyray.util.state import list_actors
+from tinyray._api.groups import placement_group_table
+from tinyray._model.resources import UNIT, Amounts, to_amounts, to_quantities
 
 __all__ = ["available_resources", "cluster_resources", "nodes"]
 
 _MOST_ROWS = 10_000
+_BUNDLE_MARKER = {"bundle": 1000 * UNIT}
 
 
-def available_resources_per_node() -> dict[str, dict[str, float]]:
+def _with_bundles(own: Amounts, bundles: Iterable[tuple[str, int, Amounts]]) -> Counter[str]:
+    """Ray shows a bundle as resources of its node, such as `CPU_group_0_ID` and `CPU_group_ID`."""
+    amounts = Counter(own)
+    for group, index, bundle in bundles:
+        for name, amount in (bundle | _BUNDLE_MARKER).items():
+            amounts.update({f"{name}_group_{index}_{group}": amount, f"{name}_group_{group}": amount})
+    return +amounts
+
+
+def _available() -> dict[str, Counter[str]]:
+    views = cluster_info._live_nodes(fresh_load=True)
+    return {node.info.ref.id: _with_bundles(node.load.available, node.load.bundles) for node in views}
+
+
+def _total() -> dict[str, Counter[str]]:
+    views = cluster_info._live_nodes(fresh_load=False)
+    groups = placement_group_table() if any(node.load.bundles for node in views) else {}
     return {
-        node.info.ref.id: {name: free for name, free in to_quantities(node.load.available).items() if free}
-        for node in cluster_info._live_nodes(fresh_load=True)
+        node.info.ref.id: _with_bundles(
+            node.info.resources,
+            [(g, i, to_amounts(groups[g]["bundles"][i])) for g, i, _ in node.load.bundles if g in groups],
+        )
+        for node in views
     }
 
 
+def available_resources() -> dict[str, float]:
+    return to_quantities(sum(_available().values(), Counter()))
+
+
+def cluster_resources() -> dict[str, float]:
+    return to_quantities(sum(_total().values(), Counter()))
+
+
+def available_resources_per_node() -> dict[str, dict[str, float]]:
+    return {node: to_quantities(amounts) for node, amounts in _available().items()}
+
+
 def total_resources_per_node() -> dict[str, dict[str, float]]:
-    return {node["NodeID"]: node["Resources"] for node in nodes() if node["Alive"]}
+    return {node: to_quantities(amounts) for node, amounts in _total().items()}
 
 
 def actors(actor_id: str | None = None, job_id: Any = None, actor_state_name: str | None = None) -> Any:
+    from tinyray.util.state import list_actors
+
     table = {
         row["actor_id"]: {
             "ActorID": row["actor_id"],

@@ -14,6 +14,8 @@ from tinyray._alias.absent import unsupported
 from tinyray._alias.actor import method as method
 from tinyray._alias.exceptions import ActorHandleNotFoundError
 from tinyray._alias.importer import RAY_VERSION
+from tinyray._alias.state import available_resources as available_resources
+from tinyray._alias.state import cluster_resources as cluster_resources
 from tinyray._api import node_options, session
 from tinyray._client import current
 
