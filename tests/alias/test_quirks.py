@@ -70,6 +70,30 @@ def test_a_call_cannot_return_after_a_cancel_or_an_exit(ray_program):
     ).succeed()
 
 
+def test_a_handle_found_by_name_does_not_keep_its_actor_alive(ray_program):
+    ray_program(
+        """
+        import pytest, ray
+        from ray._common.test_utils import wait_for_condition
+
+        @ray.remote
+        class Actor:
+            def ping(self):
+                return "pong"
+
+        ray.init(num_cpus=1)
+        first = Actor.options(name="name").remote()
+        found = ray.get_actor("name")
+        assert found == first and hash(found) == hash(first) and ray.get(found.ping.remote()) == "pong"
+        del first
+        wait_for_condition(lambda: not ray.util.list_named_actors(), timeout=15)
+        with pytest.raises(ray.exceptions.ActorDiedError, match="all references"):
+            ray.get(found.ping.remote())
+        ray.kill(found)
+        """
+    ).succeed()
+
+
 def test_an_id_gives_back_its_ref(ray_program):
     ray_program(
         """

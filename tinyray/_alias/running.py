@@ -24,12 +24,12 @@ from tinyray.exceptions import RayError
 _returned, _raised, _stream = Executor.returned, MainThread.raised, Streamer.run
 
 
-def _has_exited(call: Call) -> bool:
-    return call.task_id in exited_in or None in exited_in
+def _has_exited(executor: Executor, call: Call) -> bool:
+    return call.task_id in exited_in or executor._client.peer.id in exited_in
 
 
 def returned(executor: Executor, call: Call, value: Any) -> Outcome:
-    if exited_in and _has_exited(call):
+    if exited_in and _has_exited(executor, call):
         sys.exit(0)
     if call.cancelled and (actor := executor._client.actor) and not actor[0].async_backend:
         return CANCELLED, 0, ()
@@ -78,7 +78,7 @@ def stream(streamer: Streamer, items: Any) -> object:
 
 
 def raised(main: MainThread, call: Call, error: BaseException) -> Outcome | None:
-    if exited_in and _has_exited(call):
+    if exited_in and _has_exited(main.executor, call):
         error = SystemExit(0)
     elif type(error).__name__ == ("CancelledError" if _is_async(main) else "KeyboardInterrupt"):
         call.cancelled = True  # Ray takes every interrupt for a cancel

@@ -11,18 +11,13 @@ import tinyray
 from tinyray._alias import arguments as ray_arguments
 from tinyray._alias import grafts
 from tinyray._alias.absent import unsupported
-from tinyray._alias.actor import method as method
-from tinyray._alias.exceptions import ActorHandleNotFoundError
+from tinyray._alias.actor import get_actor, kill, method
 from tinyray._alias.importer import RAY_VERSION
-from tinyray._alias.state import available_resources as available_resources
-from tinyray._alias.state import cluster_resources as cluster_resources
+from tinyray._alias.state import available_resources, cluster_resources
 from tinyray._api import node_options, session
-from tinyray._client import current
 
-__all__ = [
-    *("LOCAL_MODE", "SCRIPT_MODE", "WORKER_MODE", "LoggingConfig", "ObjectID"),
-    *("init", "kill", "method", "remote", "shutdown"),
-]
+__all__ = ["LOCAL_MODE", "SCRIPT_MODE", "WORKER_MODE", "LoggingConfig", "ObjectID", "init", "shutdown"]
+__all__ += ["available_resources", "cluster_resources", "get_actor", "kill", "method", "remote"]
 
 SCRIPT_MODE, WORKER_MODE, LOCAL_MODE = range(3)
 ObjectID = tinyray.ObjectRef
@@ -111,14 +106,6 @@ def remote(*targets: Any, **options: Any) -> Any:
             "The @ray.remote decorator must be applied either bare, or with options as keywords"
         )
     return tinyray.remote(*targets, **options)
-
-
-def kill(actor: Any, *, no_restart: bool = True, **more: Any) -> None:
-    if isinstance(actor, tinyray.actor.ActorHandle) and actor._actor_ref._client is not current.client:
-        raise ActorHandleNotFoundError(
-            f"{actor!r} is from an earlier session: handles are not valid across Ray sessions"
-        )
-    tinyray.kill(actor, no_restart=bool(no_restart), **more)
 
 
 def __getattr__(name: str) -> Any:

@@ -88,7 +88,7 @@ def merged(base: Options, given: Options, table: Checks, kind: str) -> Options:
     options = dict(base)
     for name, value in given.items():
         if name not in table:
-            choices = checks.unknown("one of theirs", name, table)
+            choices = checks.unknown("an option", name, table)
             raise ValueError(f"Invalid option keyword {name} for {kind}: {choices}")
         if value is None:
             options.pop(name, None)
