@@ -3,12 +3,13 @@
 import contextlib
 import os
 import resource
+import time
 
 import pytest
 import trio
 
 import tinyray
-from tests.support import LARGE, Puppet, echo, error_of, fetch
+from tests.support import LARGE, Puppet, echo, error_of, fetch, run
 from tinyray._model.recent import Recent
 from tinyray._wire.waits import keep_forgetting
 
@@ -36,6 +37,18 @@ def test_actors_past_the_descriptor_limit_fail_and_the_others_work(driver):
     assert 0 < len(failures) < 25
     assert all("ulimit -n" in text for text in failures)
     assert size == LARGE
+
+
+def test_tasks_make_do_with_the_worker_that_there_is(driver):
+    def program():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+        tinyray.init(num_cpus=2)
+        fetch(echo.remote(1))
+        while os.open(os.devnull, os.O_RDONLY) < 200:
+            pass
+        return [outcome(ref) for ref in [run.remote(time.sleep, 0.01) for _ in range(20)]]
+
+    assert driver(program).result() == ["ran"] * 20
 
 
 def test_a_process_with_no_descriptor_left_is_told_so_and_recovers(driver, board):

@@ -147,11 +147,13 @@ class ActorLine:
             return await self._client.links.open(worker)
         except OutOfDescriptors as shortage:
             self._lose_calls("the connection to it broke")
-            message = f"a call on actor {self._class_name} was not sent, because {shortage}"
-        failure = dump_error(ActorUnavailableError(message, self._id.hex()))
+            reason = str(shortage)
         with self._client.guard:
             while self.waiting:
-                self._client.tasks.settle(self.waiting.popleft(), failure.replace())
+                task = self.waiting.popleft()
+                fate = "may have run, and was not sent again" if task.attempt else "was not sent"
+                message = f"a call on actor {self._class_name} {fate}, because {reason}"
+                self._client.tasks.settle(task, dump_error(ActorUnavailableError(message, self._id.hex())))
         return None
 
     def _lose_calls(self, reason: str) -> None:

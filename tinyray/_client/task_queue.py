@@ -58,6 +58,7 @@ class TaskQueue:
         self._searches: list[_Search] = []
         self._is_ticking = False
         self._was_used = False
+        self._is_held_off = False  # from searching
         self._most_wanted = 0  # searches, since the last tick
 
     def add(self, task: Task) -> None:
@@ -125,7 +126,7 @@ class TaskQueue:
 
     def _search_for_leases(self) -> None:
         client = self._client
-        if not self.waiting:
+        if not self.waiting or self._is_held_off:
             return
         room = _room_in_pipeline(self.waiting[-1])
         if room > 1:  # a lease costs more than a pipeline full of such tasks
@@ -163,7 +164,10 @@ class TaskQueue:
             self._searches.remove(search)
             client.open_searches -= 1
             if isinstance(answer, m.Unschedulable | m.LeaseDenied):
-                self._fail_waiting(_explain(answer))
+                # If a worker could not start, those that this queue has, or is about to have, may do.
+                self._is_held_off = answer.cause == "crashed" and bool(self.leases or self._searches)
+                if not self._is_held_off:
+                    self._fail_waiting(_explain(answer))
             elif answer and link and self.waiting and not link.is_past(answer.terms):
                 lease = Lease(client, self, seeker.lease_id, link, answer.terms)
                 self.leases.append(lease)
@@ -220,6 +224,8 @@ class TaskQueue:
     def _review_searches(self) -> None:
         while self.waiting and not self.waiting[0].returns:
             self.waiting.popleft()
+        if self.leases or not self._searches:
+            self._is_held_off = False
         self._search_for_leases()
         # Between two bursts, cancelling and asking again would cost more than the tasks do.
         for search in self._searches[max(len(self.waiting), self._most_wanted) :]:

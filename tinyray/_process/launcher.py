@@ -30,6 +30,7 @@ from tinyray._wire.waits import Changes
 _SEND_PATIENCE_SECONDS = 5
 _STACK_POLL_SECONDS = 0.05
 _STACK_POLLS = 10
+_SHORTAGE_PAUSE_SECONDS = 0.1
 
 
 class ForkedProcess:
@@ -139,10 +140,14 @@ class ForkLauncher:
         return process
 
     async def await_exit(self, pid: int) -> None:
-        try:
-            fd = syscalls.pidfd_open(pid)
-        except ProcessLookupError:
-            return
+        while True:
+            try:
+                fd = syscalls.pidfd_open(pid)
+                break
+            except ProcessLookupError:
+                return
+            except OSError:  # no descriptor is free
+                await trio.sleep(_SHORTAGE_PAUSE_SECONDS)
         try:
             await trio.lowlevel.wait_readable(fd)
         finally:
