@@ -166,8 +166,9 @@ async def a_group_is_removed_between_an_actors_lease_and_its_start(world):
     await run_job(world, program)
 
 
-async def hold_large_value(user):
-    user.refs.append(await user.put(LARGE))
+async def hold_large_values(user, lent):
+    user.refs += [await user.put(LARGE), *lent]
+    await user.get(lent[0])
     while True:
         user.world.checkers.check_held(user)
         await trio.sleep(0.001)
@@ -178,7 +179,7 @@ async def a_job_ends_under_a_task_that_uses_an_object(world):
     """Seed 14862. The raylet freed the object before the worker was gone."""
 
     async def program(user):
-        await user.submit(hold_large_value)
+        await user.submit(hold_large_values, [await user.put(LARGE)])
         await trio.sleep(0.2)
         (worker,) = world.workers
         kill_after = worker.kill_after

@@ -36,6 +36,7 @@ class Store:
         self.pins: dict[str, dict[int, Block]] = {}
         self._copies: dict[Block, None] = {}
         self.freed: Recent[bytes, None] = Recent()
+        self._freed_ahead: Recent[bytes, None] = Recent()  # a call may store its result hours later
         self.unpinned: Recent[tuple[str, int], None] = Recent()
 
     def create(self, stored: Stored, *, is_copy: bool, spill: bool = False) -> Block | None:
@@ -47,7 +48,7 @@ class Store:
                 return None
             self.discard(unused)
         block = Block(stored, offset, size, is_copy, complete=not is_copy)
-        if stored.key in self.freed:  # the free overtook this request
+        if stored.key in self.freed or stored.key in self._freed_ahead:
             block.freed = True
         else:
             self.blocks[stored.key] = block
@@ -83,9 +84,11 @@ class Store:
         return block is not None and block.writer[1] in self.pins.get(block.writer[0], ())
 
     def free(self, key: bytes) -> Block | None:
-        self.freed[key] = None
         if block := self.blocks.get(key):
+            self.freed[key] = None
             self.discard(block)
+        elif key not in self.freed:
+            self._freed_ahead[key] = None
         return block
 
     def free_where(self, doomed: Callable[[Stored], bool]) -> None:

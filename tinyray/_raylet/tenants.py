@@ -138,14 +138,26 @@ class Tenants:
         job_id = request.job_id
         self._stopped_jobs[job_id] = None
         self._jobs.pop(job_id, None)
+        driver = None
         if job_id in self.drivers:
             driver, scope = self.drivers.pop(job_id)
             scope.cancel()
-            self.objects.forget(driver.id)
         workers = [worker for worker in self.pool.workers.values() if worker.job.id == job_id]
         self.scheduler.drop(lambda lease: lease.job.id == job_id, JOB_ENDED)
-        await self.pool.end_all(workers, "job_ended", 0)
-        self.objects.forget_job(job_id)
+        for worker in workers:
+            self.pool.end(worker, "job_ended", 0)
+        is_over = trio.Event()
+
+        async def free_objects() -> None:
+            for worker in workers:
+                await self.pool.death(worker.id)
+            if driver:
+                self.objects.forget(driver.id)
+            self.objects.forget_job(job_id)
+            is_over.set()
+
+        self._loop.spawn(free_objects)  # even if the one who asked goes away
+        await is_over.wait()
         await self.pool.output_delivered(job_id)
 
     def _clients(self) -> list[Peer]:
