@@ -1,8 +1,9 @@
 import pytest
 
 import tinyray
-from tests.support import LARGE, error_of, fetch, run
+from tests.support import LARGE, error_of, fetch, free, run, wait_until
 from tinyray.exceptions import ObjectLostError, ObjectReconstructionFailedError
+from tinyray.util import state
 
 
 @pytest.fixture
@@ -50,7 +51,7 @@ def pieces(board, *counts):
     """It yields one of `counts` on each run."""
     board.post("ran", "pieces")
     for index in range(counts[len(board.read("ran")) - 1]):
-        yield bytes([index]) * LARGE
+        yield bytes([index % 256]) * LARGE
 
 
 def test_one_run_rebuilds_all_the_lost_items_of_a_generator(replace_node, board):
@@ -73,6 +74,60 @@ def test_an_item_that_is_not_yielded_again_is_lost(replace_node, board):
     assert fetch(first) == bytes(LARGE)
     with pytest.raises(ObjectReconstructionFailedError, match="yielded fewer"):
         fetch(last)
+
+
+def test_the_retry_of_a_running_generator_replaces_its_lost_items(replace_node, board):
+    items = pieces.options(_generator_backpressure_num_objects=1).remote(
+        board, 9, 9, 9
+    )  # the node's only CPU
+    first = next(items)
+    for _ in range(2):
+        replace_node()
+        assert fetch(run.options(num_cpus=0, resources={"far": 0.25}).remote(len, first)) == LARGE
+    assert [fetch(item)[-1] for item in items] == list(range(1, 9))
+
+
+def test_an_endless_generator_runs_again_only_as_far_as_it_had_come(replace_node, board):
+    items = pieces.options(_generator_backpressure_num_objects=1).remote(board, 10**9, 10**9)
+    first = next(items)
+    tinyray.cancel(items)
+    finished(items.completed())
+    replace_node()
+    assert fetch(first) == bytes(LARGE)
+    wait_until(lambda: free("far") == 1)
+    assert [task.state for task in state.list_tasks()].count("FINISHED") == 1
+
+
+@pytest.mark.parametrize("num_returns", [4, "streaming"])
+def test_one_run_rebuilds_all_the_freed_arguments_that_a_task_made(replace_node, board, num_returns):
+    result = finished(
+        grow.remote(board, "a", *pieces.options(num_returns=num_returns).remote(board, 4, 4, 4))
+    )
+    replace_node()
+    assert fetch(result) == bytes(LARGE) + b"a"
+    assert board.read("ran").count("pieces") == 2
+
+
+def test_a_rebuilding_is_not_cancelled_with_the_task_that_its_owner_is_running(replace_node, board):
+    def slow_again():
+        board.post("ran", "slow")
+        if len(board.read("ran")) == 2:
+            board.wait("go")
+        return bytes(LARGE)
+
+    on_one_worker = run.options(num_cpus=2)
+    (ref,) = fetch(
+        on_one_worker.remote(lambda: [finished(run.options(resources={"far": 1}).remote(slow_again))])
+    )
+    unrelated = on_one_worker.remote(board.hang, "unrelated")
+    board.wait("unrelated")
+    replace_node()
+    value = ref.future()
+    board.wait("ran", 2)
+    tinyray.cancel(unrelated)
+    finished(unrelated)
+    board.post("go", True)
+    assert value.result(30) == bytes(LARGE)
 
 
 def test_one_run_rebuilds_all_the_returns_of_a_task(replace_node, board):

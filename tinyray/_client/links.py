@@ -154,10 +154,8 @@ class Link:
     def _take_item(self, ticket: int, index: int, item: Payload) -> None:
         task = self.in_flight.get(ticket)
         stream = self._client.streams.get(task.id) if task else None
-        if not (task and stream and (ref := stream.accept(index, item))):
+        if not (task and stream and self._client.lineage.accept_item(task, stream, index, item)):
             self._discard([item])
-        elif isinstance(item, Stored):
-            stream.recipe = self._client.lineage.record(task, {index: ref}, item.node, stream.recipe)
 
     async def _repay(self, loan: int, names: list[RefName]) -> None:
         await self._client.borrowing.repay(self.worker, loan, names)
@@ -180,8 +178,7 @@ class Link:
             tasks.settle(task, CANCELLED)
         else:
             if flags & STORED:
-                stored = {i: ref for i, ref in enumerate(task.returns) if isinstance(results[i], Stored)}
-                self._client.lineage.record(task, stored, self.worker.node)
+                self._client.lineage.record(task, results, self.worker.node)
             tasks.settle(task, results)
 
     def _discard(self, results: Any) -> None:

@@ -30,7 +30,7 @@ from tinyray.exceptions import ObjectLostError
 
 if TYPE_CHECKING:
     from tinyray._client.client import Client
-    from tinyray._client.lineage import Recipe
+    from tinyray._client.recipe import Recipe
 
 _DROP_BATCH_SECONDS = 0.002
 _WATCH_DELAY_SECONDS = 0.1

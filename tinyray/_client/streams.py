@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from tinyray._client.ref import ObjectRef, Ref
@@ -14,7 +13,7 @@ from tinyray.exceptions import ObjectReconstructionFailedError, ObjectRefStreamE
 
 if TYPE_CHECKING:
     from tinyray._client.client import Client
-    from tinyray._client.lineage import Recipe
+    from tinyray._client.recipe import Recipe
 
 END = dump_error(ObjectRefStreamEndOfStreamError("the generator has no more items"))
 _NOT_AGAIN = dump_error(
@@ -32,8 +31,10 @@ class Stream:
         self.is_dropped = False
         self.recipe: Recipe | None = None  # of its stored items
         self._client = client
+        self._wanted: dict[int, Ref] = {}
+        self._ending: Failure | None = None  # for those that never came
         self._changes = client.new_changes()
-        self._next = self._new_ref()
+        self._next = self._new_ref(0)
         self.refs = deque([self._next])
         client.streams[self.task_id] = self
         if done._payload is None:
@@ -42,15 +43,25 @@ class Stream:
             self._finish(done)
 
     def accept(self, index: int, payload: Payload) -> Ref | None:
-        """None for an item that an earlier attempt has already yielded."""
-        if index != self.received:
-            return None
-        self.received += 1
-        ref, self._next = self._next, self._new_ref()
-        self.refs.append(self._next)
-        if self.is_dropped:
-            self.refs.clear()
-        self._client.results.resolve(ref, payload)
+        """None for an item that an earlier attempt has already yielded, unless it is wanted again."""
+        ref = self._wanted.pop(index, None)
+        if index == self.received:
+            self.received += 1
+            ref, self._next = ref or self._next, self._new_ref(self.received)
+            self.refs.append(self._next)
+            if self.is_dropped:
+                self.refs.clear()
+        if ref:
+            self._client.results.resolve(ref, payload)
+        return ref
+
+    def want(self, index: int) -> Ref:
+        """A stand-in for a lost item, which gets its value when that is next yielded."""
+        ref = self._new_ref(index) if index >= self.received else self._client.new_ref()
+        if self._ending:
+            self._client.results.resolve(ref, self._ending)
+        else:
+            self._wanted[index] = ref
         return ref
 
     def take(self) -> None:
@@ -69,33 +80,15 @@ class Stream:
         return None if self.is_dropped else self.consumed
 
     def _finish(self, done: Ref) -> None:
-        if isinstance(done._payload, Failure):
-            self.accept(self.received, done._payload)
+        failure = done._payload if isinstance(done._payload, Failure) else None
+        self._ending = failure or _NOT_AGAIN
+        while self._wanted:
+            self._client.results.resolve(self._wanted.popitem()[1], self._ending)
+        if failure:
+            self.accept(self.received, failure)
         self._client.results.resolve(self._next, END)
         self.recipe = None
         del self._client.streams[self.task_id]
 
-    def _new_ref(self) -> Ref:
-        return ObjectRef(self._client, object_id(self.task_id, self.received + 1), self._client.peer)
-
-
-class Replay(Stream):
-    """A generator that runs again for items that were lost. Nobody reads it, and the rest are freed."""
-
-    def __init__(self, client: Client, done: Ref, indexes: Iterable[int]) -> None:
-        task_id = task_of(done._id)
-        self.wanted: dict[int, Ref] = {
-            index: ObjectRef(client, object_id(task_id, index + 1), client.peer) for index in indexes
-        }
-        super().__init__(client, done)
-        self.drop()
-
-    def _finish(self, done: Ref) -> None:
-        failure = done._payload if isinstance(done._payload, Failure) else _NOT_AGAIN
-        for ref in self.wanted.values():
-            if ref._payload is None:
-                self._client.results.resolve(ref, failure)
-        del self._client.streams[self.task_id]
-
-    def _new_ref(self) -> Ref:
-        return self.wanted.get(self.received) or super()._new_ref()
+    def _new_ref(self, index: int) -> Ref:
+        return ObjectRef(self._client, object_id(self.task_id, index + 1), self._client.peer)

@@ -132,7 +132,9 @@ class Tasks:
         arguments: Payload,
         dependencies: Sequence[tuple[int | str, Ref]],
         pins: Sequence[Ref | None],
+        is_rerun: bool = False,
     ) -> list[Ref]:
+        """A rerun is no child of whatever this process happens to be running."""
         client = self._client
         number = next(self._numbers)
         if number % _READ_EVERY == 0:
@@ -145,7 +147,7 @@ class Tasks:
             returns += [ObjectRef(client, task_id + index.to_bytes(4), client.peer) for index in indexes]
         for ref in returns:
             ref._task = task
-        if family := client.families.current():
+        if not is_rerun and (family := client.families.current()):
             task.family = family
             family.tasks[task] = None
             if family.is_stopping:

@@ -24,6 +24,7 @@ class CallSpec(Record):
     yields: Literal["streaming", "dynamic"] | None = None
     backpressure: int = 0  # how many items a generator may be ahead of its reader; 0 for any number
     concurrency_group: str = ""
+    most_items: int = 0  # after which a generator that runs again is closed; 0 for no such limit
     full_name: str = ""  # of the code, with its module
 
 

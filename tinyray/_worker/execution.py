@@ -7,7 +7,6 @@ import inspect
 import os
 import pickle
 import sys
-from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -40,7 +39,7 @@ class Executor:
         self._client = client
         self._inbox = inbox
         self._functions: Recent[bytes, Callable[..., Any]] = Recent(MAX_CODES)
-        self._call_counts: Counter[bytes | str] = Counter()
+        self._call_counts: Recent[bytes, int] = Recent()
         self._node_gpus = os.environ.get("CUDA_VISIBLE_DEVICES")
 
     def prepare(self, call: Call) -> tuple[Callable[..., Any], Sequence[Any], dict[str, Any]]:
@@ -54,7 +53,7 @@ class Executor:
             if call.terms is not self._client.terms:
                 self.enter_lease(call.terms)
             if spec.max_calls:
-                self._call_counts[target] += 1
+                self._call_counts[target] = self._call_counts.get(target, 0) + 1
                 self._inbox.is_retired = self._call_counts[target] >= spec.max_calls
             if (function := self._functions.get(target)) is None:
                 function = self._functions[target] = load_code(call.code)

@@ -36,6 +36,8 @@ class Streamer:
             for item in items:
                 self._send(item)
                 del item
+                if self._sent == self._call.spec.most_items:
+                    break
                 if self._is_ahead:
                     with client.lending_cpu():
                         client.loop.run(self._await_reader)
@@ -50,6 +52,8 @@ class Streamer:
             async for item in items:
                 self._send(item)
                 del item
+                if self._sent == self._call.spec.most_items:
+                    break
                 if self._is_ahead:
                     errand = self._client.loop.submit(self._await_reader)
                     try:
