@@ -114,6 +114,7 @@ class Lineage:
             return stand_in
         plan, replay = recipe.plan, self._client.streams.get(recipe.replay_id)
         replaying = self._client.tasks.pending.get(recipe.replay_id)
+        make: Callable[[int], Ref]
         if plan.spec.yields != "streaming":
             make = self._submit(recipe, plan).__getitem__
             recipe.reruns.update({other: make(other) for other in range(recipe.count)} | dict(recipe.reruns))
