@@ -77,9 +77,8 @@ def test_an_item_that_is_not_yielded_again_is_lost(replace_node, board):
 
 
 def test_the_retry_of_a_running_generator_replaces_its_lost_items(replace_node, board):
-    items = pieces.options(_generator_backpressure_num_objects=1).remote(
-        board, 9, 9, 9
-    )  # the node's only CPU
+    """It takes its node's only CPU, so no second run could start beside it."""
+    items = pieces.options(_generator_backpressure_num_objects=1).remote(board, 9, 9, 9)
     first = next(items)
     for _ in range(2):
         replace_node()

@@ -10,6 +10,7 @@ from tinyray._simulator.simulation import play
 from tinyray._simulator.user import ONE_CPU
 from tinyray._wire import messages as m
 from tinyray._wire import rpc
+from tinyray.exceptions import RaySystemError
 
 LARGE = bytes(INLINE_LIMIT + 1)
 STORIES = []
@@ -152,7 +153,7 @@ async def a_grant_arrives_after_a_later_one_of_the_same_worker(world):
 
 @story
 async def a_group_is_removed_between_an_actors_lease_and_its_start(world):
-    """Seed 13695. The worker went back to the pool, and the GCS waited for it to die."""
+    """Seeds 13695, 16376 and 17309. The worker went back to the pool, and the GCS waited for it to die."""
 
     async def program(user):
         group = await user.create_group("PACK", ONE_CPU.shape)
@@ -185,6 +186,20 @@ async def a_job_ends_under_a_task_that_uses_an_object(world):
         kill_after = worker.kill_after
         worker.kill_after = lambda seconds: kill_after(seconds + 0.01)  # SIGKILL takes a moment
         await user.client.ask(m.FinishJob(user.client.job.id))
+
+    await run_job(world, program)
+
+
+@story
+async def a_driver_puts_before_it_hears_that_its_job_was_ended(world):
+    """Seed 17429. It was given a block that was already free, and so could be another object's."""
+
+    async def program(user):
+        delay_first(world, rpc.REPLY, "AwaitJobEnd", 1)
+        await user.client.ask(m.FinishJob(user.client.job.id))
+        with pytest.raises(RaySystemError, match="job has ended"):
+            await user.put(LARGE)
+        world.network.tamper = None
 
     await run_job(world, program)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from tinyray._client.recipe import MAX_BYTES, MAX_DEPTH, Recipe, Source

@@ -18,7 +18,13 @@ from tinyray._wire.heirs import find_heir, free_objects
 from tinyray._wire.loop import Loop
 from tinyray._wire.rpc import Handlers
 from tinyray._wire.waits import Changes, race, sleep_awake
-from tinyray.exceptions import ObjectLostError, ObjectStoreFullError, OutOfDiskError, OwnerDiedError
+from tinyray.exceptions import (
+    ObjectLostError,
+    ObjectStoreFullError,
+    OutOfDiskError,
+    OwnerDiedError,
+    RaySystemError,
+)
 
 _CHUNK_BYTES = 1 << 20
 _FREE_PATIENCE_SECONDS = 0.05  # before clients are made to collect garbage
@@ -102,9 +108,9 @@ class ObjectService:
             await trio.sleep_forever()  # the writer is about to hear that this node has gone
         block = await self._find_or_allocate(stored, is_copy=False)
         block.writer = client.id, request.pin
-        self._hand_over(block, client, request.pin)
         if not self._is_alive(stored.owner):
             self.store.free(stored.key)
+        self._hand_over(block, client, request.pin)
         return block.offset
 
     async def _pin_all(self, request: m.PinObjects) -> tuple[int, ...]:
@@ -119,10 +125,12 @@ class ObjectService:
 
     def _hand_over(self, block: Block, client: Peer, pin: int) -> None:
         """Turn the pin that this service holds into the client's."""
-        if self._is_alive(client):
+        if is_alive := self._is_alive(client):
             self.store.pin(client.id, pin, block)
         self.store.release(block)
         self._changes.notify()
+        if not is_alive:  # it must not touch a block that may soon be another object's
+            raise RaySystemError("the store is closed to this process: its job has ended")
 
     async def _obtain(self, stored: Stored) -> Block:
         """The object's block here, pinned."""
