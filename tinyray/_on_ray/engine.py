@@ -113,6 +113,8 @@ class RayEngine:
         proxies.share_serializers()
         return from_ray(ray.put(value))
 
+    _share_serializers = staticmethod(proxies.share_serializers)
+
     def _get(self, refs: Any, timeout: float | None) -> Any:
         if isinstance(refs, proxies.RayGenerator):
             return refs

@@ -2,7 +2,7 @@
 
 from tinyray._api.actors import list_named_actors
 from tinyray._api.hosts import get_node_ip_address
-from tinyray._objects.serialization import deregister_serializer, register_serializer
+from tinyray._api.serializers import deregister_serializer, register_serializer
 from tinyray.util import metrics, scheduling_strategies, state
 from tinyray.util.actor_pool import ActorPool
 from tinyray.util.check_serialize import inspect_serializability
