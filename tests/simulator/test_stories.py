@@ -153,7 +153,7 @@ async def a_grant_arrives_after_a_later_one_of_the_same_worker(world):
 
 @story
 async def a_group_is_removed_between_an_actors_lease_and_its_start(world):
-    """Seeds 13695, 16376 and 17309. The worker went back to the pool, and the GCS waited for it to die."""
+    """Seed 13695, and three more. The worker went back to the pool, and the GCS waited for it to die."""
 
     async def program(user):
         group = await user.create_group("PACK", ONE_CPU.shape)
