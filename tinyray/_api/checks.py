@@ -30,7 +30,7 @@ def text(name: str, value: Any) -> str:
 
 def node_id(name: str, value: Any) -> str:
     digits = value.hex() if hasattr(value, "hex") else text(name, value)
-    if not re.fullmatch(r"([0-9a-f]{2}){16,}", digits) or not digits.strip("f"):  # that is Ray's nil
+    if not re.fullmatch(r"([0-9a-f]{2}){16,}", digits) or digits == "ff" * 28:  # that is Ray's nil
         raise ValueError(f"Invalid {name} {value!r}: it must be a hex string, as nodes() gives them")
     return str(digits)
 
