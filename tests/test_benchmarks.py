@@ -32,8 +32,8 @@ def benchmark_after(patch, *arguments):
 def test_the_history_is_measured_in_pairs():
     from benchmarks import history
 
-    (pairs,) = history.compare([ROW["actor_dataclass"]], rounds=1, seconds=0.003).values()
-    assert len(pairs) == history.PAIRS
+    (pairs,) = history.compare([ROW["actor"]], pairs=2, seconds=0.003).values()
+    assert len(pairs) == 2
     assert all(on > 0 and off > 0 and on != off for on, off in pairs)
 
 
