@@ -33,6 +33,11 @@ def test_an_array_is_stored_as_it_was_at_the_put(session):
         assert not fetch(ref).any()
 
 
+def test_an_array_that_is_copied_in_steps_arrives_whole(session):
+    array = np.arange(3_000_001)
+    assert np.array_equal(fetch(tinyray.put(array)), array)
+
+
 def test_every_layout_survives(session):
     grid = np.arange(LARGE).reshape(1024, -1)
     arrays = [grid, grid.T, grid[::2, ::3], np.empty(0), np.array(5), np.array([{}, None])]

@@ -6,12 +6,14 @@ spilled object is read like any other, and the kernel decides which of its pages
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import itertools
 import mmap
 import os
 import resource
 import tempfile
+import threading
 import weakref
 from collections.abc import Iterator, Sequence
 
@@ -28,6 +30,7 @@ _PROT_NONE = 0
 _MAP_FIXED = 0x10
 _MAX_SPILL_BYTES = 1 << 40
 _COPY_WITHOUT_GIL_BYTES = 1 << 20
+_COPY_STEP_BYTES = 4 << 20
 
 # The mmap module would keep a descriptor for as long as any array lives, and cannot remap in place.
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -133,7 +136,7 @@ class Mapping:
         for start, part in placed_parts(value):
             start += offset
             if len(part) >= _COPY_WITHOUT_GIL_BYTES and isinstance(part, memoryview) and not part.readonly:
-                ctypes.memmove(self._base + start, ctypes.byref(ctypes.c_char.from_buffer(part)), len(part))
+                _copy(part, memory[start : start + len(part)])
             else:
                 memory[start : start + len(part)] = part
 
@@ -151,6 +154,24 @@ def parts(
     """Read-only views of an object's pickle and of its buffers."""
     block = memoryview(window).cast("B").toreadonly()[offset:]
     return [block[start : start + size] for start, size in zip(layout(sizes), sizes, strict=False)]
+
+
+def _copy(source: memoryview, target: memoryview) -> None:
+    """Without the GIL, and with a second thread if it is large: one core cannot fill the memory bus."""
+    starts = iter(range(0, len(source), _COPY_STEP_BYTES))
+
+    def copy_steps() -> None:  # it holds both views, so an interrupt cannot free them under the helper
+        for start in starts:
+            to, from_ = (ctypes.byref(ctypes.c_char.from_buffer(view, start)) for view in (target, source))
+            ctypes.memmove(to, from_, min(_COPY_STEP_BYTES, len(source) - start))
+
+    helper = threading.Thread(target=copy_steps, name="tinyray-copy", daemon=True)
+    if len(source) >= 4 * _COPY_STEP_BYTES:
+        with contextlib.suppress(RuntimeError):  # no thread can be started
+            helper.start()
+    copy_steps()
+    if helper.ident:
+        helper.join()
 
 
 def _map_file(arena: ArenaRef, address: int) -> None:
