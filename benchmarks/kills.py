@@ -5,7 +5,6 @@ import contextlib
 import ctypes
 import math
 import os
-import runpy
 import select
 import signal
 import tempfile
@@ -18,8 +17,6 @@ import tinyray
 from benchmarks.measure import EXIT_LIMIT_S, check, rate, wait_until
 
 HANG_S = 120
-# By its path, since on Ray the name `tinyray` is taken.
-SYSCALLS = runpy.run_path(str(Path(__file__).parent.parent / "tinyray/_process/syscalls.py"))
 
 
 @tinyray.remote
@@ -58,9 +55,13 @@ def _hang_at_exit(victim: Any, pid: int) -> None:
 
 
 def _ms_until_gone(prepare: Callable[[Any, int], object], end: Callable[[Any], object]) -> float:
+    import runpy
+
+    # By its path, since on Ray the name `tinyray` is taken.
+    syscalls = runpy.run_path(str(Path(__file__).parent.parent / "tinyray/_process/syscalls.py"))
     victim: Any = Victim.remote()
     pid = tinyray.get(victim.pid.remote())
-    pidfd = SYSCALLS["pidfd_open"](pid)
+    pidfd = syscalls["pidfd_open"](pid)
     try:
         exited = select.poll()
         exited.register(pidfd, select.POLLIN)
@@ -71,7 +72,7 @@ def _ms_until_gone(prepare: Callable[[Any, int], object], end: Callable[[Any], o
         return 1000 * (time.perf_counter() - start) if exited.poll(1000 * EXIT_LIMIT_S) else math.inf
     finally:
         with contextlib.suppress(ProcessLookupError):
-            SYSCALLS["pidfd_send_signal"](pidfd, signal.SIGKILL)
+            syscalls["pidfd_send_signal"](pidfd, signal.SIGKILL)
         os.close(pidfd)
 
 

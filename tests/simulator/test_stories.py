@@ -204,6 +204,18 @@ async def a_driver_puts_before_it_hears_that_its_job_was_ended(world):
     await run_job(world, program)
 
 
+@story
+async def actors_come_and_go_on_workers_that_were_started_ahead(world):
+    async def program(user):
+        for _ in range(8):
+            actor = await user.create(nothing)
+            await outcome(user, await user.call(actor, nothing))
+            await user.kill(actor, wait=True)
+        assert len(world.workers) == 9
+
+    await run_job(world, program)
+
+
 @pytest.mark.parametrize("tale", STORIES, ids=lambda tale: tale.__name__)
 def test_the_cluster_settles_after(tale):
     for seed in range(3):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import Counter
 from collections.abc import Callable
 
@@ -120,6 +121,12 @@ class LeaseTable:
                 self._start_failed(lease, str(worker.death))
             else:
                 self.revoke(lease)
+
+    def start_spare(self, like: Lease) -> None:
+        """Start a worker for the next such request, unless there is one."""
+        if not any(_suits(worker, like) for worker in self.idle):
+            with contextlib.suppress(OSError):
+                self._starting_worker(like)
 
     def schedule(self, now: float) -> bool:
         """Grant what can be granted. Say whether time alone could let more be."""

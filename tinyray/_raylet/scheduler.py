@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Awaitable, Callable
 
 import trio
@@ -24,6 +25,7 @@ JOB_ENDED = m.LeaseDenied("its job has ended")
 _RECHECK_SECONDS = 0.005
 _TRIM_SECONDS = 0.5
 _IDLE_ROUNDS = 3
+_CHURN_ACTORS, _CHURN_SECONDS = 4, 0.5  # while that many end in that time, a worker is started ahead
 
 
 class Scheduler:
@@ -51,6 +53,7 @@ class Scheduler:
         self._recheck_is_due = False
         self._is_trimming = False
         self._load_sequence = 0
+        self._actor_ends: deque[float] = deque(maxlen=_CHURN_ACTORS)
         loop.spawn(self._await_company)
 
     def handlers(self) -> Handlers:
@@ -93,6 +96,17 @@ class Scheduler:
             self._loop.spawn(self._trim_idle_workers)
         self.changes.notify()
 
+    def worker_gone(self, worker: Worker) -> None:
+        if worker.lease and worker.lease.request.actor:
+            self._actor_ends.append(trio.current_time())
+        self.table.worker_gone(worker)
+
+    def _expects_more_like(self, request: m.RequestWorkerLease) -> bool:
+        """Actors that come and go. An environment's set-up is the user's code, and is not run on a guess."""
+        ends = self._actor_ends
+        is_churning = len(ends) == ends.maxlen and ends[0] > trio.current_time() - _CHURN_SECONDS
+        return is_churning and request.actor is not None and request.demand.environment is None
+
     def drop(self, doomed: Callable[[Lease], bool], answer: m.LeaseDenied) -> list[Worker]:
         """Refuse or revoke leases, and return the workers that are still running under them."""
         leases = [
@@ -120,6 +134,8 @@ class Scheduler:
             self._answers[lease] = Changes()
             self.table.add(lease)
             self.reschedule()
+            if lease.worker and self._expects_more_like(request):
+                self.table.start_spare(lease)
             if not (self.is_alone and self.table.ledgers_for(request.demand)):
                 self._start_looking_elsewhere(lease)
         return await self._answer(lease)

@@ -74,7 +74,7 @@ class Tenants:
         return peer.id not in self.orphans
 
     def worker_gone(self, worker: Worker) -> None:
-        self.scheduler.table.worker_gone(worker)
+        self.scheduler.worker_gone(worker)
         self._bury(worker.id)
 
     async def _watch_worker(self, peer: Peer) -> None:
