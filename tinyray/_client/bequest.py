@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from typing import TYPE_CHECKING
 
 import trio
@@ -10,7 +9,6 @@ import trio
 # Not lazily: an import during the interpreter's exit makes it forget that Ctrl-C ended the program.
 from tinyray._client.task_report import past_tasks
 from tinyray._wire import messages as m
-from tinyray.exceptions import RaySystemError
 
 if TYPE_CHECKING:
     from tinyray._client.client import Client
@@ -19,14 +17,11 @@ _MAX_TASKS = 1000
 _PATIENCE_SECONDS = 0.5
 
 
-def bequeath(client: Client) -> None:
-    """It blocks, but only if there is something to leave."""
-    if client.meter or client.tasks.history:
-        with contextlib.suppress(RaySystemError):
-            client.loop.run(_send, client)
+def has_bequest(client: Client) -> bool:
+    return bool(client.meter or client.tasks.history)
 
 
-async def _send(client: Client) -> None:
+async def bequeath(client: Client) -> None:
     rows, _ = past_tasks(client, _MAX_TASKS)
     with trio.move_on_after(_PATIENCE_SECONDS):
         if client.meter:

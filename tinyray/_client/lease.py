@@ -84,7 +84,7 @@ class Lease:
     async def hold(self) -> None:
         with trio.move_on_after(_WATCH_DELAY_SECONDS):  # many leases end too soon to be worth a watch
             await self.link.changes.until(lambda: self.link.is_closed or not self.is_open)
-        if self._was_taken and not self.tasks:
+        if (self._was_taken and not self.tasks) or self._client.ended:  # its raylet clears up after it
             return
         try:
             await race(self._serve, self._watch_worker, self._watch_raylet)

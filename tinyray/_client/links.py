@@ -45,6 +45,7 @@ class Link:
 
     def __init__(self, client: Client, worker: Peer, number: int) -> None:
         self.worker = worker
+        self.is_neighbour = worker.node == client.node.ref
         self.number = number
         self.open_loans = 0
         self.in_flight: dict[int, Task] = {}

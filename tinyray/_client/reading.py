@@ -67,7 +67,8 @@ class Reader:
         loop.spawn(self._read_in_background)
 
     async def carry(self, address: str, receiver: Receiver) -> None:
-        with contextlib.closing(await self._transport.dial(address)) as channel:
+        dial = self._transport.dial_neighbour if receiver.is_neighbour else self._transport.dial
+        with contextlib.closing(await dial(address)) as channel:
             receiver.on_open(channel)
             await self.board.attend(channel, receiver.on_frames)
 

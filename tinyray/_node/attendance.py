@@ -107,6 +107,7 @@ class Attendance(ABC, Generic[C]):
             await client.directory.job_end(client.job.id)
             return RaySystemError("this job has been ended by its cluster")
 
+        await trio.sleep(_LOOK_AGAIN_SECONDS)  # a test's job is often over sooner, and need not pay for this
         error = await race(job_ended, self._head_lost, self._outlive_nodes)
         if not client.ended:
             self.is_cut_off = True

@@ -6,7 +6,9 @@ import contextlib
 import os
 from random import Random
 
-from tinyray._client.bequest import bequeath
+import trio
+
+from tinyray._client.bequest import bequeath, has_bequest
 from tinyray._client.blocking import BlockingClient
 from tinyray._client.client import Membership
 from tinyray._model.ids import new_id
@@ -43,15 +45,20 @@ class Driver(Attendance[BlockingClient]):
         """Return when the job's workers are gone, on a cluster that lives on."""
         self.client.shared_memory.copy_out_live_views()
         if not self.is_cut_off:
-            bequeath(self.client)
             with contextlib.suppress(RaySystemError):
-                self.client.loop.run(self.leave)
+                self.client.loop.run(self._bequeath_and_leave)
 
     def close(self) -> None:
         with contextlib.suppress(RaySystemError):
             self._loop.run(self._part.close)
         self._console.courier.close()
         self.client.futures.courier.close()
+
+    async def _bequeath_and_leave(self) -> None:
+        async with trio.open_nursery() as nursery:
+            if has_bequest(self.client):
+                nursery.start_soon(bequeath, self.client)
+            await self.leave()
 
     async def _start(self, loop: Loop) -> BlockingClient:
         self._transport = transport_towards(loop, self._address)

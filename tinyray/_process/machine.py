@@ -1,6 +1,7 @@
 """What this process may use of the machine."""
 
 import contextlib
+import functools
 import math
 import os
 import resource
@@ -23,6 +24,7 @@ def usable_cpus(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> int:
     return max(1, math.floor(cpus))
 
 
+@functools.cache
 def usable_memory_bytes(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> int:
     limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     for group in _groups(root, membership, "memory"):

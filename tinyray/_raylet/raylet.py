@@ -118,6 +118,8 @@ class Raylet:
         """Return why this node has to stop."""
         interval = self._settings.heartbeat_interval
         silent_seconds = 0.0
+        with trio.move_on_after(interval / 2):  # the head has just heard of this node, and that it is idle
+            await self._load_differs(self.scheduler.load())
         while silent_seconds < self._settings.head_timeout:
             load = self.scheduler.load()
             beat = m.Heartbeat(self.node.ref.id, load, self.succession.head)

@@ -12,7 +12,7 @@ from tinyray._wire.channel import SocketChannel
 from tinyray._wire.loop import Loop
 from tinyray._wire.sockets import RELAY_SUFFIX, SocketTransport
 
-CONNECTED, GO_DIRECT = "connected", "direct"  # any other verdict names the error of the relay's own dial
+CONNECTED = "connected"  # any other verdict names the error of the relay's own dial
 
 
 class RelayedTransport(SocketTransport):
@@ -21,6 +21,9 @@ class RelayedTransport(SocketTransport):
         super().__init__(loop)
         self.cluster_address = cluster_address
         self.home = home
+
+    async def dial_neighbour(self, address: str) -> SocketChannel:
+        return await super().dial(address)  # no fault comes between the calls within a node
 
     async def dial(self, address: str) -> SocketChannel:
         is_relayed = not address.endswith(RELAY_SUFFIX)
@@ -37,6 +40,4 @@ class RelayedTransport(SocketTransport):
                 channel.close()
         if verdict == CONNECTED:
             return channel
-        if verdict == GO_DIRECT:
-            return await super().dial(address)
         raise getattr(transport, verdict)(reason)

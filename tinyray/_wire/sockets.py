@@ -56,6 +56,10 @@ class SocketTransport:
         except OSError as error:
             raise dial_failure(error) from None
 
+    async def dial_neighbour(self, address: str) -> SocketChannel:
+        """For calls to a worker of this process's own node."""
+        return await self.dial(address)
+
     async def _open_channel(self, sock: socket.socket) -> SocketChannel:
         await shake_hands(sock)
         return SocketChannel(sock, self._loop)

@@ -68,6 +68,8 @@ class CallLink(Protocol):
 class Receiver(Protocol):
     """The far end's frames are pushed into this, under the client's guard."""
 
+    is_neighbour: bool  # the far end is on this process's node
+
     def on_open(self, link: CallLink) -> None: ...
 
     def on_frames(self, frames: list[Frame]) -> None: ...

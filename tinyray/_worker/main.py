@@ -84,14 +84,17 @@ def _work(boot: WorkerBoot, shared_fd: int, scratch: str) -> NoReturn:
 
 def _take_on_environment(job: JobInfo) -> None:
     """The spawner's own is that of whoever started it, which may be long ago or another job."""
-    if job.variables is not None and job.variables != os.environ:
-        os.environ.clear()
-        os.environ.update(job.variables)
+    if job.variables is not None and job.variables != (inherited := dict(os.environ)):
+        for name in inherited.keys() - job.variables.keys():
+            del os.environ[name]
+        os.environ.update(job.variables.items() - inherited.items())
         time.tzset()
     with contextlib.suppress(OSError):
         os.chdir(job.directory)
     sys.path[:] = [*job.sys_path, *(entry for entry in sys.path if entry not in job.sys_path)]
-    importlib.invalidate_caches()
+    for entry in job.sys_path:  # the spawner's listing may be out of date, but listing libraries is slow
+        if not entry.startswith((f"{sys.prefix}/lib", f"{sys.base_prefix}/lib")):
+            sys.path_importer_cache.pop(entry, None)
 
 
 async def join(loop: Loop, boot: WorkerBoot, claims: Claims, make_runner: type[M]) -> M:

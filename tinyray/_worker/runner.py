@@ -16,7 +16,7 @@ from typing import Any, NoReturn
 
 import trio
 
-from tinyray._client.bequest import bequeath
+from tinyray._client.bequest import bequeath, has_bequest
 from tinyray._client.blocking import BlockingClient
 from tinyray._model.claims import Claims
 from tinyray._wire import messages as m
@@ -28,6 +28,7 @@ from tinyray._worker.execution import Executor, Outcome
 from tinyray._worker.inbox import Call, Caller, Inbox
 from tinyray._worker.streaming import Streamer
 from tinyray._worker.tracebacks import describe
+from tinyray.exceptions import RaySystemError
 
 _MAX_QUEUED_CALLS = 10_000  # the rest wait in their sockets and with their callers
 _READ_AGAIN_SECONDS = 0.005  # even with calls queued: for other callers' sake, and to notice who left
@@ -258,7 +259,9 @@ class MainThread:
             self.shutdown_hook()
         except BaseException:
             traceback.print_exc()
-        bequeath(self.client)
+        if has_bequest(self.client):
+            with contextlib.suppress(RaySystemError):
+                self.client.loop.run(bequeath, self.client)
         self._end_process(0, run_hooks=True)
 
     def _end_process(self, code: int, *, run_hooks: bool = False) -> NoReturn:

@@ -45,20 +45,24 @@ class RelayedCluster(EmbeddedCluster):
     def clear_faults(self) -> None:
         """So that no job's end has to wait out a rule, or the silence of a node that was crashed."""
 
+        crashed = [node_id for node_id, part in self.raylets.items() if part.ended.is_set()]
+
         async def report_crashes() -> None:
-            for node_id in [node_id for node_id, part in self.raylets.items() if part.ended.is_set()]:
+            for node_id in crashed:
                 await self.gcs.call_gcs(m.UnregisterNode(node_id))
 
         with contextlib.suppress(RaySystemError):
-            self.faults.heal()
-            self.loop.run(report_crashes)
+            if self.book.rules:
+                self.faults.heal()
+            if crashed:
+                self.loop.run(report_crashes)
 
-    def locate(self, address: str) -> tuple[str, bool]:
-        """The address of its raylet if it is a worker's, or else itself; and whether it takes calls."""
+    def locate(self, address: str) -> str:
+        """The address of its raylet if it is a worker's, or else itself."""
         for raylet, worker in self.workers():
             if worker.peer and address in (worker.peer.address, worker.peer.call_address):
-                return raylet.node.ref.address, address == worker.peer.call_address
-        return address, False
+                return raylet.node.ref.address
+        return address
 
     def node_at(self, address: str | None) -> str:
         """Whatever is not a raylet is on the head, which is the first node."""

@@ -10,7 +10,7 @@ import trio
 
 from tinyray._api.faults.channel import FULL_BACKLOG_BYTES, FaultyChannel
 from tinyray._wire.loop import Loop
-from tinyray._wire.relayed import CONNECTED, GO_DIRECT, RelayedTransport
+from tinyray._wire.relayed import CONNECTED, RelayedTransport
 from tinyray._wire.sockets import RELAY_SUFFIX, SocketTransport
 from tinyray._wire.transport import Channel, ChannelClosed
 from tinyray._wire.waits import race
@@ -39,7 +39,7 @@ class FaultyTransport:
             with contextlib.suppress(ChannelClosed):
                 match await channel.receive():
                     case [(str() | None as home, str(address)), *unread]:
-                        target, takes_calls = self._cluster.locate(address)
+                        target = self._cluster.locate(address)
 
                         def is_open() -> bool:
                             return self._cluster.connects(home, target)
@@ -47,8 +47,6 @@ class FaultyTransport:
                         near = FaultyChannel(channel, self._cluster.book, is_open, unread)
                         if address == self.address:
                             await handler(near)
-                        elif takes_calls and self._cluster.node_at(home) == self._cluster.node_at(target):
-                            channel.send((GO_DIRECT, ""))  # no fault can come between those two
                         else:
                             await self._relay(near, address)
 
