@@ -28,7 +28,7 @@ def exit_actor() -> NoReturn:
 def method(*targets: Any, **given: Any) -> Any:
     for name in given.keys() - options.FOR_METHODS.keys():
         known = checks.unknown("an option", name, options.FOR_METHODS)
-        raise AssertionError(f"Unexpected keyword argument to @ray.method: {known}")
+        raise AssertionError(f"Unexpected keyword argument: {known}")
     return tinyray.method(*targets, **given)
 
 
@@ -60,5 +60,5 @@ def get_actor(name: str, namespace: str | None = None) -> ActorHandle[Any]:
 
 def kill(actor: Any, *, no_restart: bool = True, **more: Any) -> None:
     if isinstance(actor, ActorHandle) and actor._actor_ref._client is not current.client:
-        raise ActorHandleNotFoundError(f"{actor!r} is stale: handles are not valid across Ray sessions")
+        raise ActorHandleNotFoundError(f"{actor!r} belongs to an earlier session, and ended with it")
     tinyray.kill(actor, no_restart=bool(no_restart), **more)

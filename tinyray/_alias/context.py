@@ -55,7 +55,7 @@ def _worker(context: object) -> object:
 GRAFTS: dict[object, dict[str, Any]] = {
     RuntimeContext: {
         **{name: _id_property(name) for name in _ID_TYPES},
-        "get": _deprecated("get_xxx_id() methods to get relevant ids", _as_dict),
+        "get": _deprecated("get_job_id() and its like", _as_dict),
         "current_placement_group_id": property(_deprecated("get_placement_group_id()", _group_id)),
         "get_accelerator_ids": _accelerator_ids,
         "get_resource_ids": _deprecated("get_accelerator_ids()", _accelerator_ids),

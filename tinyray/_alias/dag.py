@@ -118,7 +118,7 @@ class DAGNode:
 
     def __getattr__(self, name: str) -> Any:
         if name == "bind":
-            raise AttributeError(f".bind() cannot be used again on {type(self)}")
+            raise AttributeError(f"a {type(self).__name__} is bound already, and has no .bind()")
         if name == "remote":
             raise AttributeError(f".remote() cannot be used on {type(self)}: call .execute()")
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
@@ -190,7 +190,7 @@ class InputNode(DAGNode):
 
     def __init__(self, *args: Any, input_type: object = None, **kwargs: Any) -> None:
         if args or kwargs:
-            raise ValueError("InputNode should not take any args or kwargs: give them to execute()")
+            raise ValueError("InputNode takes no args or kwargs: give them to execute()")
         super().__init__(None, (), {})
         self._is_entered = False
 
@@ -208,14 +208,14 @@ class InputNode(DAGNode):
 
     def __getitem__(self, key: int | str) -> InputAttributeNode:
         if not isinstance(key, int | str):
-            raise AssertionError(f"only use int index or str as first-level key of an input, not {key!r}")
+            raise AssertionError(f"the first-level key of an input is an int or a str, not {key!r}")
         return InputAttributeNode(None, (self, key, False), {})
 
     def _run(self, run: _Run, args: list[Any], kwargs: dict[str, Any]) -> Any:
         if not self._is_entered:
-            raise AssertionError("an InputNode should be only used in context manager: `with InputNode()`")
+            raise AssertionError("use an InputNode as a context manager: `with InputNode()`")
         if run.input is not None:
-            raise AssertionError("a DAG should only have one unique InputNode")
+            raise AssertionError("a DAG has one unique InputNode, and this one has more")
         run.input = self
         return run.given
 

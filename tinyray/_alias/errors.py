@@ -50,7 +50,7 @@ _CAUSES = {
     "out_of_scope": "all references to the actor were removed",
     "exited": "its worker process has died: INTENDED_USER_EXIT, as when exit_actor() is called",
     "crashed": "its worker process has died: SYSTEM_ERROR",
-    "constructor_failed": "because of an error raised in its creation task",
+    "constructor_failed": "its creation task raised an error",
     "owner_died": "its owner has died",
     "node_died": "its node has died",
 }
@@ -77,7 +77,7 @@ GRAFTS: dict[object, dict[str, Any]] = {
     x.TaskUnschedulableError: _accepting(x.TaskUnschedulableError, "error_message")
     | _headed("The task is not schedulable"),
     x.RuntimeEnvSetupError: _accepting(x.RuntimeEnvSetupError, "error_message")
-    | _headed("Failed to set up runtime environment"),
+    | _headed("Failed to set up the runtime environment"),
     x.RaySystemError: _accepting(x.RaySystemError, "client_exc", "traceback_str") | _headed("System error"),
     x.TaskCancelledError: _accepting(x.TaskCancelledError, "error_message", "task_id"),
     x.WorkerCrashedError: _headed("The worker died unexpectedly"),
@@ -85,7 +85,7 @@ GRAFTS: dict[object, dict[str, Any]] = {
     x.OutOfMemoryError: _accepting(x.OutOfMemoryError, "message"),
     x.ObjectLostError: _accepting(x.ObjectLostError, "", "object_ref_hex", "owner_address", "call_site")
     | _headed("Failed to retrieve object"),
-    x.OwnerDiedError: _headed("Failed to retrieve object, since the object's owner has exited"),
+    x.OwnerDiedError: _headed("Failed to retrieve object, whose owner has exited"),
     x.GetTimeoutError: _headed("Get timed out"),
     x.UnserializableException: _headed("Failed to deserialize exception"),
 }

@@ -102,9 +102,7 @@ def shutdown(_exiting_interpreter: bool = False, *, wait_for_processes: bool = F
 
 def remote(*targets: Any, **options: Any) -> Any:
     if bool(targets) == bool(options) or not all(map(callable, targets)):
-        raise AssertionError(
-            "The @ray.remote decorator must be applied either bare, or with options as keywords"
-        )
+        raise AssertionError("The @ray.remote decorator goes on bare, or with options as keywords")
     return tinyray.remote(*targets, **options)
 
 

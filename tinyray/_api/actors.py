@@ -96,8 +96,7 @@ class ActorClass(Generic[T]):
 
     def __mro_entries__(self, bases: object) -> NoReturn:
         raise ActorClassInheritanceException(
-            f"Inheriting from actor classes is not currently supported, and {self.__name__} is one: "
-            "put @remote on the subclass only"
+            f"cannot inherit from the actor class {self.__name__}: put @remote on the subclass only"
         )
 
     def __getattr__(self, name: str) -> Any:
@@ -158,7 +157,7 @@ class ActorClass(Generic[T]):
         in_order = not options.get("allow_out_of_order_execution", is_concurrent)
         if in_order and is_concurrent:
             raise ValueError(
-                f"{'async' if backend else 'multi-threaded'} actors can't execute actor tasks in order: "
+                f"{'async' if backend else 'multi-threaded'} actors cannot run their calls in order: "
                 "leave allow_out_of_order_execution unset, or set it to True"
             )
         interface = Interface(
@@ -191,7 +190,7 @@ class ActorClass(Generic[T]):
 
 def _name_in(options: opts.Options) -> str:
     if "name" not in options:
-        raise ValueError("the actor's name must be specified to use `get_if_exists`")
+        raise ValueError("get_if_exists=True needs the actor's name")
     return str(options["name"])
 
 

@@ -76,7 +76,7 @@ class RemoteFunction(Generic[P, R]):
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
         name = self._function.name
         raise TypeError(
-            f"Remote functions cannot be called directly: write {name}.remote(...), not {name}(...)"
+            f"a remote function cannot be called directly: write {name}.remote(...), not {name}(...)"
         )
 
     @overload
@@ -146,7 +146,5 @@ class RemoteFunction(Generic[P, R]):
 
 def make_remote(function: Callable[..., Any], options: opts.Options) -> RemoteFunction[..., Any]:
     if inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function):
-        raise ValueError(
-            "'async def' should not be used for remote tasks: call asyncio.run(), or use an async actor"
-        )
+        raise ValueError("a task cannot be an 'async def': call asyncio.run(), or use an async actor")
     return RemoteFunction(_Function(function), opts.merged({}, options, opts.FOR_TASKS, "remote functions"))

@@ -85,6 +85,4 @@ class ObjectRefGenerator:
     throw = asend = athrow = send
 
     def __reduce__(self) -> NoReturn:
-        raise TypeError(
-            "you cannot return or pass a generator to another process: pass the refs that it gives"
-        )
+        raise TypeError("a generator stays with the process that started it: pass on the refs that it gives")

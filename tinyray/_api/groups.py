@@ -157,7 +157,7 @@ def get_placement_group(placement_group_name: str) -> PlacementGroup:
     client = session.client()
     if view := client.request(m.FindGroup(client.job.namespace, name)):
         return _handle(view.spec)
-    raise ValueError(f"Failed to look up placement group with name: {name}. This namespace has none")
+    raise ValueError(f"Failed to look up placement group {name!r}: this namespace has none of that name")
 
 
 @engines.forwarded("util")
@@ -249,7 +249,7 @@ def _read_bundles(bundles: Any, selectors: Any) -> tuple[Bundle, ...]:
     if not isinstance(bundles, list):
         raise ValueError(f'bundles must be a list such as [{{"CPU": 1}}], not {bundles!r}')
     if not bundles:
-        raise ValueError(f"Bundles must be a non-empty list of resource dictionaries, not {bundles!r}")
+        raise ValueError(f"Bundles must be a non-empty list, not {bundles!r}")
     selectors = [{}] * len(bundles) if selectors is None else selectors
     if not isinstance(selectors, list) or len(selectors) != len(bundles):
         raise ValueError(
@@ -269,9 +269,7 @@ def _read_bundles(bundles: Any, selectors: Any) -> tuple[Bundle, ...]:
 
 def _read_shape(name: str, bundle: Any) -> Shape:
     if not isinstance(bundle, dict):
-        raise TypeError(
-            f"Bundles must be a non-empty list of resource dictionaries, and {name} is {bundle!r}"
-        )
+        raise TypeError(f"Bundles must be a non-empty list of dicts, and {name} is {bundle!r}")
     for key, amount in bundle.items():
         check = checks.gpus if checks.text(f"a key of {name}", key) == "GPU" else checks.quantity
         check(f"{name}[{key!r}]", amount)

@@ -73,7 +73,7 @@ class ActorMethod:
         return {**vars(self), "_route": None}
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise TypeError(f"Actor methods cannot be called directly: write actor.{self._name}.remote(...)")
+        raise TypeError(f"an actor's method cannot be called directly: write actor.{self._name}.remote(...)")
 
     def options(self, **options: Any) -> ActorMethod:
         merged = opts.merged(self._options, options, opts.FOR_METHODS, "actor methods")

@@ -58,5 +58,5 @@ def exit_actor() -> NoReturn:
     if engines.active:
         engines.active.call("actor.exit_actor")
     if current.client is None or current.client.actor is None:
-        raise TypeError("exit_actor() was called on a non-actor worker: it only works inside an actor")
+        raise TypeError("exit_actor() works only inside an actor, and this is a non-actor worker")
     sys.exit(0)

@@ -24,7 +24,7 @@ def _exceptions(name: str, value: Any) -> bool | tuple[type[BaseException], ...]
     ):
         return tuple(value)
     error = ValueError if isinstance(value, list | tuple) else TypeError
-    raise error(f"{name} must be either a boolean or a list of exceptions, not {value!r}")
+    raise error(f"{name} must be a boolean or a list of exception classes, not {value!r}")
 
 
 def _returns(name: str, value: Any) -> int | str:
@@ -128,7 +128,7 @@ def module_of(code: object) -> str:
 
 def check_yields(options: Options, is_generator: bool) -> None:
     if (kind := options.get("num_returns")) in ("streaming", "dynamic") and not is_generator:
-        raise ValueError(f"num_returns={kind!r} can only be used with generator functions: this has no yield")
+        raise ValueError(f"num_returns={kind!r} is only for generator functions, and this has no yield")
 
 
 def yields(function: Callable[..., Any]) -> bool:

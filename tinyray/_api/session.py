@@ -146,7 +146,7 @@ def init(
             else:
                 if given := [name for name, value in (node | limits).items() if value is not None]:
                     raise ValueError(
-                        f"When connecting to an existing cluster, as address= or TINYRAY_ADDRESS asks, "
+                        f"for an existing cluster, which address= or TINYRAY_ADDRESS names, "
                         f'{", ".join(given)} must not be provided: address="local" starts a new one'
                     )
                 driver = _join(teardown, job, checks.text("address", address))

@@ -26,9 +26,9 @@ class NodeAffinitySchedulingStrategy:
         self.node_id = checks.node_id("node_id", self.node_id)
         checks.flag("soft", self.soft)
         if self._spill_on_unavailable and not self.soft:
-            raise ValueError("_spill_on_unavailable cannot be set when soft is False")
+            raise ValueError("_spill_on_unavailable cannot be set without soft=True")
         if self._fail_on_unavailable and self.soft:
-            raise ValueError("_fail_on_unavailable cannot be set when soft is True")
+            raise ValueError("_fail_on_unavailable cannot be set with soft=True")
 
 
 @dataclass
