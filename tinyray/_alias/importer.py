@@ -111,7 +111,7 @@ class RayFinder:
             vars(module).update(__version__=RAY_VERSION, __commit__="tinyray")
         for key in public:
             # `util.placement_group` is a function and a module, and a module's first import would hide it.
-            if f"tiny{name}.{key}" in sys.modules and callable(value := getattr(module, key)):
+            if f"tiny{name}.{key}" in sys.modules and callable(value := _resolve(module, sources, key)):
                 importlib.import_module(f"{name}.{key}")
                 setattr(module, key, value)
 
