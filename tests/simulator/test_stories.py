@@ -216,6 +216,35 @@ async def actors_come_and_go_on_workers_that_were_started_ahead(world):
     await run_job(world, program)
 
 
+async def keep(user, refs):
+    user.refs += refs
+
+
+async def wrap_what_is_kept(user):
+    while not user.refs:
+        await trio.sleep(0.01)
+    return [await user.put([user.refs.pop(), LARGE]), LARGE]
+
+
+@story
+async def a_job_ends_with_a_circle_of_refs_between_two_owners(world):
+    """Seed 21111. Counting cannot free such a circle, so the end of the job must."""
+
+    async def program(user):
+        actor = await user.create(nothing, max_concurrency=2)
+        user.handles.append(actor)
+        result = await user.call(actor, wrap_what_is_kept)
+        await outcome(user, await user.call(actor, keep, [result]))
+        await outcome(user, result)
+        del result
+        await trio.sleep(1)
+        assert len(world.nodes[0].raylet.tenants.objects.store.blocks) == 2
+        user.let_go()
+        await user.client.ask(m.FinishJob(user.client.job.id))
+
+    await run_job(world, program)
+
+
 @pytest.mark.parametrize("tale", STORIES, ids=lambda tale: tale.__name__)
 def test_the_cluster_settles_after(tale):
     for seed in range(3):
