@@ -12,7 +12,7 @@ import trio
 
 from tinyray._client.remote_memory import Ticket, download, upload
 from tinyray._model.payloads import Stored
-from tinyray._objects.arena import Mapping, is_on_this_host, layout, parts
+from tinyray._objects.arena import Mapping, is_on_this_host, layout, parts, write
 from tinyray._objects.serialization import Pickled
 from tinyray._wire import messages as m
 from tinyray._wire.directory import NodeDied
@@ -34,7 +34,7 @@ class DriverMoved(Exception):
 class _Pin(weakref.ref[Any]):
     __slots__ = ("block", "number")
     number: int
-    block: tuple[int, int] | None  # its offset and size, once views of it are out
+    block: tuple[int, int] | None  # its offset and size, once it may be read or written
 
 
 class SharedMemory:
@@ -54,7 +54,10 @@ class SharedMemory:
         if stored.node != self._client.node.ref:
             raise DriverMoved
         window, pin = self._new_window()
-        return window, await self._call(m.CreateObject(stored, self._client.peer, pin.number))
+        offset = await self._call(m.CreateObject(stored, self._client.peer, pin.number))
+        if not isinstance(window, Ticket):
+            pin.block = offset, layout(stored.sizes)[-1]
+        return window, offset
 
     def write(self, stored: Stored, value: Pickled) -> None:
         """On a user's thread."""
@@ -62,7 +65,7 @@ class SharedMemory:
         if isinstance(window, Ticket):
             self._client.loop.run(upload, self._call, self._client.peer.id, window.pin, value)
         else:
-            window.mapping.write(offset, value)
+            write(window, offset, value)
 
     async def open(self, objects: Sequence[Stored]) -> list[list[memoryview]]:
         while True:

@@ -131,21 +131,23 @@ class Mapping:
         window.mapping = self  # type: ignore[attr-defined]
         return window
 
-    def write(self, offset: int, value: Pickled) -> None:
-        memory = memoryview(self.window()).cast("B")
-        for start, part in placed_parts(value):
-            start += offset
-            if len(part) >= _COPY_WITHOUT_GIL_BYTES and isinstance(part, memoryview) and not part.readonly:
-                _copy(part, memory[start : start + len(part)])
-            else:
-                memory[start : start + len(part)] = part
-
     def make_private(self, offset: int, size: int) -> None:
         """Swap a block for a copy at the same address, so that views of it outlast their pin."""
         size = whole_pages(size)
         copy = _map(size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
         ctypes.memmove(copy, self._base + offset, size)
         _checked(_libc.mremap(copy, size, size, _MREMAP_TO_FIXED_ADDRESS, self._base + offset))
+
+
+def write(window: ctypes.Array[ctypes.c_char], offset: int, value: Pickled) -> None:
+    """Every writer holds `window`, so its block is not reused while anything can write to it."""
+    memory = memoryview(window).cast("B")
+    for start, part in placed_parts(value):
+        start += offset
+        if len(part) >= _COPY_WITHOUT_GIL_BYTES and isinstance(part, memoryview) and not part.readonly:
+            _copy(part, memory[start : start + len(part)])
+        else:
+            memory[start : start + len(part)] = part
 
 
 def parts(
@@ -160,7 +162,7 @@ def _copy(source: memoryview, target: memoryview) -> None:
     """Without the GIL, and with a second thread if it is large: one core cannot fill the memory bus."""
     starts = iter(range(0, len(source), _COPY_STEP_BYTES))
 
-    def copy_steps() -> None:  # it holds both views, so an interrupt cannot free them under the helper
+    def copy_steps() -> None:  # it holds both views, since the helper can outlive an interrupt
         for start in starts:
             to, from_ = (ctypes.byref(ctypes.c_char.from_buffer(view, start)) for view in (target, source))
             ctypes.memmove(to, from_, min(_COPY_STEP_BYTES, len(source) - start))

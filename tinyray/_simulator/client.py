@@ -13,6 +13,7 @@ from tinyray._client.shared_memory import DriverMoved, SharedMemory
 from tinyray._client.values import Values, Views
 from tinyray._model.payloads import Payload, Stored
 from tinyray._model.specs import ActorSpec
+from tinyray._objects.arena import write
 from tinyray._objects.serialization import Pickled
 from tinyray._simulator.network import MemoryTransport, Socket
 from tinyray._wire.calls import LeaseTerms
@@ -83,7 +84,7 @@ class _LateWriter(SharedMemory):
                 window, offset = await self.create(stored)
             except DriverMoved:  # it is too late for `Values` to describe the object anew
                 raise RaySystemError("the store was lost during the writing") from None
-            window.mapping.write(offset, value)
+            write(window, offset, value)
 
 
 class _EarlyReader(Values):
