@@ -75,3 +75,24 @@ def test_cancel_works_for_a_driver_that_ignores_sigint(driver, board):
         return fetch(run.remote(int))
 
     assert driver(program).result() == 0
+
+
+def thread_limit():
+    return os.environ.get("OMP_NUM_THREADS")
+
+
+def test_a_workers_thread_limit_is_its_whole_cpus_and_it_serves_no_other_limit(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    tinyray.init(num_cpus=4)
+    for cpus, limit in [(1, "1"), (3, "3"), (0, "1"), (2.5, "2"), (0.5, "1"), (3, "3")]:
+        assert fetch(run.options(num_cpus=cpus).remote(thread_limit)) == limit
+    assert fetch(Puppet.options(num_cpus=2).remote().run.remote(thread_limit)) == "2"
+    assert fetch(run.remote(lambda: fetch(run.options(num_cpus=2).remote(thread_limit)))) == "2"
+    assert thread_limit() is None
+
+
+def test_the_users_own_thread_limit_stands(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "7")
+    tinyray.init(num_cpus=1)
+    own = {"env_vars": {"OMP_NUM_THREADS": "5"}}
+    assert fetch([run.remote(thread_limit), run.options(runtime_env=own).remote(thread_limit)]) == ["7", "5"]

@@ -1,6 +1,7 @@
 """Amounts of resources, in whole ten-thousandths, so that fractions add up exactly."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from tinyray._model.environments import Environment
 from tinyray._model.labels import Selector, matches
@@ -43,6 +44,14 @@ class GroupSlot(Record):
         return self.index in (-1, index)
 
 
+class WorkerKind(NamedTuple):
+    """What is fixed for a worker's life, so that it serves only work of the same kind."""
+
+    environment: Environment | None = None
+    captured_group: str | None = None  # which its children inherit
+    thread_limit: int = 1  # libraries read it once, as they load
+
+
 class Demand(Record):
     """What a task or an actor needs, and where it may run. Tasks with equal demands share leases."""
 
@@ -60,9 +69,9 @@ class Demand(Record):
         return bool(self.affinity or self.group or self.spread or self.selectors or self.preferred)
 
     @property
-    def heritage(self) -> tuple[Environment | None, str | None]:
-        """What its children inherit. A worker only ever has one, so nothing is looked up for each call."""
-        return self.environment, self.group.id if self.group and self.group.captures else None
+    def worker_kind(self) -> WorkerKind:
+        group = self.group.id if self.group and self.group.captures else None
+        return WorkerKind(self.environment, group, max(1, dict(self.shape).get("CPU", 0) // UNIT))
 
     def allows(self, labels: Mapping[str, str]) -> bool:
         return not self.selectors or any(matches(selector, labels) for selector in self.selectors)

@@ -85,3 +85,4 @@ class WorkerBoot(Record):
     gcs_address: str
     job: JobInfo
     settings: Settings
+    thread_limit: int = 1

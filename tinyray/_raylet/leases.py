@@ -167,7 +167,7 @@ class LeaseTable:
         worker = next((worker for worker in reversed(self.idle) if _suits(worker, lease)), None)
         demand = lease.request.demand
         # By environment, so that a slow set-up holds up no other work.
-        starting = sum(other.heritage[0] == demand.environment for other in self._starting)
+        starting = sum(other.kind.environment == demand.environment for other in self._starting)
         if worker is None and starting >= _MAX_STARTING_WORKERS:
             return True
         attempts = (ledger.acquire(demand.shape) for ledger in self.ledgers_for(demand))
@@ -270,5 +270,5 @@ class LeaseTable:
 
 def _suits(worker: Worker, lease: Lease) -> bool:
     is_spoken_for = worker.lease or worker.retired or worker.order
-    is_alike = worker.job.id == lease.job.id and worker.heritage == lease.request.demand.heritage
+    is_alike = worker.job.id == lease.job.id and worker.kind == lease.request.demand.worker_kind
     return is_alike and not is_spoken_for and not (worker.used and lease.request.actor)

@@ -55,9 +55,10 @@ class WorkerPool:
         self._changes: dict[Worker, Changes] = {}  # until its last output is delivered
 
     def start(self, job: JobInfo, demand: Demand) -> Worker:
-        job = job.replace(environment=demand.environment)
-        boot = WorkerBoot(new_id(self._random), self._node, self._directory.gcs_address, job, self._settings)
-        worker = Worker(boot.worker_id, job, self._launcher.launch(boot), heritage=demand.heritage)
+        job, kind = job.replace(environment=demand.environment), demand.worker_kind
+        gcs_address, settings = self._directory.gcs_address, self._settings
+        boot = WorkerBoot(new_id(self._random), self._node, gcs_address, job, settings, kind.thread_limit)
+        worker = Worker(boot.worker_id, job, self._launcher.launch(boot), kind)
         self.workers[worker.id] = worker
         self._changes[worker] = Changes()
         self._loop.spawn(self._supervise, worker)
@@ -131,7 +132,7 @@ class WorkerPool:
         self._changes.pop(worker).notify()
 
     async def _insist_on_start(self, worker: Worker) -> None:
-        environment = worker.heritage[0]
+        environment = worker.kind.environment
         seconds = environment.setup_seconds if environment else _START_SECONDS
         for _ in range(seconds):
             await sleep_awake(1)

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from tinyray._model import events
 from tinyray._model.death import Cause, Death, Step
-from tinyray._model.environments import Environment
 from tinyray._model.members import JobInfo, Peer
+from tinyray._model.resources import WorkerKind
 from tinyray._model.transitions import advance
 from tinyray._process.launching import Exit, Process
 
@@ -50,12 +50,12 @@ class Worker:
     id: str
     job: JobInfo
     process: Process
+    kind: WorkerKind
     state: WorkerState = _S.STARTING
     peer: Peer | None = None
     lease: Lease | None = None
     order: ExitOrder | None = None
     death: Death | None = None
-    heritage: tuple[Environment | None, str | None] = (None, None)  # of every lease that it serves
     used: bool = False  # an actor gets only a worker that has run nothing
     retired: bool = False  # it takes no more leases
     idle_rounds: int = 0

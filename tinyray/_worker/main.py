@@ -36,6 +36,7 @@ _COVERAGE_VARIABLE = "_TINYRAY_COVERAGE"  # the pytest plugin sets it
 def main(shared_fd: int) -> NoReturn:
     boot, scratch = _read_boot(shared_fd), os.environ.pop(keeper.SCRATCH_VARIABLE)
     _take_on_environment(boot.job)
+    os.environ.setdefault("OMP_NUM_THREADS", str(boot.thread_limit))
     if boot.job.environment:
         from tinyray._worker import runtime_env
 
