@@ -7,8 +7,7 @@ if _sys.platform != "linux":
         f"tinyray runs only on Linux, and this is {_sys.platform}: use a container, a VM or WSL 2"
     )
 
-from tinyray import actor, exceptions, util
-from tinyray._alias import alias_as_ray
+from tinyray import _moved, actor, exceptions, util
 from tinyray._api.actors import get_actor, method
 from tinyray._api.cluster_info import available_resources, cluster_resources, nodes
 from tinyray._api.context import get_gpu_ids, get_runtime_context
@@ -20,8 +19,11 @@ from tinyray._api.objects import cancel, get, put, wait
 from tinyray._api.progress import progress
 from tinyray._api.session import init, is_initialized, shutdown
 from tinyray._api.state import timeline
-from tinyray._client.ref import DynamicObjectRefGenerator, ObjectRef
+from tinyray._compat.alias import alias_as_ray
+from tinyray._core_worker.ref import DynamicObjectRefGenerator, ObjectRef
 from tinyray.actor import exit_actor
+
+_moved.install()
 
 __version__ = "0.1.0"
 

@@ -2,7 +2,7 @@ import os
 
 import tinyray
 from tests.support import Puppet, echo, fetch, run, wait_until
-from tinyray._client import task_queue
+from tinyray._core_worker import task_queue
 from tinyray.util import state
 
 

@@ -3,7 +3,7 @@
 import pytest
 import trio
 
-from tinyray._client.ownership import Ownership
+from tinyray._core_worker.ownership import Ownership
 from tinyray._raylet.leases import LeaseTable
 from tinyray._raylet.pool import WorkerPool
 from tinyray._simulator import checkers

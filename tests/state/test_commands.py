@@ -11,7 +11,7 @@ from tests.cluster.hosts import Host
 from tests.state.looking import command, command_json, why
 from tests.support import NEVER, Puppet, echo, fetch, freeze, hold_gil, run, wait_until
 from tinyray._node.beacon import embedded_clusters
-from tinyray._state import finding, views
+from tinyray._observe import finding, views
 from tinyray.util import state
 
 

@@ -20,7 +20,7 @@ from tinyray._wire import messages as m
 from tinyray.exceptions import ActorAlreadyExistsError
 
 if TYPE_CHECKING:
-    from tinyray._client.blocking import BlockingClient
+    from tinyray._core_worker.blocking import BlockingClient
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 from tinyray._api.generators import ObjectRefGenerator
 from tinyray._api.signatures import Signature
-from tinyray._client import current
-from tinyray._client.ref import Ref
-from tinyray._client.streams import Stream
+from tinyray._core_worker import current
+from tinyray._core_worker.ref import Ref
+from tinyray._core_worker.streams import Stream
 from tinyray._objects.serialization import dump_code
 
 if TYPE_CHECKING:
-    from tinyray._client.blocking import BlockingClient
-    from tinyray._client.tasks import Lane, Plan
+    from tinyray._core_worker.blocking import BlockingClient
+    from tinyray._core_worker.tasks import Lane, Plan
 
 _NOTHING: tuple[bytes, tuple[()], None] = (b"", (), None)
 

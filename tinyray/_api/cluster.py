@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 from tinyray._api import checks, node_options, session
-from tinyray._client import current
+from tinyray._core_worker import current
 from tinyray._model.settings import Settings
 from tinyray._process import machine
 

@@ -9,7 +9,7 @@ import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
-from tinyray._client import current
+from tinyray._core_worker import current
 
 if TYPE_CHECKING:
     from tinyray._api.actors import _Class
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 
 NATIVE = "tinyray"
-_MODULES = {"ray": "tinyray._on_ray.engine"}
+_MODULES = {"ray": "tinyray._compat.ray_engine.engine"}
 
 
 class Engine(Protocol):

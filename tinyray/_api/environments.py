@@ -11,7 +11,7 @@ from tinyray._model.environments import CHUNK_BYTES, FILE_SCHEME, HOOK, PACKAGE_
 from tinyray._wire import messages as m
 
 if TYPE_CHECKING:
-    from tinyray._client.blocking import BlockingClient
+    from tinyray._core_worker.blocking import BlockingClient
 
 _FOR_EVER = 2**31
 

@@ -12,12 +12,12 @@ from tinyray._api import options as opts
 from tinyray._api.calls import Route, pickle_code
 from tinyray._api.demands import demand
 from tinyray._api.signatures import Signature, parameters_of
-from tinyray._client import current
-from tinyray._client.ref import ObjectRef
-from tinyray._client.tasks import Code, Plan
+from tinyray._core_worker import current
+from tinyray._core_worker.ref import ObjectRef
+from tinyray._core_worker.tasks import Code, Plan
 
 if TYPE_CHECKING:
-    from tinyray._client.blocking import BlockingClient
+    from tinyray._core_worker.blocking import BlockingClient
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")

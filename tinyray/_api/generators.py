@@ -6,8 +6,8 @@ import weakref
 from types import GenericAlias
 from typing import Any, NoReturn, Self
 
-from tinyray._client.ref import Ref
-from tinyray._client.streams import END, Stream
+from tinyray._core_worker.ref import Ref
+from tinyray._core_worker.streams import END, Stream
 
 
 class ObjectRefGenerator:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast, get_args
 
 from tinyray._api import checks, engines, labels, objects, session
-from tinyray._client.ref import ObjectRef, Ref
+from tinyray._core_worker.ref import ObjectRef, Ref
 from tinyray._model.groups import Bundle, GroupSpec, GroupView, Strategy
 from tinyray._model.ids import new_id
 from tinyray._model.labels import NODE_ID_LABEL
@@ -19,7 +19,7 @@ from tinyray._wire import messages as m
 from tinyray.exceptions import GetTimeoutError, RaySystemError, TaskPlacementGroupRemoved
 
 if TYPE_CHECKING:
-    from tinyray._client.blocking import BlockingClient
+    from tinyray._core_worker.blocking import BlockingClient
 
 STRATEGIES = get_args(Strategy)
 

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, NoReturn, TypeVar, c
 from tinyray._api import options as opts
 from tinyray._api.calls import Route
 from tinyray._api.signatures import Parameters, Signature
-from tinyray._client.ref import Ref
-from tinyray._client.tasks import Plan
+from tinyray._core_worker.ref import Ref
+from tinyray._core_worker.tasks import Plan
 from tinyray.exceptions import PendingCallsLimitExceeded
 
 if TYPE_CHECKING:
-    from tinyray._client.actor_line import CountedLine
+    from tinyray._core_worker.actor_line import CountedLine
 
 T_co = TypeVar("T_co", covariant=True)
 

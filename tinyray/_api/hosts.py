@@ -1,7 +1,7 @@
 """Where this process is."""
 
 from tinyray._api import engines
-from tinyray._client import current
+from tinyray._core_worker import current
 
 
 def get_node_ip_address() -> str:

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from tinyray._api import checks, engines
 from tinyray._api.handles import ActorHandle
-from tinyray._client import current
+from tinyray._core_worker import current
 from tinyray._wire import messages as m
 
 

@@ -17,8 +17,8 @@ class NurseryBlock:
         self._is_used = False
 
     def __enter__(self) -> Self:
-        from tinyray._client.families import current_nursery
-        from tinyray._client.nursery import Nursery
+        from tinyray._core_worker.families import current_nursery
+        from tinyray._core_worker.nursery import Nursery
 
         if self._is_used:
             raise RuntimeError("a nursery can be entered only once: call tinyray.nursery() again")
@@ -48,7 +48,7 @@ class NurseryBlock:
     async def __aexit__(
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        from tinyray._client.futures import finished
+        from tinyray._core_worker.futures import finished
 
         self._end_body(error)
         with self._client.lending_cpu():
@@ -60,7 +60,7 @@ class NurseryBlock:
         self._raise(error)
 
     def _end_body(self, error: BaseException | None) -> None:
-        from tinyray._client.families import current_nursery
+        from tinyray._core_worker.families import current_nursery
 
         with self._client.guard:
             current_nursery.set(self._outer)
@@ -81,7 +81,7 @@ def raise_outcome(
     expired: float | None,
 ) -> None:
     """Raise all that went wrong in a block. `expired` is its timeout, if that has passed."""
-    from tinyray._client.nursery import Aborted
+    from tinyray._core_worker.nursery import Aborted
 
     is_our_doing = woke_body and isinstance(body_error, Aborted | TaskCancelledError)
     if body_error is not None and not is_our_doing and not isinstance(body_error, Exception):

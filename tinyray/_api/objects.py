@@ -8,8 +8,8 @@ from typing import Any, TypeVar, cast, overload
 
 from tinyray._api import checks, engines, session
 from tinyray._api.generators import ObjectRefGenerator
-from tinyray._client import current
-from tinyray._client.ref import ObjectRef, Ref
+from tinyray._core_worker import current
+from tinyray._core_worker.ref import ObjectRef, Ref
 
 T = TypeVar("T")
 

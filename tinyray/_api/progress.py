@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 from tinyray._api.objects import wait
-from tinyray._client.ref import ObjectRef
+from tinyray._core_worker.ref import ObjectRef
 
 T = TypeVar("T")
 

@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from tinyray._api import checks, engines, environments, node_options
 from tinyray._api.runtime_env import JobConfig
-from tinyray._client import current
-from tinyray._client.ref import Ref
+from tinyray._core_worker import current
+from tinyray._core_worker.ref import Ref
 from tinyray._model.members import JobOptions
 from tinyray._model.settings import Settings
 from tinyray._process import machine
 
 if TYPE_CHECKING:
-    from tinyray._client.blocking import BlockingClient
+    from tinyray._core_worker.blocking import BlockingClient
     from tinyray._node.driver import Driver
     from tinyray._wire.loop import Loop
 

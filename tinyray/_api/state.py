@@ -10,9 +10,9 @@ from typing import Any
 
 from tinyray._api import checks, engines
 from tinyray._api.handles import ActorHandle
-from tinyray._client import current
-from tinyray._client.ref import ObjectRef, Ref
-from tinyray._state.listing import (
+from tinyray._core_worker import current
+from tinyray._core_worker.ref import ObjectRef, Ref
+from tinyray._observe.listing import (
     DEFAULT_LIMIT,
     DEFAULT_SECONDS,
     Filter,
@@ -84,8 +84,8 @@ get_actor, get_task, get_placement_group = Getter("actor"), Getter("task"), Gett
 
 def summarize_tasks(address: str | None = None, timeout: float = DEFAULT_SECONDS) -> StateRecord:
     """How many tasks of each name are in each state. Every pending task counts, however many there are."""
-    from tinyray._state import views
-    from tinyray._state.survey import survey
+    from tinyray._observe import views
+    from tinyray._observe.survey import survey
 
     found = survey(_cluster(address), ("tasks",), _seconds(timeout), limit=100)
     summary: dict[str, Any] = {}
@@ -129,8 +129,8 @@ def timeline(filename: str | os.PathLike[str] | None = None) -> list[dict[str, A
     """Write the recent tasks, kills and escalations as a Chrome trace, or with no file return its events."""
     import json
 
-    from tinyray._state import trace
-    from tinyray._state.survey import survey
+    from tinyray._observe import trace
+    from tinyray._observe.survey import survey
 
     path = None if filename is None else os.fspath(filename)
     found = survey(_cluster(None), trace.TOPICS, 2 * DEFAULT_SECONDS, _ALL)

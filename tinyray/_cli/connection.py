@@ -12,7 +12,7 @@ import trio
 
 from tinyray._cli.tables import printable_lines
 from tinyray._node.registry import find_cluster
-from tinyray._state.finding import find_any_cluster
+from tinyray._observe.finding import find_any_cluster
 from tinyray._wire.loop import open_loop
 from tinyray._wire.messages import Request
 from tinyray._wire.rpc import Caller

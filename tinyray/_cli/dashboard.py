@@ -10,8 +10,8 @@ import click
 
 from tinyray._cli.connection import looks_at_a_cluster
 from tinyray._dashboard import open_dashboard
-from tinyray._state.listing import DEFAULT_SECONDS
-from tinyray._state.survey import survey
+from tinyray._observe.listing import DEFAULT_SECONDS
+from tinyray._observe.survey import survey
 
 
 @click.command("dashboard")

@@ -12,10 +12,10 @@ from tinyray._cli.connection import looks_at_a_cluster
 from tinyray._cli.records import cell, echo_records
 from tinyray._cli.seconds import Seconds
 from tinyray._cli.tables import printable, printable_lines
-from tinyray._state import views
-from tinyray._state.listing import DEFAULT_LIMIT, DEFAULT_SECONDS, read_list
-from tinyray._state.survey import survey
-from tinyray._state.why import explain
+from tinyray._observe import views
+from tinyray._observe.listing import DEFAULT_LIMIT, DEFAULT_SECONDS, read_list
+from tinyray._observe.survey import survey
+from tinyray._observe.why import explain
 
 _json_option = click.option("--json", "as_json", is_flag=True, help="For programs.")
 _timeout_option = click.option(

@@ -18,8 +18,8 @@ from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
 from tinyray._dashboard import exposition
-from tinyray._state import views
-from tinyray._state.survey import Survey, take_survey
+from tinyray._observe import views
+from tinyray._observe.survey import Survey, take_survey
 from tinyray._wire.messages import Row
 
 _PAGE_TOPICS = ("nodes", "jobs", "workers", "actors", "tasks", "events", "placement_groups")

@@ -13,8 +13,8 @@ from prometheus_client.utils import floatToGoString
 
 from tinyray._model.series import Series, add_to
 from tinyray._model.specs import ActorState
-from tinyray._state import views
-from tinyray._state.survey import Survey
+from tinyray._observe import views
+from tinyray._observe.survey import Survey
 
 TOPICS = ("nodes", "jobs", "actors", "tasks", "metrics")
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"

@@ -10,7 +10,7 @@ from typing import Generic, NoReturn, TypeVar
 
 import trio
 
-from tinyray._client.client import Client, Membership
+from tinyray._core_worker.client import Client, Membership
 from tinyray._model.ids import new_id
 from tinyray._model.members import JobInfo, NodeInfo, Peer
 from tinyray._wire import messages as m

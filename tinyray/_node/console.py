@@ -7,7 +7,7 @@ import logging
 import sys
 from collections.abc import Callable, Iterator
 
-from tinyray._client.courier import Courier
+from tinyray._core_worker.courier import Courier
 from tinyray._model.recent import Recent
 from tinyray._wire import messages as m
 from tinyray._wire.loop import Loop

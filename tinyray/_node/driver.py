@@ -8,9 +8,9 @@ from random import Random
 
 import trio
 
-from tinyray._client.bequest import bequeath, has_bequest
-from tinyray._client.blocking import BlockingClient
-from tinyray._client.client import Membership
+from tinyray._core_worker.bequest import bequeath, has_bequest
+from tinyray._core_worker.blocking import BlockingClient
+from tinyray._core_worker.client import Membership
 from tinyray._model.ids import new_id
 from tinyray._model.members import JobInfo, JobOptions, NodeInfo, Peer
 from tinyray._node.attendance import Attendance

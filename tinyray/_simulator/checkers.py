@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from tinyray._client.ref import Ref
+from tinyray._core_worker.ref import Ref
 from tinyray._model.payloads import Payload, RefName, Stored
 from tinyray._simulator.client import SimulatedClient
 from tinyray._simulator.machine import Process

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from random import Random
 from typing import TYPE_CHECKING, cast
 
-from tinyray._client.client import Client, Membership
-from tinyray._client.guard import Guard
-from tinyray._client.shared_memory import DriverMoved, SharedMemory
-from tinyray._client.values import Values, Views
+from tinyray._core_worker.client import Client, Membership
+from tinyray._core_worker.guard import Guard
+from tinyray._core_worker.shared_memory import DriverMoved, SharedMemory
+from tinyray._core_worker.values import Values, Views
 from tinyray._model.payloads import Payload, Stored
 from tinyray._model.specs import ActorSpec
 from tinyray._objects.arena import write
@@ -23,7 +23,7 @@ from tinyray._wire.transport import Receiver
 from tinyray.exceptions import ObjectLostError, RaySystemError
 
 if TYPE_CHECKING:
-    from tinyray._client.blocking import BlockingClient
+    from tinyray._core_worker.blocking import BlockingClient
 
 
 class _LoneGuard(Guard):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from tinyray._client.client import Membership
+from tinyray._core_worker.client import Membership
 from tinyray._model.members import JobInfo, NodeInfo, Peer
 from tinyray._node.attendance import Attendance
 from tinyray._simulator.client import SimulatedClient

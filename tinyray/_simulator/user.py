@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import trio
 
-from tinyray._client.families import Family, current_nursery
-from tinyray._client.nursery import Nursery
-from tinyray._client.ref import Ref
-from tinyray._client.tasks import Code, Lane, Plan
+from tinyray._core_worker.families import Family, current_nursery
+from tinyray._core_worker.nursery import Nursery
+from tinyray._core_worker.ref import Ref
+from tinyray._core_worker.tasks import Code, Lane, Plan
 from tinyray._model.groups import Bundle, GroupSpec, Strategy
 from tinyray._model.ids import new_id
 from tinyray._model.payloads import Failure

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from tinyray._client.client import Membership
-from tinyray._client.families import current_call
+from tinyray._core_worker.client import Membership
+from tinyray._core_worker.families import current_call
 from tinyray._model.members import Peer
 from tinyray._model.specs import WorkerBoot
 from tinyray._simulator.client import SimulatedClient

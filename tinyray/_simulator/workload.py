@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import trio
 
-from tinyray._client.ref import ObjectRef
+from tinyray._core_worker.ref import ObjectRef
 from tinyray._model.groups import Strategy
 from tinyray._model.payloads import INLINE_LIMIT
 from tinyray._model.resources import Affinity, Demand, GroupSlot, to_shape

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 import trio
 
-from tinyray._client.families import current_call
-from tinyray._client.tasks import CANCELLED
+from tinyray._core_worker.families import current_call
+from tinyray._core_worker.tasks import CANCELLED
 from tinyray._wire import messages as m
 from tinyray._worker.concurrency import Intake, open_intakes
 from tinyray._worker.execution import Outcome

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from time import sleep
 from typing import TYPE_CHECKING
 
-from tinyray._client.families import current_call
+from tinyray._core_worker.families import current_call
 from tinyray._model.specs import ActorSpec
 from tinyray._worker.inbox import Call
 

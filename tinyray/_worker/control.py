@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Protocol
 
-from tinyray._client.client import Client
+from tinyray._core_worker.client import Client
 from tinyray._wire import messages as m
 from tinyray._wire.rpc import Handlers
 from tinyray._wire.waits import SharedChanges

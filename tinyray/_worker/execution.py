@@ -10,9 +10,9 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tinyray._client.blocking import BlockingClient
-from tinyray._client.ref import Ref
-from tinyray._client.values import pickle_or_explain, unpickle
+from tinyray._core_worker.blocking import BlockingClient
+from tinyray._core_worker.ref import Ref
+from tinyray._core_worker.values import pickle_or_explain, unpickle
 from tinyray._model.ids import object_id
 from tinyray._model.payloads import Dependencies, Failure, Payload, RefName, Stored, refs_in, result_key
 from tinyray._model.recent import Recent

@@ -8,10 +8,10 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Sequence
 
-from tinyray._client.client import Client
-from tinyray._client.families import Family
-from tinyray._client.ref import Ref
-from tinyray._client.tasks import CANCELLED
+from tinyray._core_worker.client import Client
+from tinyray._core_worker.families import Family
+from tinyray._core_worker.ref import Ref
+from tinyray._core_worker.tasks import CANCELLED
 from tinyray._model.claims import Claims
 from tinyray._model.members import Peer
 from tinyray._model.payloads import Dependencies, Failure, Payload, RefName

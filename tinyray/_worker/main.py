@@ -11,9 +11,9 @@ import time
 from random import Random
 from typing import NoReturn, TypeVar
 
-from tinyray._client import current
-from tinyray._client.blocking import BlockingClient
-from tinyray._client.client import Membership
+from tinyray._core_worker import current
+from tinyray._core_worker.blocking import BlockingClient
+from tinyray._core_worker.client import Membership
 from tinyray._model.claims import Claims
 from tinyray._model.members import JobInfo, Peer
 from tinyray._model.specs import WorkerBoot
@@ -30,6 +30,7 @@ from tinyray._worker.runner import MainThread
 
 M = TypeVar("M", bound=MainThread)
 
+_ALIAS_FOLDERS = ("tinyray/_compat/alias/on_path", "tinyray/_alias/on_path")  # the second in stored jobs
 _COVERAGE_VARIABLE = "_TINYRAY_COVERAGE"  # the pytest plugin sets it
 
 
@@ -60,8 +61,8 @@ def _read_boot(shared_fd: int) -> WorkerBoot:
 
 def _work(boot: WorkerBoot, shared_fd: int, scratch: str) -> NoReturn:
     notes.start_notes(shared_fd)
-    if any(entry.endswith("tinyray/_alias/on_path") for entry in boot.job.sys_path):
-        importlib.import_module("tinyray._alias").install()  # this host's own, wherever that is
+    if any(entry.endswith(_ALIAS_FOLDERS) for entry in boot.job.sys_path):
+        importlib.import_module("tinyray._compat.alias").install()  # this host's own, wherever that is
     loop = Background(on_crash=lambda: os._exit(1)).loop  # a deaf worker had better be replaced
     runner = loop.run(join, loop, boot, Claims(functools.partial(os.lseek, shared_fd)), MainThread)
     client = current.client = runner.client

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from tinyray._client import report as as_client
-from tinyray._client.client import Client
-from tinyray._client.task_report import task_row
+from tinyray._core_worker import report as as_client
+from tinyray._core_worker.client import Client
+from tinyray._core_worker.task_report import task_row
 from tinyray._model.resources import Demand
 from tinyray._wire import messages as m
 from tinyray._worker.inbox import Call, Inbox

@@ -16,8 +16,8 @@ from typing import Any, NoReturn
 
 import trio
 
-from tinyray._client.bequest import bequeath, has_bequest
-from tinyray._client.blocking import BlockingClient
+from tinyray._core_worker.bequest import bequeath, has_bequest
+from tinyray._core_worker.blocking import BlockingClient
 from tinyray._model.claims import Claims
 from tinyray._wire import messages as m
 from tinyray._wire.channel import SocketChannel

@@ -19,7 +19,7 @@ import traceback
 import zipfile
 from pathlib import Path
 
-from tinyray._client.blocking import BlockingClient
+from tinyray._core_worker.blocking import BlockingClient
 from tinyray._model.environments import CHUNK_BYTES, FILE_SCHEME, HOOK, PACKAGE_SCHEME, Environment
 from tinyray._wire import messages as m
 

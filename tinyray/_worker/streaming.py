@@ -7,10 +7,10 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from tinyray._client.blocking import BlockingClient
-from tinyray._client.futures import finished
-from tinyray._client.ref import DynamicObjectRefGenerator
-from tinyray._client.values import pickle_or_explain
+from tinyray._core_worker.blocking import BlockingClient
+from tinyray._core_worker.futures import finished
+from tinyray._core_worker.ref import DynamicObjectRefGenerator
+from tinyray._core_worker.values import pickle_or_explain
 from tinyray._model.ids import object_id
 from tinyray._model.payloads import Payload, result_key
 from tinyray._wire import messages as m

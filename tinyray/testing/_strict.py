@@ -5,8 +5,8 @@ from __future__ import annotations
 import textwrap
 
 from tinyray._api.faults.cluster import RelayedCluster
-from tinyray._client.blocking import BlockingClient
-from tinyray._client.nursery import Nursery
+from tinyray._core_worker.blocking import BlockingClient
+from tinyray._core_worker.nursery import Nursery
 from tinyray._objects.serialization import load_error
 
 

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal, Self
 
 from tinyray._api import checks, engines
-from tinyray._client import current
+from tinyray._core_worker import current
 from tinyray._model.series import Series
 
 __all__ = ["Counter", "Gauge", "Histogram", "Metric"]
@@ -65,7 +65,7 @@ class Metric:
         if missing := [key for key in self._tag_keys if key not in all_tags]:
             raise ValueError(f"metric {self._name} is missing a value for tag {', '.join(missing)}")
         if client := current.client:
-            from tinyray._client.meter import meter_of  # it loads trio
+            from tinyray._core_worker.meter import meter_of  # it loads trio
 
             pairs = tuple(sorted(all_tags.items()))
             series = Series(self._name, self._kind, self._description, self._boundaries, pairs)

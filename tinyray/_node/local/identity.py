@@ -9,8 +9,8 @@ from contextvars import ContextVar
 from types import ModuleType
 from typing import Any
 
-from tinyray._client import current
-from tinyray._client.blocking import BlockingClient
+from tinyray._core_worker import current
+from tinyray._core_worker.blocking import BlockingClient
 
 worker_client: ContextVar[BlockingClient | None] = ContextVar("tinyray_worker", default=None)
 

@@ -12,8 +12,8 @@ from typing import Any, NoReturn
 
 import trio
 
-from tinyray._client import guard
-from tinyray._client.blocking import BlockingClient
+from tinyray._core_worker import guard
+from tinyray._core_worker.blocking import BlockingClient
 from tinyray._model.claims import Claims
 from tinyray._node.local.identity import worker_client
 from tinyray._wire.waits import Doorbell

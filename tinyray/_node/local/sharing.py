@@ -9,7 +9,7 @@ import pickle
 import sys
 from collections.abc import Iterator
 
-from tinyray._client import current
+from tinyray._core_worker import current
 from tinyray._objects.serialization import CodePickler, Reference, dump_code
 
 _shared: dict[int, object] = {}

@@ -1,0 +1,89 @@
+"""`ray._private.state`: the tables of nodes and their resources."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+from tinyray import nodes
+from tinyray._api import cluster_info, session
+from tinyray._api.groups import placement_group_table
+from tinyray._compat.alias.constants import NODE_ID_PREFIX
+from tinyray._model.resources import UNIT, Amounts, to_amounts, to_quantities
+
+__all__ = ["available_resources", "cluster_resources", "nodes"]
+
+_MOST_ROWS = 10_000
+_BUNDLE_MARKER = {"bundle": 1000 * UNIT}
+
+
+def _with_bundles(own: Amounts, bundles: Iterable[tuple[str, int, Amounts]]) -> Counter[str]:
+    """Ray shows a bundle as resources of its node, such as `CPU_group_0_ID` and `CPU_group_ID`."""
+    amounts = Counter(own)
+    for group, index, bundle in bundles:
+        for name, amount in (bundle | _BUNDLE_MARKER).items():
+            amounts.update({f"{name}_group_{index}_{group}": amount, f"{name}_group_{group}": amount})
+    return +amounts
+
+
+def _available() -> dict[str, Counter[str]]:
+    views = cluster_info._live_nodes(fresh_load=True)
+    return {node.info.ref.id: _with_bundles(node.load.available, node.load.bundles) for node in views}
+
+
+def _total() -> dict[str, Counter[str]]:
+    views = cluster_info._live_nodes(fresh_load=False)
+    groups = placement_group_table() if any(node.load.bundles for node in views) else {}
+    return {
+        node.info.ref.id: _with_bundles(
+            node.info.resources,
+            [(g, i, to_amounts(groups[g]["bundles"][i])) for g, i, _ in node.load.bundles if g in groups],
+        )
+        for node in views
+    }
+
+
+def available_resources() -> dict[str, float]:
+    return to_quantities(sum(_available().values(), Counter()))
+
+
+def cluster_resources() -> dict[str, float]:
+    return to_quantities(sum(_total().values(), Counter()))
+
+
+def available_resources_per_node() -> dict[str, dict[str, float]]:
+    return {node: to_quantities(amounts) for node, amounts in _available().items()}
+
+
+def total_resources_per_node() -> dict[str, dict[str, float]]:
+    return {node: to_quantities(amounts) for node, amounts in _total().items()}
+
+
+def actors(actor_id: str | None = None, job_id: Any = None, actor_state_name: str | None = None) -> Any:
+    from tinyray.util.state import list_actors
+
+    table = {
+        row["actor_id"]: {
+            "ActorID": row["actor_id"],
+            "ActorClassName": row["class_name"],
+            "IsDetached": row["is_detached"],
+            "Name": row["name"],
+            "JobID": row["job_id"],
+            "Address": {"NodeID": row["node_id"]},
+            "State": row["state"],
+            "NumRestarts": row["num_restarts"],
+            "Pid": row["pid"] or 0,
+        }
+        for row in list_actors(detail=True, limit=_MOST_ROWS)
+        if actor_state_name in (None, row["state"]) and (job_id is None or job_id.hex() == row["job_id"])
+    }
+    return table if actor_id is None else table.get(actor_id, {})
+
+
+def current_node_id() -> str:
+    return NODE_ID_PREFIX + session.client().node.ip
+
+
+def node_ids() -> list[str]:
+    return [NODE_ID_PREFIX + node["NodeManagerAddress"] for node in nodes() if node["Alive"]]

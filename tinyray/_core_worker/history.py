@@ -1,0 +1,57 @@
+"""The calls that this client has seen end. They stay bare fields until somebody asks."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from tinyray._model.members import Peer
+from tinyray._model.payloads import Failure
+from tinyray._model.resources import Demand
+from tinyray._model.specs import CallSpec
+
+if TYPE_CHECKING:
+    from tinyray._core_worker.tasks import Task
+
+SIZE_VARIABLE = "TINYRAY_HISTORY"
+
+_DEFAULT_SIZE = 10_000
+_MAX_FAILURES = 1000
+_MAX_ERROR_BYTES = 32 << 10
+
+Subject = Demand | bytes  # what a task needs, or the id of the actor that a call is on
+Run = tuple[bytes, int, CallSpec, Subject, Peer, float, float, type]  # ..., start, seconds, type of results
+_RUN_FIELDS = 8
+
+
+class History:
+    """Use it under the guard. It holds no ref, code or `Failure`, since their lifetimes mean something."""
+
+    def __init__(self) -> None:
+        size = history_size()
+        # End to end, since tuples that are kept would make the collector's full passes far more frequent.
+        self._run_fields: deque[Any] = deque(maxlen=size * _RUN_FIELDS)
+        self.failures: deque[tuple[bytes, int, CallSpec, Subject, float, bytes]] = deque(
+            maxlen=min(size, _MAX_FAILURES)
+        )
+        self.add_run: Callable[[Run], None] | None = self._run_fields.extend if size else None
+
+    def __bool__(self) -> bool:
+        return bool(self._run_fields or self.failures)
+
+    def runs(self) -> list[Run]:
+        return list(zip(*[iter(self._run_fields)] * _RUN_FIELDS, strict=True))
+
+    def add_failure(self, task: Task, failure: Failure) -> None:
+        error = failure.data if len(failure.data) <= _MAX_ERROR_BYTES else b""
+        self.failures.append((task.id, task.attempt, task.plan.spec, task.lane.subject, time.time(), error))
+
+
+def history_size() -> int:
+    text = os.environ.get(SIZE_VARIABLE, "").strip() or str(_DEFAULT_SIZE)
+    if not (text.isascii() and text.isdigit() and int(text) <= 1_000_000):
+        raise ValueError(f"{SIZE_VARIABLE} is a number of calls from 0 to 1000000, not {text!r}")
+    return int(text)

@@ -1,0 +1,138 @@
+"""Gives refs their values, and tells whoever listens. Call the plain methods under the guard."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from tinyray._core_worker.ref import Ref
+from tinyray._model.members import Peer
+from tinyray._model.payloads import Failure, Payload, Stored, refs_in
+from tinyray._objects.serialization import dump_error
+from tinyray._wire import messages as m
+from tinyray._wire.directory import PeerDied
+from tinyray._wire.waits import Doorbell
+from tinyray.exceptions import OwnerDiedError
+
+if TYPE_CHECKING:
+    from tinyray._core_worker.client import Client
+
+_IDS_PER_REQUEST = 256
+_REPLY_BYTES = 4 << 20
+
+
+class Results:
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._unannounced: deque[Ref] = deque()
+        self._fetching: dict[Ref, None] = {}
+        self._to_fetch: dict[Peer, list[Ref]] = {}
+
+    def resolve(self, ref: Ref, payload: Payload) -> None:
+        if type(payload) is not bytes:
+            ownership = self._client.ownership
+            is_owned = ref._owner is self._client.peer
+            ref._nested = [ownership.adopt(name, via=None if is_owned else ref) for name in refs_in(payload)]
+            if is_owned and isinstance(payload, Stored):
+                ownership.track(ref).stored = payload
+        ref._payload = payload
+        if ref._listeners:
+            # A failure can run down a long chain of tasks, so use a queue and not the stack.
+            queue = self._unannounced
+            queue.append(ref)
+            if len(queue) == 1:
+                while queue:
+                    ref = queue[0]
+                    listeners, ref._listeners = ref._listeners, None
+                    for listener in listeners or ():
+                        listener(ref)
+                    queue.popleft()
+
+    def listen(self, ref: Ref, listener: Callable[[Ref], None]) -> None:
+        """For a ref that has no value yet."""
+        if ref._listeners is None:
+            ref._listeners = [listener]
+            if ref._owner is not self._client.peer and ref not in self._fetching:
+                self._start_fetch(ref)
+        else:
+            ref._listeners.append(listener)
+
+    def unlisten(self, ref: Ref, listener: Callable[[Ref], None]) -> None:
+        if ref._listeners and listener in ref._listeners:
+            ref._listeners.remove(listener)
+
+    async def any_ready(self, refs: Sequence[Ref]) -> None:
+        """Not under the guard."""
+        client = self._client
+        bell = Doorbell(client.loop)
+
+        def ring(_: Ref) -> None:
+            bell.ring()
+
+        with client.guard:
+            if any(ref._payload is not None for ref in refs):
+                return
+            for ref in refs:
+                self.listen(ref, ring)
+            client.network.watch(+1)
+        try:
+            await bell.wait()
+        finally:
+            with client.guard:
+                client.network.watch(-1)
+                for ref in refs:
+                    self.unlisten(ref, ring)
+
+    async def serve(self, request: m.AwaitObjects) -> dict[bytes, Payload]:
+        with self._client.guard:
+            refs = [self._client.ownership.adopt((id_, self._client.peer)) for id_ in request.object_ids]
+        await self.any_ready(refs)
+        ready: dict[bytes, Payload] = {}
+        size = 0
+        for ref in refs:
+            if (payload := ref._payload) is not None and size < _REPLY_BYTES:
+                ready[ref._id] = payload
+                size += len(payload) if isinstance(payload, bytes) else 0
+                if isinstance(payload, Failure):
+                    self._client.families.delivered(payload)
+        return ready
+
+    def abandon(self, failure: Failure) -> None:
+        for ref in list(self._fetching):
+            self._fetched(ref, failure)
+
+    def _start_fetch(self, ref: Ref) -> None:
+        self._fetching[ref] = None
+        if not self._to_fetch:
+            self._client.loop.spawn(self._send_fetches)
+        self._to_fetch.setdefault(ref._owner, []).append(ref)
+
+    async def _send_fetches(self) -> None:
+        with self._client.guard:
+            batches, self._to_fetch = self._to_fetch, {}
+        for owner, refs in batches.items():
+            for start in range(0, len(refs), _IDS_PER_REQUEST):
+                self._client.loop.spawn(self._fetch, owner, refs[start : start + _IDS_PER_REQUEST])
+
+    async def _fetch(self, owner: Peer, refs: list[Ref]) -> None:
+        while refs:
+            ids = tuple(ref._id for ref in refs)
+            try:
+                ready = await self._client.directory.call_peer(owner, m.AwaitObjects(ids))
+            except PeerDied:
+                error = OwnerDiedError(f"the process that owned this object (pid {owner.pid}) has died")
+                ready = dict.fromkeys(ids, dump_error(error))
+            self._store_fetched(refs, ready)
+
+    def _store_fetched(self, refs: list[Ref], ready: dict[bytes, Payload]) -> None:
+        with self._client.guard:
+            for ref in refs:
+                if ref._id in ready:
+                    self._fetched(ref, ready[ref._id])
+        refs[:] = [ref for ref in refs if ref._payload is None]
+
+    def _fetched(self, ref: Ref, payload: Payload) -> None:
+        if ref._payload is None:
+            del self._fetching[ref]
+            self.resolve(ref, payload)

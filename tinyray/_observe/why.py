@@ -1,0 +1,197 @@
+"""Says in a sentence or two why something is as it is."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+from tinyray._observe import views
+from tinyray._observe.phrases import listed
+from tinyray._observe.shortage import explain_group, shortage
+from tinyray._observe.survey import Survey, survey
+from tinyray._wire.messages import Row
+
+_TOPICS = ("nodes", "jobs", "workers", "actors", "tasks", "objects", "placement_groups", "events")
+_TASK_ID_DIGITS = 48  # an object's id starts with that of its task
+_SILENT = "That process does not answer, so it is stopped or holds its GIL: see `tinyray stack`."
+_POSSESSIONS = {
+    "in_flight_tasks": "in-flight task",
+    "owned_actors": "actor",
+    "shared_objects": "shared object",
+}
+_HOLDS = {
+    "LOCAL_REFERENCE": "a ref in pid {pid}",
+    "ACTOR_HANDLE": "a handle in pid {pid}",
+    "USED_BY_PENDING_TASK": "the pending task {by} of pid {pid}",
+    "CAPTURED_IN_OBJECT": "a ref inside object {by} of pid {pid}",
+    "BORROWED": "a ref in pid {pid}, which did not answer",
+    "PICKLED": "a ref that pid {pid} pickled by hand, which pins it for good",
+    "PINNED_IN_MEMORY": "an array or buffer in pid {pid} that reads its memory",
+}
+
+
+def explain(address: str, name: str, seconds: float) -> Row:
+    """`name` is an id, the start of one, the repr of a ref or a handle, a worker's pid or an actor's name."""
+    in_repr = re.fullmatch(r"\w+\(.*?([0-9a-f]{32,})\)", name.strip())
+    name = in_repr[1] if in_repr else name.strip()
+    if not name:
+        raise LookupError("the id is empty")
+    return _Explainer(survey(address, _TOPICS, seconds, prefix=name[:_TASK_ID_DIGITS].lower())).explain(name)
+
+
+class _Explainer:
+    def __init__(self, found: Survey) -> None:
+        self._survey = found
+        self._rows = {
+            kind: {row[f"{kind}_id"]: row for row in reversed(views.KINDS[f"{kind}s"].rows(found))}
+            for kind in ("node", "job", "worker", "actor", "task", "object", "placement_group")
+        }
+        exits = (event for event in views.events(found) if event["state"] == "GONE")
+        self._rows["past_worker"] = {event["id"]: event for event in exits}
+
+    def explain(self, name: str) -> Row:
+        kind, id_ = self._find(name)
+        row = self._rows[kind][id_]
+        text = getattr(self, f"_{kind}")(row)
+        kind = kind.removeprefix("past_")
+        return {"kind": kind, "id": id_, "explanation": text, "unanswered": self._survey.unanswered}
+
+    def _find(self, name: str) -> tuple[str, str]:
+        text = name.lower()
+        every = [(kind, id_, row) for kind, rows in self._rows.items() for id_, row in rows.items()]
+        every = [one for one in every if one[0] != "object" or one[1] not in self._rows["actor"]]
+        for fits in (
+            lambda kind, id_, row: id_ == text,
+            lambda kind, id_, row: kind == "worker" and str(row["pid"]) == name,
+            lambda kind, id_, row: kind == "past_worker" and str(row["pid"]) == name,
+            lambda kind, id_, row: kind == "actor" and row["name"] == name and row["state"] != "DEAD",
+            lambda kind, id_, row: kind in ("actor", "placement_group") and row["name"] == name,
+            lambda kind, id_, row: kind == "task" and len(text) > len(id_) and text.startswith(id_),
+            # A worker's id starts those of the tasks and objects that it owns.
+            lambda kind, id_, row: kind not in ("task", "object") and id_.startswith(text),
+            lambda kind, id_, row: id_.startswith(text),
+        ):
+            found = [(kind, id_) for kind, id_, row in every if fits(kind, id_, row)]  # type: ignore[no-untyped-call]
+            if len(found) > 1:
+                raise LookupError(f"{name!r} could be {listed(' '.join(one) for one in found)}")
+            if found:
+                return found[0]
+        silent = "".join(f" It may belong to {who}." for who in self._survey.unanswered)
+        raise LookupError(f"nothing is known by the id {name!r}: `tinyray list KIND` shows what is.{silent}")
+
+    def _task(self, task: Row) -> str:
+        title, state = f"Task {task['name']}", task["state"]
+        if state == "FINISHED":
+            return f"{title} has finished, in pid {task['worker_pid']}."
+        if state == "FAILED":
+            last_line = (task["error_message"] or "").rstrip().rpartition("\n")[2]
+            return f"{title} has failed ({task['error_type']}){last_line and ': '}{last_line}"
+        if state == "PENDING_ARGS_AVAIL":
+            return f"{title} {_awaited(task['missing_arguments'])}"
+        if task["worker_id"]:
+            worker = self._rows["worker"].get(task["worker_id"], {})
+            if task["worker_id"] in self._survey.silent:
+                now = "is running in" if state == "RUNNING" else "was sent to"
+                return f"{title} {now} pid {task['worker_pid']}. {_SILENT}"
+            if state == "RUNNING":
+                blocked = ", which is blocked in get() or wait()" * (worker.get("state") == "BLOCKED")
+                return f"{title} is running in pid {task['worker_pid']}{blocked}."
+            ahead = listed(worker.get("running", ()))
+            return f"{title} is queued in pid {task['worker_pid']}{ahead and ', behind '}{ahead}."
+        if actor := self._rows["actor"].get(task["actor_id"]):
+            if actor["state"] == "ALIVE":
+                return f"{title} waits behind an earlier call on its actor, whose arguments are not ready."
+            return f"{title} waits for its actor. {self._actor(actor)}"
+        return f"{title} {shortage(task, self._rows)}"
+
+    def _actor(self, actor: Row) -> str:
+        title, state = f"Actor {actor['class_name']}", actor["state"]
+        worker = self._rows["worker"].get(actor["worker_id"])
+        if state == "DEAD":
+            death = actor["death_cause"]
+            killer = death["cause"] == "killed" and actor["killed_by_pid"]
+            return f"{title} is dead: {death['message']}." + (f" Pid {killer} asked." if killer else "")
+        if state == "EXITING":
+            return f"{title} is exiting. " + (
+                self._worker(worker) if worker else "Its node has yet to confirm."
+            )
+        if state == "DEPENDENCIES_UNREADY":
+            said = self._survey.clients.get(actor["owner_id"], {}).get("objects", {})
+            return f"{title} {_awaited(said.get('missing_for_constructors', {}).get(actor['actor_id'], ()))}"
+        if state == "ALIVE":
+            handle = self._rows["object"].get(actor["actor_id"])
+            keeper = "it is detached, so only kill() ends it" if actor["is_detached"] else _holders(handle)
+            return f"{title} is alive in pid {actor['pid']}: {keeper}."
+        restart = (
+            f"is restarting, because {cause['message']}. It " if (cause := actor["restart_cause"]) else ""
+        )
+        if worker:
+            return f"{title} {restart}is running its constructor in pid {worker['pid']}."
+        return f"{title} {restart}{shortage(actor, self._rows)}"
+
+    def _worker(self, worker: Row) -> str:
+        title, state = f"Worker {worker['pid']}", worker["state"]
+        owned = [
+            f"{worker[field]} {noun}{'s' * (worker[field] != 1)}"
+            for field, noun in _POSSESSIONS.items()
+            if worker[field]
+        ]
+        owns = f" It owns {listed(owned)}." if owned else ""
+        if worker["worker_id"] in self._survey.silent:
+            owns = f" {_SILENT}"
+        if order := worker["exit"]:
+            step = "It has been sent SIGKILL, and is not yet reaped."
+            if order["step"] != "sigkill":
+                doing = f"running {listed(worker['running'])}" if worker["running"] else "in its exit hooks"
+                doing = "" if worker["worker_id"] in self._survey.silent else f" is still {doing}, and"
+                step = f"It{doing} gets SIGKILL in {order['seconds_left']:.1f} s."
+            told = f"{title} was told to exit {order['seconds_ago']:.1f} s ago by {order['asked_by']}"
+            return f"{told}. {step}{owns}"
+        if state == "STARTING":
+            return f"{title} is starting, which includes setting up its runtime_env."
+        if actor := self._rows["actor"].get(worker["actor_id"]):
+            return f"{title} hosts an actor. {self._actor(actor)}{owns}"
+        if state == "IDLE" and owned:
+            return f"{title} is idle, but stays because it owns {listed(owned)}."
+        if state == "IDLE":
+            return f"{title} is idle, and is kept for its job's next task.{owns}"
+        doing = listed(worker["running"]) or "tasks"
+        if state == "BLOCKED":
+            return (
+                f"{title} is running {doing}, which is blocked in get() or wait() and has lent its CPU.{owns}"
+            )
+        return f"{title} is running {doing} for pid {worker['leased_to_pid']}.{owns}"
+
+    def _past_worker(self, event: Row) -> str:
+        return f"Worker {event['pid']} is gone: {event['message']}."
+
+    def _object(self, row: Row) -> str:
+        task = self._rows["task"].get(row["object_id"][:_TASK_ID_DIGITS])
+        if task and row["task_status"] == "PENDING":
+            return f"The object has no value yet. {self._task(task)}"
+        failure = f" {self._task(task)}" if task and row["task_status"] == "FAILED" else ""
+        return f"The object takes {row['object_size']:,} bytes, and {_holders(row)}.{failure}"
+
+    def _placement_group(self, group: Row) -> str:
+        return explain_group(group)
+
+    def _node(self, node: Row) -> str:
+        silent = node["node_id"] in self._survey.silent
+        remark = node["state_message"] or ("it does not answer" if silent else "it answers")
+        return f"Node {node['node_ip']} (pid {node['pid']}) is {node['state']}: {remark}."
+
+    def _job(self, job: Row) -> str:
+        states = Counter(w["state"] for w in self._rows["worker"].values() if w["job_id"] == job["job_id"])
+        workers = listed(f"{count} {state}" for state, count in states.items()) or "none"
+        return f"The job of pid {job['driver_pid']} is {job['status']}. Its workers: {workers}."
+
+
+def _awaited(missing: Iterable[tuple[int | str, str]]) -> str:
+    arguments = listed(f"argument {key!r} (object {id_})" for key, id_ in missing) or "arguments"
+    return f"waits for its {arguments}, which a task has yet to return."
+
+
+def _holders(row: Row | None) -> str:
+    holds = [_HOLDS[hold["reference_type"]].format(**hold) for hold in (row["held_by"] if row else ())]
+    return f"it is kept by {listed(holds)}" if holds else "no process that answered holds it"
