@@ -1,12 +1,17 @@
-"""Messages to any client."""
+"""Messages to a driver or a worker."""
 
 from typing import Literal
 
 from tinyray._model.members import Peer
 from tinyray._model.payloads import Payload
-from tinyray._wire.messages.request import Request
+from tinyray._model.specs import ActorSpec, Arguments
+from tinyray._wire.calls import LeaseTerms
+from tinyray._wire.messages.common import Request
 
 Ending = Literal["await", "retire", "cancel", "force", "abort"]
+
+
+# To either
 
 
 class EndDescendants(Request[None]):
@@ -66,3 +71,44 @@ class AwaitConsumed(Request[int | None]):
 
 
 class CollectGarbage(Request[None]): ...
+
+
+# To a worker
+
+
+class ConstructActor(Request[str | None]):
+    """The reply is the traceback, if the constructor raised."""
+
+    spec: ActorSpec
+    incarnation: int
+    arguments: Arguments
+    terms: LeaseTerms
+
+
+class KillActor(Request[None]):
+    """Run the exit hooks and exit."""
+
+
+class OfferRetirement(Request[bool]):
+    """The reply is True if nothing would be lost with this worker."""
+
+
+class CancelTask(Request[bool]):
+    """The reply is True if the task is running. If it is not, it never will."""
+
+    task_id: bytes
+    recursive: bool
+
+
+# To a driver
+
+
+class ShowOutput(Request[None]):
+    worker_id: str
+    stream: int
+    sequence: int
+    text: str
+
+
+class ShowWarning(Request[None]):
+    text: str
