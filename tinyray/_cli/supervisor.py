@@ -6,7 +6,6 @@ So the command ends as any worker's child does, and what is known of it outlives
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import json
 import os
 import select
@@ -20,7 +19,7 @@ import tinyray
 from tinyray._api import kv, session
 from tinyray._node.driver import SUBMISSION_VARIABLE
 from tinyray._node.registry import ADDRESS_VARIABLE
-from tinyray._process import syscalls
+from tinyray._process import descriptors, syscalls
 from tinyray.exceptions import RayError
 
 NAMESPACE = "tinyray/jobs"  # of the actors, and in the key-value table
@@ -105,7 +104,7 @@ class Supervisor:
         while True:
             has_exited = bool(select.select([pidfd], [], [], 0)[0])
             try:
-                data, is_empty = os.read(pipe, fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ)), False
+                data, is_empty = descriptors.read_whole_pipe(pipe), False
             except BlockingIOError:
                 data, is_empty = b"", True
             self._append(data)

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from tinyray._autoscaler.provider import NodeProvider, NodeType
 from tinyray._model.resources import to_amounts
 from tinyray._node import registry
 from tinyray._node.plan import NODE_MODULE, NodePlan, start_node
-from tinyray._process import machine
+from tinyray._process import machine, procfs
 
 _STORE_SHARE = 0.1  # of the memory, which these nodes share
 _GRACE_SECONDS = 2
@@ -44,16 +42,11 @@ class LocalNodeProvider(NodeProvider):
 
     def _find(self) -> dict[str, tuple[str, registry.Entry]]:
         found = {}
-        for process in Path("/proc").glob("[0-9]*"):
-            with contextlib.suppress(OSError):
-                words = os.fsdecode((process / "cmdline").read_bytes()).split("\0")[:-1]
-                is_ours = NODE_MODULE in words[2:4] and words[-1].startswith(self._prefix)
-                if is_ours and _is_of_this_user_and_network(process):
-                    kind, _, launch_id = words[-1].removeprefix(self._prefix).partition("/")
-                    found[launch_id] = kind, registry.describe(int(process.name), self.address, is_head=False)
+        for pid in procfs.all_pids():
+            words = procfs.command_line(pid)
+            is_ours = NODE_MODULE in words[2:4] and words[-1].startswith(self._prefix)
+            # In another network namespace, the same address is another cluster's.
+            if is_ours and procfs.shares_user_and_network(pid):
+                kind, _, launch_id = words[-1].removeprefix(self._prefix).partition("/")
+                found[launch_id] = kind, registry.describe(pid, self.address, is_head=False)
         return found
-
-
-def _is_of_this_user_and_network(process: Path) -> bool:
-    """In another network namespace, the same address is another cluster's."""
-    return process.stat().st_uid == os.geteuid() and (process / "ns/net").samefile("/proc/self/ns/net")

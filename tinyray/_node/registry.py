@@ -10,10 +10,9 @@ import select
 import signal
 import time
 from collections.abc import Collection, Iterator
-from pathlib import Path
 from typing import NamedTuple
 
-from tinyray._process import syscalls
+from tinyray._process import procfs, syscalls
 from tinyray._wire.access import home, private_folder
 
 ADDRESS_VARIABLE = "TINYRAY_ADDRESS"
@@ -31,17 +30,18 @@ class Entry(NamedTuple):
 
     @property
     def is_running(self) -> bool:
-        return _birth(self.pid) == self.born
+        return procfs.birth(self.pid) == self.born
 
 
 def describe(pid: int, address: str, *, is_head: bool) -> Entry:
-    return Entry(pid, _birth(pid) or 0, address, is_head)
+    return Entry(pid, procfs.birth(pid) or 0, address, is_head)
 
 
 @contextlib.contextmanager
 def registered(address: str, *, is_head: bool) -> Iterator[None]:
     entry = describe(os.getpid(), address, is_head=is_head)
-    path = home() / "nodes" / f"{_host()}-{entry.pid}-{entry.born}.json"
+    # Hosts and containers may share a home directory.
+    path = home() / "nodes" / f"{procfs.pid_space()}-{entry.pid}-{entry.born}.json"
     try:
         private_folder("nodes")
         path.write_text(json.dumps(entry._asdict()))
@@ -57,7 +57,7 @@ def registered(address: str, *, is_head: bool) -> Iterator[None]:
 def running_nodes() -> list[Entry]:
     """The oldest first. Notes that killed nodes left are removed."""
     entries = []
-    for path in (home() / "nodes").glob(f"{_host()}-*.json"):
+    for path in (home() / "nodes").glob(f"{procfs.pid_space()}-*.json"):
         with contextlib.suppress(OSError, ValueError, KeyError, TypeError):  # being written, or not a note
             fields = json.loads(path.read_text())
             entry = Entry(*(fields[name] for name in Entry._fields))
@@ -117,17 +117,3 @@ def _signal_and_wait(pidfds: Collection[int], signals: tuple[int, ...], seconds:
         return bool(poller.poll(max(0, deadline - time.monotonic()) * 1000))
 
     return [fd for fd in pidfds if not has_ended(fd)]
-
-
-def _host() -> str:
-    """Hosts and containers may share a home directory, and a pid means nothing in another."""
-    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    return f"{boot}-{os.stat('/proc/self/ns/pid').st_ino}"
-
-
-def _birth(pid: int) -> int | None:
-    try:
-        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-    except OSError:
-        return None
-    return None if fields[0] == b"Z" else int(fields[19])

@@ -9,9 +9,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import itertools
-import mmap
 import os
-import resource
 import tempfile
 import threading
 import weakref
@@ -20,26 +18,13 @@ from collections.abc import Iterator, Sequence
 from tinyray._model.members import ArenaRef
 from tinyray._objects.allocator import whole_pages
 from tinyray._objects.serialization import Pickled
-from tinyray._process import syscalls
+from tinyray._process import machine, mapping, procfs, syscalls
 from tinyray.exceptions import RaySystemError
 
 _ALIGNMENT = 64
-_MREMAP_TO_FIXED_ADDRESS = 1 | 2  # MREMAP_MAYMOVE | MREMAP_FIXED
-_PUNCH_HOLE = 1 | 2  # FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE
-_PROT_NONE = 0
-_MAP_FIXED = 0x10
 _MAX_SPILL_BYTES = 1 << 40
 _COPY_WITHOUT_GIL_BYTES = 1 << 20
 _COPY_STEP_BYTES = 4 << 20
-
-# The mmap module would keep a descriptor for as long as any array lives, and cannot remap in place.
-_libc = ctypes.CDLL(None, use_errno=True)
-_pointer, _size, _int = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
-_libc.mmap.argtypes = [_pointer, _size, _int, _int, _int, ctypes.c_long]
-_libc.mremap.argtypes = [_pointer, _size, _size, _int, _pointer]
-_libc.fallocate.argtypes = [_int, _int, ctypes.c_long, ctypes.c_long]
-_libc.munmap.argtypes = [_pointer, _size]
-_libc.mmap.restype = _libc.mremap.restype = ctypes.c_ssize_t
 
 
 def layout(sizes: Sequence[int]) -> list[int]:
@@ -75,13 +60,12 @@ class Arena:
 
     def reserve(self, offset: int, size: int) -> None:
         """Claim a block's room on disk now. A full disk would meet the writer with SIGBUS."""
-        os.posix_fallocate(*self._locate(offset), whole_pages(size))
+        mapping.claim_room(*self._locate(offset), whole_pages(size))
 
     def release(self, offset: int, size: int) -> None:
         """Room on disk goes back at once. Memory is kept, since used pages take a copy far quicker."""
         if offset >= self._size:
-            fd, offset = self._locate(offset)
-            _libc.fallocate(fd, _PUNCH_HOLE, offset, whole_pages(size))
+            mapping.give_room_back(*self._locate(offset), whole_pages(size))
 
     def close(self) -> None:
         os.close(self._fd)
@@ -97,16 +81,15 @@ class Arena:
 
 def _describe_spill_file(fd: int) -> ArenaRef:
     disk = os.fstatvfs(fd)
-    address_space, _ = resource.getrlimit(resource.RLIMIT_AS)  # every client maps all of it
-    limit = _MAX_SPILL_BYTES if address_space == resource.RLIM_INFINITY else address_space // 4
+    limit = min(_MAX_SPILL_BYTES, machine.largest_mapped_file_bytes())
     size = whole_pages(min(disk.f_blocks * disk.f_frsize or limit, limit))
-    return ArenaRef(os.getpid(), fd, os.readlink(f"/proc/self/fd/{fd}"), size)
+    return ArenaRef(os.getpid(), fd, procfs.file_name(fd), size)
 
 
 def is_on_this_host(arena: ArenaRef) -> bool:
     """Whether this process can map it. If so, its raylet also knows this process by the same pid."""
     try:
-        return arena.name in os.readlink(f"/proc/{arena.pid}/fd/{arena.fd}")
+        return arena.name in procfs.file_name(arena.fd, arena.pid)
     except OSError:
         return False
 
@@ -116,10 +99,8 @@ class Mapping:
 
     def __init__(self, arena: ArenaRef) -> None:
         size = arena.size + (arena.spill.size if arena.spill else 0)
-        self._base = _checked(
-            _libc.mmap(None, size, _PROT_NONE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1, 0)
-        )
-        weakref.finalize(self, _libc.munmap, self._base, size).atexit = False
+        self._base = mapping.reserve_addresses(size)
+        weakref.finalize(self, mapping.unmap, self._base, size).atexit = False
         self._window_type = ctypes.c_char * size
         _map_file(arena, self._base)
         if arena.spill:
@@ -133,10 +114,7 @@ class Mapping:
 
     def make_private(self, offset: int, size: int) -> None:
         """Swap a block for a copy at the same address, so that views of it outlast their pin."""
-        size = whole_pages(size)
-        copy = _map(size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS, -1)
-        ctypes.memmove(copy, self._base + offset, size)
-        _checked(_libc.mremap(copy, size, size, _MREMAP_TO_FIXED_ADDRESS, self._base + offset))
+        mapping.make_private(self._base + offset, whole_pages(size))
 
 
 def write(window: ctypes.Array[ctypes.c_char], offset: int, value: Pickled) -> None:
@@ -178,22 +156,12 @@ def _copy(source: memoryview, target: memoryview) -> None:
 
 def _map_file(arena: ArenaRef, address: int) -> None:
     try:
-        fd = os.open(f"/proc/{arena.pid}/fd/{arena.fd}", os.O_RDWR | os.O_CLOEXEC)
+        fd = procfs.reopen(arena.fd, os.O_RDWR, arena.pid)
     except OSError as error:
         raise RaySystemError(f"cannot open the node's object store: {error}") from None
     try:
-        if arena.name not in os.readlink(f"/proc/self/fd/{fd}"):
+        if arena.name not in procfs.file_name(fd):
             raise RaySystemError("the node's object store is gone")
-        _map(arena.size, mmap.MAP_SHARED | _MAP_FIXED, fd, address)
+        mapping.map_file(fd, address, arena.size)
     finally:
         os.close(fd)
-
-
-def _map(size: int, flags: int, fd: int, address: int | None = None) -> int:
-    return _checked(_libc.mmap(address, size, mmap.PROT_READ | mmap.PROT_WRITE, flags, fd, 0))
-
-
-def _checked(address: int) -> int:
-    if address == -1:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
-    return address

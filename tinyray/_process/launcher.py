@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import functools
 import itertools
 import marshal
 import os
 import signal
 import socket
-import termios
 import time
 from collections.abc import Awaitable, Callable
 
@@ -18,7 +16,7 @@ import trio
 
 from tinyray._model.claims import Claims
 from tinyray._model.specs import WorkerBoot
-from tinyray._process import notes, syscalls
+from tinyray._process import descriptors, notes, syscalls
 from tinyray._process.launching import Exit
 from tinyray._process.machine import check_spare_descriptors
 from tinyray._process.spawner import FORK, KILL, SIGNAL
@@ -86,8 +84,7 @@ class ForkedProcess:
         """Whether something that it has written, while it lives, is still on its way."""
         if self._exit:
             return False
-        unread = (fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)) for pipe in self._pipes.values())
-        return bool(self._deliveries) or any(map(any, unread))
+        return bool(self._deliveries) or any(map(descriptors.unread_bytes, self._pipes.values()))
 
     def kill_after(self, seconds: float) -> None:
         if self._exit is None:
@@ -114,7 +111,7 @@ class ForkedProcess:
                     await trio.lowlevel.wait_readable(pipe)
             last = self._exit is not None
             try:
-                data = os.read(pipe, fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ))
+                data = descriptors.read_whole_pipe(pipe)
             except BlockingIOError:
                 continue
             if not data:

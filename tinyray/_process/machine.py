@@ -3,8 +3,10 @@
 import contextlib
 import functools
 import math
+import mmap
 import os
 import resource
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -32,6 +34,13 @@ def usable_memory_bytes(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -
     return min(limits)
 
 
+def largest_mapped_file_bytes() -> int:
+    """For each of the store's two files. Every process maps both whole, and needs room for its own data."""
+    return (
+        min(_limit(resource.RLIMIT_AS) // 8, _limit(resource.RLIMIT_FSIZE)) // mmap.PAGESIZE * mmap.PAGESIZE
+    )
+
+
 def count_gpus() -> int:
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     present = len(list(Path("/dev").glob("nvidia[0-9]*")))
@@ -52,6 +61,11 @@ def check_spare_descriptors(newest: int) -> None:
         raise OSError(
             f"its node has too many open files, {newest} of {limit}: end some actors, or raise `ulimit -n`"
         )
+
+
+def _limit(which: int) -> int:
+    soft, _ = resource.getrlimit(which)
+    return sys.maxsize if soft == resource.RLIM_INFINITY else soft
 
 
 def _groups(root: Path, membership: Path, controller: str) -> Iterator[Path]:

@@ -7,6 +7,8 @@ import faulthandler
 import os
 import signal
 
+from tinyray._process import procfs
+
 STACK_SIGNAL = signal.SIGWINCH  # harmless to a worker whose code has reset the handler
 
 _HEADER = b"pid %12d\n"
@@ -17,7 +19,7 @@ _MAX_STACK_BYTES = 1 << 20
 def start_notes(shared_fd: int) -> None:
     """In the worker. It opens the file anew, since the shared offset is the claim counter."""
     os.ftruncate(shared_fd, 0)
-    fd = os.open(f"/proc/self/fd/{shared_fd}", os.O_WRONLY | os.O_APPEND)
+    fd = procfs.reopen(shared_fd, os.O_WRONLY | os.O_APPEND)
     faulthandler.register(STACK_SIGNAL, fd, all_threads=True)
     os.write(fd, _HEADER % os.getpid())
 

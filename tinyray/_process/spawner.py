@@ -54,12 +54,22 @@ class _Worker:
     killed: bool = False
 
 
+@dataclass(eq=False)
+class _Cleanup:
+    """Reports that wait while the resource trackers of those workers unlink what was left to them."""
+
+    trackers: set[int]
+    deadline: float
+    reports: list[tuple[_Raylet, tuple[object, ...]]]
+
+
 class _Spawner:
     def __init__(self, control_fd: int, owner_fd: int, entry: Callable[[int], object]) -> None:
         self._control = socket.socket(fileno=control_fd)
         self._owner_fd = owner_fd
         self._entry = entry
         self._workers: dict[int, _Worker] = {}
+        self._cleanups: list[_Cleanup] = []
         self._selector = selectors.PollSelector()
         self._signals, signals_in = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self._own_fds = [control_fd, owner_fd, self._signals, signals_in]
@@ -121,9 +131,15 @@ class _Spawner:
             if worker.deadline is not None and not worker.killed:
                 if worker.deadline <= now:
                     worker.killed = True
-                    keeper.kill_child(worker.pid)
+                    keeper.signal_child(worker.pid)
                 else:
                     waits.append(min(worker.deadline - now, 3600))
+        for cleanup in self._cleanups:
+            if cleanup.deadline > now:
+                waits.append(cleanup.deadline - now)
+            else:
+                for pid in cleanup.trackers:
+                    keeper.signal_child(pid)
         return min(waits, default=None)
 
     def _fork(self, raylet: _Raylet, key: int, fds: list[int]) -> None:
@@ -165,32 +181,32 @@ class _Spawner:
 
     def _reap(self) -> None:
         ended = []
-        while child := _exited_child():
+        while child := _reap_any():
             if worker := self._workers.pop(child.si_pid, None):
-                keeper.kill_child(worker.pid)  # for its group, whose id is safe to use until the reaping
                 del worker.raylet.workers[worker.key]
                 ended.append((worker, child))
-            os.waitpid(child.si_pid, 0)
-        self._end_strays()
-        for worker, child in ended:
-            exited = child.si_code == os.CLD_EXITED
-            code, number = (child.si_status, None) if exited else (None, child.si_status)
-            killed = worker.killed and number == signal.SIGKILL
-            self._report(worker.raylet, (worker.key, code, number, killed, time.monotonic(), ""))
+            for cleanup in self._cleanups:
+                cleanup.trackers.discard(child.si_pid)
+        trackers = self._end_strays(frozenset(worker.pid for worker, _ in ended))
+        reports = [(worker.raylet, _describe_exit(worker, child)) for worker, child in ended]
+        self._cleanups.append(_Cleanup(trackers, time.monotonic() + keeper.TRACKER_PATIENCE_SECONDS, reports))
+        for cleanup in [cleanup for cleanup in self._cleanups if not cleanup.trackers]:
+            self._cleanups.remove(cleanup)
+            for raylet, report in cleanup.reports:
+                self._report(raylet, report)
 
-    def _end_strays(self) -> None:
-        """Kill the orphans of workers that are gone, before anyone hears that those are gone."""
-        workers = frozenset(self._workers)
+    def _end_strays(self, dead: frozenset[int]) -> set[int]:
+        """Kill the orphans of workers that are gone, before anyone hears of it. Return the trackers."""
+        known = set(self._workers).union(*(cleanup.trackers for cleanup in self._cleanups))
         marks = {worker.mark for worker in self._workers.values()}
         give_up = time.monotonic() + _STRAY_PATIENCE_SECONDS  # SIGCHLD brings us back for a slow one
-        while time.monotonic() < give_up:
-            strays = [
-                p for p in keeper.children(workers) if _mark(p) not in marks and not keeper.is_spared(p)
-            ]
-            if not (strays := [pid for pid in strays if keeper.kill_child(pid)]):
-                return
-            for pid in strays:
+        while True:
+            orphans = [p for p in keeper.children(os.getpid()) if p not in known and _mark(p) not in marks]
+            killed, trackers = keeper.kill_orphans(orphans, dead)
+            for pid in killed:
                 _reap_by(pid, give_up)
+            if not killed or time.monotonic() > give_up:
+                return set(trackers)
 
     def _report(self, raylet: _Raylet, report: tuple[object, ...]) -> None:
         if raylet.sock.fileno() >= 0:
@@ -206,9 +222,14 @@ class _Spawner:
         self._selector.modify(raylet.sock.fileno(), events, raylet)
 
 
-def _exited_child() -> os.waitid_result | None:
+def _describe_exit(worker: _Worker, child: os.waitid_result) -> tuple[object, ...]:
+    code, number = (child.si_status, None) if child.si_code == os.CLD_EXITED else (None, child.si_status)
+    return worker.key, code, number, worker.killed and number == signal.SIGKILL, time.monotonic(), ""
+
+
+def _reap_any() -> os.waitid_result | None:
     try:
-        return os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        return os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG)
     except ChildProcessError:
         return None
 
@@ -243,4 +264,5 @@ def main(control_fd: int, owner_fd: int, entry: str) -> NoReturn:
         traceback.print_exc()
     finally:
         keeper.sweep()
+        keeper.remove_scratch()
         os._exit(0)

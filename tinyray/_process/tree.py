@@ -85,11 +85,11 @@ class ProcessTree:
 
     def own_pids(self) -> list[int]:
         """The keeper and the spawner."""
-        return [self._keeper.pid, *_children(self._keeper.pid)]
+        return [self._keeper.pid, *keeper.children(self._keeper.pid)]
 
     def adopted(self) -> list[int]:
         """The spawner's children: workers, and the orphans of workers."""
-        return [pid for spawner in _children(self._keeper.pid) for pid in _children(spawner)]
+        return [pid for spawner in keeper.children(self._keeper.pid) for pid in keeper.children(spawner)]
 
     def close(self) -> None:
         with self._lock:
@@ -117,18 +117,6 @@ class ProcessTree:
 
 def absolute_sys_path() -> tuple[str, ...]:
     return tuple(os.path.abspath(entry) for entry in sys.path)
-
-
-def _children(parent: int) -> list[int]:
-    """Those of a single-threaded process."""
-    with contextlib.suppress(OSError), open(f"/proc/{parent}/task/{parent}/children") as listing:
-        return [int(pid) for pid in listing.read().split()]
-    found = []
-    for name in filter(str.isdigit, os.listdir("/proc")):  # not every kernel has that file
-        with contextlib.suppress(OSError, IndexError), open(f"/proc/{name}/stat", "rb") as stat:
-            if int(stat.read().rpartition(b")")[2].split()[1]) == parent:
-                found.append(int(name))
-    return found
 
 
 def _is_ready(fd: int, seconds: float) -> bool:

@@ -11,12 +11,12 @@ import sys
 import time
 import traceback
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any
 
 import tinyray
 from tinyray._compat.alias.state import actors
 from tinyray._compat.alias.utils import find_free_port
+from tinyray._process import procfs
 from tinyray.cluster_utils import Cluster, Node
 
 _DRIVER_SECONDS = 300
@@ -112,10 +112,7 @@ def wait_for_assertion(assertion_predictor: Callable[..., Any], *args: Any, **kw
 
 
 def _pid_alive(pid: int) -> bool:
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] not in "ZX"
-    except (FileNotFoundError, ProcessLookupError):
-        return False
+    return procfs.birth(pid) is not None
 
 
 def wait_for_pid_to_exit(pid: int, timeout: float = 20) -> None:

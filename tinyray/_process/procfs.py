@@ -1,0 +1,49 @@
+"""What /proc says of this host's processes."""
+
+import os
+from pathlib import Path
+
+
+def all_pids() -> list[int]:
+    return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+
+def command_line(pid: int) -> list[str]:
+    """Empty once it has exited."""
+    try:
+        return os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")[:-1]
+    except OSError:
+        return []
+
+
+def birth(pid: int) -> int | None:
+    """In clock ticks since the boot, or None once it has exited."""
+    try:
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except OSError:
+        return None
+    return None if fields[0] in (b"Z", b"X") else int(fields[19])
+
+
+def shares_user_and_network(pid: int) -> bool:
+    process = Path(f"/proc/{pid}")
+    try:
+        return process.stat().st_uid == os.geteuid() and (process / "ns/net").samefile("/proc/self/ns/net")
+    except OSError:
+        return False
+
+
+def pid_space() -> str:
+    """Names this boot of this host, or this container, outside which a pid means nothing."""
+    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    return f"{boot}-{os.stat('/proc/self/ns/pid').st_ino}"
+
+
+def file_name(fd: int, pid: int | None = None) -> str:
+    """Of a file that a process has open, by default this one."""
+    return os.readlink(f"/proc/{pid or 'self'}/fd/{fd}")
+
+
+def reopen(fd: int, flags: int, pid: int | None = None) -> int:
+    """Open a process's file anew, even one that has no name."""
+    return os.open(f"/proc/{pid or 'self'}/fd/{fd}", flags)
