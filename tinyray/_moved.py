@@ -14,6 +14,8 @@ from types import ModuleType
 # Each old module, and where its names are now. A package's entry also holds for the modules in it.
 _MOVED = {
     "tinyray._alias": ("tinyray._compat.alias",),
+    "tinyray._api.cluster": ("tinyray.testing._cluster",),
+    "tinyray._api.faults": ("tinyray.testing._faults",),
     "tinyray._client": ("tinyray._core_worker",),
     "tinyray._state": ("tinyray._observe",),
 }

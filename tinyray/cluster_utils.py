@@ -1,5 +1,6 @@
 """A cluster of several nodes inside one process, for tests."""
 
-from tinyray._api.cluster import Cluster, Node
+from tinyray.testing._cluster import Cluster
+from tinyray.testing._node import Node
 
 __all__ = ["Cluster", "Node"]

@@ -72,8 +72,8 @@ def resource_returned_twice(monkeypatch):
     worker_gone = LeaseTable.worker_gone
 
     def release_at_once(self, worker):
-        if worker.lease and worker.lease.allocation:
-            self.ledger.release(worker.lease.allocation)
+        if (lease := self.by_worker.get(worker)) and lease.allocation:
+            self.ledger.release(lease.allocation)
         worker_gone(self, worker)
 
     monkeypatch.setattr(LeaseTable, "worker_gone", release_at_once)

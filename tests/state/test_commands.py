@@ -10,7 +10,7 @@ import tinyray.cluster_utils
 from tests.cluster.hosts import Host
 from tests.state.looking import command, command_json, why
 from tests.support import NEVER, Puppet, echo, fetch, freeze, hold_gil, run, wait_until
-from tinyray._node.beacon import embedded_clusters
+from tinyray._node.discovery import embedded_clusters
 from tinyray._observe import finding, views
 from tinyray.util import state
 

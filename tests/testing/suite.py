@@ -134,7 +134,7 @@ def test_leaks_a_job(other_driver, tinyray_cluster):
 def test_leaks_a_resource(tinyray_shared):
     raylet = tinyray_shared._embedded.raylets[tinyray_shared.head_node.node_id].value
     raylet.scheduler.table.ledger.available["CPU"] //= 2
-    raylet.tenants.objects.store.allocator.allocate(LARGE)
+    raylet.objects.store.allocator.allocate(LARGE)
 
 
 def test_passes_on_a_shared_cluster_after_a_leak(tinyray_shared):

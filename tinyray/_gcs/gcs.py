@@ -1,7 +1,8 @@
-"""Assembles the GCS."""
+"""Assembles the GCS, and on a new head compares its tables with what the raylets have."""
 
 from __future__ import annotations
 
+import contextlib
 from random import Random
 
 import trio
@@ -15,13 +16,13 @@ from tinyray._gcs.kv import KeyValues
 from tinyray._gcs.nodes import Nodes
 from tinyray._gcs.packages import Packages
 from tinyray._gcs.placement import Placer
-from tinyray._gcs.reconciling import reconcile
 from tinyray._gcs.rows import ClusterRow
 from tinyray._gcs.storage.interface import StorageError
 from tinyray._model.ids import new_id
+from tinyray._model.members import NodeRef
 from tinyray._model.settings import Settings
 from tinyray._wire import messages as m
-from tinyray._wire.directory import Directory
+from tinyray._wire.directory import Directory, NodeDied
 from tinyray._wire.loop import Loop
 from tinyray._wire.rpc import Caller, serve
 from tinyray._wire.transport import Transport
@@ -53,12 +54,11 @@ class Gcs(Directory):
         self.reconciled = trio.Event()
         head = m.HeadId(cluster.id, new_id(random), journal.epoch)
         self.nodes = Nodes(loop, self.caller, settings, journal, head)
-        self.jobs = Jobs(loop, self.nodes, self, journal, settings.node_timeout)
+        self.jobs = Jobs(loop, self.nodes, self, journal, settings.node_timeout, self._end_actors)
         self.groups = Groups(loop, self, self.nodes, self.jobs, journal)
         self.packages = Packages(loop, self.jobs, journal)
         placer = Placer(self.nodes, self.groups, self.jobs.warn)
         self.actors = Actors(loop, self, self.nodes, self.jobs, placer, journal)
-        self.jobs.end_actors = self.actors.end_job
         self.kv, self.archive = KeyValues(journal), Archive()
         parts = (
             self.nodes,
@@ -79,12 +79,28 @@ class Gcs(Directory):
     def _report(self, request: m.Inspect) -> m.Row:
         from tinyray._gcs.report import report
 
-        return report(self, request)
+        return report(
+            request, self.settings, self.nodes, self.jobs, self.actors, self.groups, self.kv, self.archive
+        )
+
+    async def _end_actors(self, job_id: str) -> None:
+        await self.actors.end_job(job_id)
 
     async def _reconcile(self) -> None:
+        """End what this head has no record of. Stored actors and jobs resume by repeating their requests."""
         if self.journal.epoch > 1:
-            await reconcile(self, self.nodes, self.jobs, self.actors)
+            async with trio.open_nursery() as nursery:
+                for node in self.nodes.alive():
+                    nursery.start_soon(self._reconcile_with, node.info.ref)
         self.reconciled.set()
+
+    async def _reconcile_with(self, node: NodeRef) -> None:
+        workers = (actor.worker for actor in self.actors.living.values())
+        adopted = tuple(worker.id for worker in workers if worker and worker.node == node)
+        with contextlib.suppress(NodeDied):
+            for job_id in await self.call_node(node, m.Reconcile(self.nodes.head, adopted)):
+                if job_id not in self.jobs.running:
+                    await self.call_node(node, m.StopJob(job_id))
 
     async def node_death(self, node_id: str) -> bool:
         return await self.nodes.death(node_id)

@@ -31,10 +31,14 @@ class Job:
 
 
 class Jobs:
-    end_actors: Callable[[str], Awaitable[None]]
-
     def __init__(
-        self, loop: Loop, nodes: Nodes, directory: Directory, journal: Journal, move_seconds: float
+        self,
+        loop: Loop,
+        nodes: Nodes,
+        directory: Directory,
+        journal: Journal,
+        move_seconds: float,
+        end_actors: Callable[[str], Awaitable[None]],
     ) -> None:
         self.running: dict[str, Job] = {}
         self.ended: Recent[str, JobInfo | None] = Recent()
@@ -42,6 +46,7 @@ class Jobs:
         self._nodes = nodes
         self._directory = directory
         self._move_seconds = move_seconds
+        self._end_actors = end_actors
         self._table: Table[JobRow] = journal.table("jobs")
         self._ended_table: Table[tuple[JobInfo | None]] = journal.table("ended_jobs", self.ended.limit)
         self.ended.update((job_id, info) for job_id, (info,) in self._ended_table.stored().items())
@@ -139,7 +144,7 @@ class Jobs:
     async def _stop_everywhere(self, job: Job) -> None:
         await self._table.saved(job.info.id)
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(self.end_actors, job.info.id)
+            nursery.start_soon(self._end_actors, job.info.id)
             for node in self._nodes.alive():
                 nursery.start_soon(self._directory.tell_node, node.info.ref, m.StopJob(job.info.id))
         del self.running[job.info.id]

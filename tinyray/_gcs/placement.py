@@ -47,7 +47,7 @@ class Placer:
             nodes = [node for node in nodes if "CPU" in node.info.resources] or nodes
             chosen = min(nodes, key=lambda node: self._last_turns.get(node.info.ref.id, 0))
             self._turn = self._last_turns[chosen.info.ref.id] = self._turn + 1
-        return m.Placement(_book(chosen, demand), pinned=False)
+        return m.Placement(_count_as_taken(chosen, demand), pinned=False)
 
     def _follow_affinity(self, demand: Demand) -> m.Placement | m.Unschedulable | None:
         affinity = demand.affinity
@@ -95,7 +95,9 @@ class Placer:
             others = [node for node in able if node.info.ref.id != request.node_id]
             roomy = [node for node in others if _has_room(node, demand)]
             if roomy or (others and len(others) == len(able)):
-                return _book(max(roomy or others, key=lambda node: node.load.available.get("CPU", 0)), demand)
+                return _count_as_taken(
+                    max(roomy or others, key=lambda node: node.load.available.get("CPU", 0)), demand
+                )
             if not able and not demand.group:
                 self._warn(request.job_id, self._explain(demand))
             await self._nodes.changes.next()
@@ -137,8 +139,8 @@ def _has_room(node: Node, demand: Demand) -> bool:
     return _room(node.load, demand) is not None
 
 
-def _book(node: Node, demand: Demand) -> NodeRef:
-    """Count the room as taken until the node's next report, so that a crowd is not sent to one gap."""
+def _count_as_taken(node: Node, demand: Demand) -> NodeRef:
+    """Until the node's next report, so that a crowd is not sent to one gap."""
     bundles = tuple((id_, index, dict(free)) for id_, index, free in node.load.bundles)
     node.load = node.load.replace(available=dict(node.load.available), bundles=bundles)
     if room := _room(node.load, demand):

@@ -5,41 +5,52 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
 
 from tinyray._gcs.actor import Actor
-from tinyray._gcs.nodes import Node
+from tinyray._gcs.actors import Actors
+from tinyray._gcs.archive import Archive
+from tinyray._gcs.groups import Groups
+from tinyray._gcs.jobs import Jobs
+from tinyray._gcs.kv import KeyValues
+from tinyray._gcs.nodes import Node, Nodes
 from tinyray._model.describing import describe_death, describe_demand, describe_events
 from tinyray._model.groups import GroupView
 from tinyray._model.members import JobInfo
 from tinyray._model.resources import to_quantities
+from tinyray._model.settings import Settings
 from tinyray._wire import messages as m
 
-if TYPE_CHECKING:
-    from tinyray._gcs.gcs import Gcs
 
-
-def report(gcs: Gcs, request: m.Inspect) -> dict[str, Any]:
-    actors, groups = gcs.actors, gcs.groups
+def report(
+    request: m.Inspect,
+    settings: Settings,
+    nodes: Nodes,
+    jobs: Jobs,
+    actors: Actors,
+    groups: Groups,
+    kv: KeyValues,
+    archive: Archive,
+) -> m.Row:
     readers: dict[str, Callable[[], object]] = {
-        "jobs": lambda: _jobs(gcs),
+        "jobs": lambda: _jobs(jobs),
         "actors": lambda: [
-            _actor(gcs, actor) for actor in (*actors.living.values(), *reversed(actors.dead.values()))
+            _actor(actor, jobs, actors.killers.get(actor.spec.id))
+            for actor in (*actors.living.values(), *reversed(actors.dead.values()))
         ],
         "placement_groups": lambda: [
             _group(view) for view in (*(g.view for g in groups.living.values()), *groups.removed.values())
         ],
-        "tasks": lambda: _inherited_tasks(gcs, request),
-        "metrics": lambda: tuple(gcs.archive.metrics.items()),
+        "tasks": lambda: _archived_tasks(archive, request),
+        "metrics": lambda: tuple(archive.metrics.items()),
         "events": lambda: describe_events(
-            request.limit, actors.living, actors.dead, gcs.nodes.all, gcs.jobs.running, gcs.jobs.ended
+            request.limit, actors.living, actors.dead, nodes.all, jobs.running, jobs.ended
         ),
-        "internals": lambda: {"settings": vars(gcs.settings), "kv": gcs.kv.sizes()},
+        "internals": lambda: {"settings": vars(settings), "kv": kv.sizes()},
     }
     return {
-        "raylets": [node.info.ref for node in gcs.nodes.alive()],
-        "drivers": [job.info.driver for job in gcs.jobs.running.values() if job.info.id == job.info.origin],
-        "nodes": [_node(node) for node in gcs.nodes.all.values()],
+        "raylets": [node.info.ref for node in nodes.alive()],
+        "drivers": [job.info.driver for job in jobs.running.values() if job.info.id == job.info.origin],
+        "nodes": [_node(node) for node in nodes.all.values()],
         **{topic: readers[topic]() for topic in request.topics if topic in readers},
     }
 
@@ -64,11 +75,11 @@ def _node(node: Node) -> m.Row:
     }
 
 
-def _jobs(gcs: Gcs) -> list[m.Row]:
-    jobs: list[tuple[JobInfo | None, str]] = [
-        (job.info, "STOPPING" if job.stopping else "RUNNING") for job in gcs.jobs.running.values()
+def _jobs(jobs: Jobs) -> list[m.Row]:
+    known: list[tuple[JobInfo | None, str]] = [
+        (job.info, "STOPPING" if job.stopping else "RUNNING") for job in jobs.running.values()
     ]
-    jobs += [(info, "FINISHED") for info in reversed(gcs.jobs.ended.values())]
+    known += [(info, "FINISHED") for info in reversed(jobs.ended.values())]
     return [
         {
             "job_id": info.id,
@@ -80,16 +91,16 @@ def _jobs(gcs: Gcs) -> list[m.Row]:
             "driver_id": info.driver.id,
             "ray_namespace": info.namespace,
         }
-        for info, status in jobs
+        for info, status in known
         if info and info.id == info.origin  # the others are those of detached actors
     ]
 
 
-def _actor(gcs: Gcs, actor: Actor) -> m.Row:
+def _actor(actor: Actor, jobs: Jobs, killer_pid: int | None) -> m.Row:
     spec = actor.spec
     worker = actor.last_worker if actor.state == "DEAD" else actor.worker
-    job = gcs.jobs.running.get(spec.owner.job_id)
-    info = job.info if job else gcs.jobs.ended.get(spec.owner.job_id)
+    job = jobs.running.get(spec.owner.job_id)
+    info = job.info if job else jobs.ended.get(spec.owner.job_id)
     return {
         "actor_id": spec.id,
         "class_name": spec.class_name,
@@ -104,7 +115,7 @@ def _actor(gcs: Gcs, actor: Actor) -> m.Row:
         "owner_id": spec.owner.id,
         "owner_pid": spec.owner.pid,
         "num_restarts": actor.incarnation,
-        "killed_by_pid": gcs.actors.killers.get(spec.id),
+        "killed_by_pid": killer_pid,
         "death_cause": describe_death(actor.death) if actor.state == "DEAD" else None,
         "restart_cause": describe_death(actor.death) if actor.state != "DEAD" else None,
         **describe_demand(spec.demand),
@@ -128,7 +139,7 @@ def _group(view: GroupView) -> m.Row:
     }
 
 
-def _inherited_tasks(gcs: Gcs, request: m.Inspect) -> m.Row:
-    rows = (row for row in reversed(gcs.archive.tasks.values()) if row["task_id"].startswith(request.prefix))
+def _archived_tasks(archive: Archive, request: m.Inspect) -> m.Row:
+    rows = (row for row in reversed(archive.tasks.values()) if row["task_id"].startswith(request.prefix))
     kept = list(itertools.islice(rows, request.limit))
     return {"rows": kept, "omitted": tuple(Counter((r["name"], r["type"], r["state"]) for r in rows).items())}

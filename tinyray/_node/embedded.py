@@ -10,7 +10,7 @@ import trio
 
 from tinyray._gcs.gcs import Gcs
 from tinyray._model.settings import Settings
-from tinyray._node.beacon import light_beacon
+from tinyray._node.discovery import announce_cluster
 from tinyray._process.launcher import ForkLauncher
 from tinyray._process.launching import Launcher
 from tinyray._process.tree import ProcessTree
@@ -35,7 +35,7 @@ class EmbeddedCluster:
         self.loop = self._background.loop
         self.gcs = self.loop.run(start_part, self.loop, self._start_gcs).value
         self.address = self.gcs.gcs_address
-        self.loop.defer(light_beacon(self.address).close)
+        self.loop.defer(announce_cluster(self.address).close)
 
     def add_node(
         self,

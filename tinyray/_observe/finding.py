@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from tinyray._node import registry
-from tinyray._node.beacon import embedded_clusters
+from tinyray._node.discovery import embedded_clusters
 
 
 def find_any_cluster(address: str | None, pid: int | None = None) -> str:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from tinyray._model.death import Death
+from tinyray._raylet.lease import Lease
 from tinyray._raylet.pool import WorkerPool
 from tinyray._raylet.workers import Worker
 from tinyray._wire import messages as m
@@ -10,8 +13,9 @@ from tinyray._wire.rpc import Handlers
 
 
 class LocalActors:
-    def __init__(self, pool: WorkerPool, kill_timeout: float) -> None:
+    def __init__(self, pool: WorkerPool, leases: Mapping[Worker, Lease], kill_timeout: float) -> None:
         self._pool = pool
+        self._leases = leases
         self._kill_timeout = kill_timeout
 
     def handlers(self) -> Handlers:
@@ -19,17 +23,16 @@ class LocalActors:
             m.StartActor: self._start,
             m.KillLocalActor: self._kill,
             m.AnnounceExit: self._announce_exit,
-            m.AwaitDeadlineArmed: self._pool.deadline_armed,
         }
 
     async def _start(self, request: m.StartActor) -> str | Death | None:
         worker = self._host(request.worker_id, request.spec.id, request.incarnation)
         if worker is None or worker.order:
             return await self._pool.death(request.worker_id)
-        assert worker.lease is not None and isinstance(worker.lease.answer, m.LeaseGrant)
+        grant = self._leases[worker].answer
+        assert isinstance(grant, m.LeaseGrant)
         worker.used = True
-        terms = worker.lease.answer.terms
-        construct = m.ConstructActor(request.spec, request.incarnation, request.arguments, terms)
+        construct = m.ConstructActor(request.spec, request.incarnation, request.arguments, grant.terms)
         return await self._pool.call(worker, construct)
 
     async def _kill(self, request: m.KillLocalActor) -> Death:
@@ -47,5 +50,5 @@ class LocalActors:
 
     def _host(self, worker_id: str, actor_id: str, incarnation: int) -> Worker | None:
         worker = self._pool.workers.get(worker_id)
-        is_host = worker and worker.lease and worker.lease.request.actor == (actor_id, incarnation)
-        return worker if is_host else None
+        lease = worker and self._leases.get(worker)
+        return worker if lease and lease.request.actor == (actor_id, incarnation) else None

@@ -1,4 +1,4 @@
-"""Carves placement groups' bundles out of this node's resources, and ends what runs in them."""
+"""Reserves placement groups' bundles from this node's resources, and ends what runs in them."""
 
 from __future__ import annotations
 
@@ -31,22 +31,22 @@ class Bundles:
         held = self._table.bundles.pop(order.group_id, {})
         for index in [index for index in held if index not in wanted]:
             held.pop(index).close()
-        held |= self._carve({index: shape for index, shape in wanted.items() if index not in held})
+        held |= self._reserve({index: shape for index, shape in wanted.items() if index not in held})
         if held:
             self._table.bundles[order.group_id] = held
         running = self._scheduler.drop(self._table.has_lost_its_bundle, GROUP_REMOVED)
         await self._pool.end_all(running, "group_removed", 0)
         return len(held) == len(wanted), self._scheduler.load()
 
-    def _carve(self, shapes: dict[int, Shape]) -> dict[int, Ledger]:
+    def _reserve(self, shapes: dict[int, Shape]) -> dict[int, Ledger]:
         """All of them, or none."""
-        carved: dict[int, Ledger] = {}
+        reserved: dict[int, Ledger] = {}
         for index, shape in shapes.items():
             self._table.take_back_idle(shape)
-            bundle = self._table.ledger.carve(shape) if self._scheduler.is_open else None
+            bundle = self._table.ledger.reserve_bundle(shape) if self._scheduler.is_open else None
             if bundle is None:
-                for bundle in carved.values():
+                for bundle in reserved.values():
                     bundle.close()
                 return {}
-            carved[index] = bundle
-        return carved
+            reserved[index] = bundle
+        return reserved

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sized
 
 import trio
 
 from tinyray._model.members import NodeInfo, NodeRef
 from tinyray._model.payloads import Stored
 from tinyray._raylet.lease import Lease, LeaseState
-from tinyray._raylet.tenants import Tenants
+from tinyray._raylet.objects import ObjectService
+from tinyray._raylet.pool import WorkerPool
+from tinyray._raylet.scheduler import Scheduler
 from tinyray._raylet.workers import Worker
 from tinyray._wire import messages as m
 from tinyray._wire.directory import Directory, NodeDied
@@ -30,7 +32,10 @@ class Drainer:
         loop: Loop,
         directory: Directory,
         node: NodeInfo,
-        tenants: Tenants,
+        scheduler: Scheduler,
+        pool: WorkerPool,
+        objects: ObjectService,
+        drivers: Sized,
         kill_timeout: float,
         leave: Callable[[], Awaitable[None]],
     ) -> None:
@@ -38,8 +43,11 @@ class Drainer:
         self._loop = loop
         self._directory = directory
         self._node = node
-        self._tenants = tenants
-        self._scheduler, self._pool, self._objects = tenants.scheduler, tenants.pool, tenants.objects
+        self._scheduler = scheduler
+        self._table = scheduler.table
+        self._pool = pool
+        self._objects = objects
+        self._drivers = drivers
         self._kill_timeout = kill_timeout
         self._leave = leave
         self._is_under_way = False
@@ -84,14 +92,14 @@ class Drainer:
     async def _drain(self, seconds: float) -> None:
         deadline = trio.current_time() + seconds
         reserve = min(seconds / 2, self._kill_timeout + _LAST_MOVES_SECONDS)  # for exit hooks and last moves
-        interrupted = sum(lease.request.actor is None for lease in self._scheduler.table.active.values())
+        interrupted = sum(lease.request.actor is None for lease in self._table.active.values())
         with trio.move_on_at(deadline - reserve):
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._move_objects)
                 while True:
                     self._stop_further_tasks()
-                    workers = [worker for worker in self._pool.workers.values() if not _is_actor(worker)]
-                    interrupted = await self._count_needed(workers) + len(self._tenants.drivers)
+                    workers = [w for w in self._pool.workers.values() if not self._table.hosts_actor(w)]
+                    interrupted = await self._count_needed(workers) + len(self._drivers)
                     if not interrupted:
                         break
                     await trio.sleep(_LOOK_AGAIN_SECONDS)
@@ -110,11 +118,11 @@ class Drainer:
             deadline = trio.current_time() + self._kill_timeout + _LAST_MOVES_SECONDS
             await self._finish(deadline, self._kill_timeout, 0)
         else:
-            self._moved.clear()  # their heirs may be gone by the next attempt
+            self._moved.clear()  # the nodes that took them may be gone by the next attempt
 
     async def _finish(self, deadline: float, grace_seconds: float, interrupted: int) -> None:
         workers = list(self._pool.workers.values())
-        actors = sum(map(_is_actor, workers))
+        actors = sum(map(self._table.hosts_actor, workers))
         with trio.move_on_at(deadline):
             await self._pool.end_all(workers, "node_died", grace_seconds)
             self._objects.is_closed = True
@@ -133,7 +141,7 @@ class Drainer:
 
         async def ask(worker: Worker) -> None:
             nonlocal needed
-            if worker.peer and (worker.lease is None or _is_actor(worker)):
+            if worker.peer and (worker not in self._table.by_worker or self._table.hosts_actor(worker)):
                 answer = await self._pool.call(worker, m.OfferRetirement())
                 needed -= answer is not False
 
@@ -170,9 +178,8 @@ class Drainer:
         return False
 
     def _is_busy(self) -> bool:
-        table = self._scheduler.table
-        is_leased = not all(map(_is_fixture, table.active.values()))
-        return is_leased or bool(self._tenants.drivers) or bool(table.bundles)
+        is_leased = not all(map(_serves_only_this_node, self._table.active.values()))
+        return is_leased or bool(self._drivers) or bool(self._table.bundles)
 
     async def _await_idle(self, request: m.AwaitIdle) -> None:
         changes = self._scheduler.changes
@@ -187,11 +194,7 @@ class Drainer:
                 return
 
 
-def _is_actor(worker: Worker) -> bool:
-    return worker.lease is not None and worker.lease.request.actor is not None
-
-
-def _is_fixture(lease: Lease) -> bool:
-    """An actor that takes no resource and is pinned here serves only this node, and may go with it."""
+def _serves_only_this_node(lease: Lease) -> bool:
+    """An actor that takes no resource and is pinned here may go with its node."""
     demand = lease.request.demand
     return bool(lease.request.actor and not demand.shape and demand.affinity and not demand.affinity.soft)

@@ -33,6 +33,7 @@ class LeaseTable:
         self.bundles: dict[str, dict[int, Ledger]] = {}  # by group and index
         self.waiting: dict[str, Lease] = {}
         self.active: dict[str, Lease] = {}
+        self.by_worker: dict[Worker, Lease] = {}
         self.idle: dict[Worker, None] = {}
         # A cancel can overtake its request, and any request can be repeated after its lease has ended.
         self.ended: Recent[str, tuple[Answer, m.LeaseOutcome]] = Recent()
@@ -43,6 +44,9 @@ class LeaseTable:
 
     def find(self, lease_id: str) -> Lease | None:
         return self.waiting.get(lease_id) or self.active.get(lease_id)
+
+    def hosts_actor(self, worker: Worker) -> bool:
+        return worker in self.by_worker and self.by_worker[worker].request.actor is not None
 
     def add(self, lease: Lease) -> None:
         self.waiting[lease.request.lease_id] = lease
@@ -99,22 +103,23 @@ class LeaseTable:
     def worker_ready(self, worker: Worker, now: float) -> None:
         del self._starting[worker]
         worker.move_to(WorkerState.IDLE)
-        if worker.lease:
-            self._grant(worker.lease, now)
+        if lease := self.by_worker.get(worker):
+            self._grant(lease, now)
         else:
             self.idle[worker] = None
 
     def worker_blocked(self, worker: Worker, blocked: bool) -> None:
         wanted = WorkerState.BLOCKED if blocked else WorkerState.BUSY
         if worker.state in (WorkerState.BUSY, WorkerState.BLOCKED) and worker.state is not wanted:
-            assert worker.lease is not None and worker.lease.allocation is not None
+            allocation = self.by_worker[worker].allocation
+            assert allocation is not None
             worker.move_to(wanted)
-            worker.lease.allocation.ledger.lend_cpu(worker.lease.allocation, blocked)
+            allocation.ledger.lend_cpu(allocation, blocked)
 
     def worker_gone(self, worker: Worker) -> None:
         self._starting.pop(worker, None)
         self.idle.pop(worker, None)
-        if lease := worker.lease:
+        if lease := self.by_worker.get(worker):
             if lease.state is _S.RESERVED and worker.death and worker.death.cause == "setup_failed":
                 self.refuse(lease, m.LeaseDenied("it took longer than setup_timeout_seconds", "setup_failed"))
             elif lease.state is _S.RESERVED:
@@ -124,7 +129,7 @@ class LeaseTable:
 
     def start_spare(self, like: Lease) -> None:
         """Start a worker for the next such request, unless there is one."""
-        if not any(_suits(worker, like) for worker in self.idle):
+        if not any(self._suits(worker, like) for worker in self.idle):
             with contextlib.suppress(OSError):
                 self._starting_worker(like)
 
@@ -164,7 +169,7 @@ class LeaseTable:
 
     def _try_reserve(self, lease: Lease, now: float) -> bool:
         """False only if resources are short."""
-        worker = next((worker for worker in reversed(self.idle) if _suits(worker, lease)), None)
+        worker = next((worker for worker in reversed(self.idle) if self._suits(worker, lease)), None)
         demand = lease.request.demand
         # By environment, so that a slow set-up holds up no other work.
         starting = sum(other.kind.environment == demand.environment for other in self._starting)
@@ -182,14 +187,14 @@ class LeaseTable:
             lease.start_failures = _MAX_START_FAILURES
             self._start_failed(lease, str(error))
             return True
-        lease.worker, worker.lease = worker, lease
+        lease.worker, self.by_worker[worker] = worker, lease
         if worker in self.idle:
             del self.idle[worker]
             self._grant(lease, now)
         return True
 
     def _starting_worker(self, lease: Lease) -> Worker:
-        worker = next((worker for worker in self._starting if _suits(worker, lease)), None)
+        worker = next((worker for worker in self._starting if self._suits(worker, lease)), None)
         worker = worker or self._start_worker(lease.job, lease.request.demand)
         self._starting[worker] = None
         return worker
@@ -260,15 +265,14 @@ class LeaseTable:
         if lease.allocation:
             lease.allocation.ledger.release(lease.allocation)
         if worker := lease.worker:
-            worker.lease = None
+            del self.by_worker[worker]
             if worker.state in (WorkerState.BUSY, WorkerState.BLOCKED):
                 worker.move_to(WorkerState.IDLE)
                 worker.idle_rounds = 0
                 self.idle[worker] = None
         lease.allocation = lease.worker = None
 
-
-def _suits(worker: Worker, lease: Lease) -> bool:
-    is_spoken_for = worker.lease or worker.retired or worker.order
-    is_alike = worker.job.id == lease.job.id and worker.kind == lease.request.demand.worker_kind
-    return is_alike and not is_spoken_for and not (worker.used and lease.request.actor)
+    def _suits(self, worker: Worker, lease: Lease) -> bool:
+        is_taken = worker in self.by_worker or worker.retired or worker.order
+        is_alike = worker.job.id == lease.job.id and worker.kind == lease.request.demand.worker_kind
+        return is_alike and not is_taken and not (worker.used and lease.request.actor)

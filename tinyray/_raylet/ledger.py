@@ -16,7 +16,7 @@ class Allocation:
 
 
 class Ledger:
-    """Of a whole node, or of one bundle that is carved out of it."""
+    """Of a whole node, or of one bundle that is reserved on it."""
 
     def __init__(self, total: Amounts, source: Allocation | None = None) -> None:
         self.total = dict(total)
@@ -40,7 +40,7 @@ class Ledger:
         if self.is_closed:
             self.close()
 
-    def carve(self, shape: Shape) -> Ledger | None:
+    def reserve_bundle(self, shape: Shape) -> Ledger | None:
         allocation = self.acquire(shape)
         return Ledger(dict(shape), allocation) if allocation else None
 

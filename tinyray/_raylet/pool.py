@@ -22,6 +22,7 @@ from tinyray._raylet.workers import Worker, WorkerState
 from tinyray._wire import messages as m
 from tinyray._wire.directory import Directory
 from tinyray._wire.loop import Loop
+from tinyray._wire.rpc import Handlers
 from tinyray._wire.waits import Changes, race, sleep_awake
 
 R = TypeVar("R")
@@ -31,8 +32,6 @@ _LAST_OUTPUT_SECONDS = 2
 
 
 class WorkerPool:
-    on_exiting: Callable[[Worker], object]
-
     def __init__(
         self,
         loop: Loop,
@@ -41,6 +40,7 @@ class WorkerPool:
         random: Random,
         node: NodeInfo,
         settings: Settings,
+        on_exiting: Callable[[Worker], object],
         on_gone: Callable[[Worker], None],
     ) -> None:
         self.workers: dict[str, Worker] = {}
@@ -51,8 +51,15 @@ class WorkerPool:
         self._random = random
         self._node = node
         self._settings = settings
+        self._on_exiting = on_exiting
         self._on_gone = on_gone
         self._changes: dict[Worker, Changes] = {}  # until its last output is delivered
+
+    def handlers(self) -> Handlers:
+        return {
+            m.AwaitWorkerExit: lambda request: self.death(request.worker_id),
+            m.AwaitDeadlineArmed: self._await_deadline_armed,
+        }
 
     def start(self, job: JobInfo, demand: Demand) -> Worker:
         job, kind = job.replace(environment=demand.environment), demand.worker_kind
@@ -65,11 +72,11 @@ class WorkerPool:
         return worker
 
     def end(self, worker: Worker, cause: Cause, grace_seconds: float) -> None:
-        """The ladder. SIGKILL is armed first, so that nothing about the asking can hold it up."""
+        """Arm SIGKILL, then ask the worker to exit. In that order, the asking cannot hold up the kill."""
         if not worker.order_exit(cause, trio.current_time(), grace_seconds):
             return
         worker.process.kill_after(grace_seconds)
-        self.on_exiting(worker)
+        self._on_exiting(worker)
         self._changes[worker].notify()
         assert worker.order is not None
         if grace_seconds > 0 and worker.peer and not worker.order.asked:
@@ -97,7 +104,7 @@ class WorkerPool:
             await self._changes[worker].next()
         return worker.death
 
-    async def deadline_armed(self, request: m.AwaitDeadlineArmed) -> None:
+    async def _await_deadline_armed(self, request: m.AwaitDeadlineArmed) -> None:
         if worker := self.workers.get(request.worker_id):
             await self._changes[worker].until(
                 lambda: (

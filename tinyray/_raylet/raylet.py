@@ -1,7 +1,8 @@
-"""Assembles a raylet, and keeps it in touch with the head."""
+"""Assembles a raylet from its parts, and stops it."""
 
 from __future__ import annotations
 
+import functools
 import logging
 from random import Random
 from typing import NamedTuple
@@ -10,26 +11,28 @@ import trio
 
 from tinyray._model.ids import new_id
 from tinyray._model.labels import NODE_ID_LABEL
-from tinyray._model.members import NodeInfo, NodeLoad, NodeRef
+from tinyray._model.members import NodeInfo, NodeRef
 from tinyray._model.resources import UNIT, Amounts
 from tinyray._model.settings import Settings
 from tinyray._objects.arena import Arena
 from tinyray._process.launching import Launcher
 from tinyray._raylet.actors import LocalActors
 from tinyray._raylet.bundles import Bundles
+from tinyray._raylet.cleanup import Cleanup
+from tinyray._raylet.clients import Clients
 from tinyray._raylet.drain import Drainer
+from tinyray._raylet.head import HeadLink
+from tinyray._raylet.objects import ObjectService
 from tinyray._raylet.pool import WorkerPool
 from tinyray._raylet.scheduler import Scheduler
-from tinyray._raylet.succession import Succession
-from tinyray._raylet.tenants import Tenants
+from tinyray._raylet.workers import Worker
 from tinyray._wire import messages as m
 from tinyray._wire.directory import Directory
 from tinyray._wire.loop import Loop
 from tinyray._wire.rpc import Caller, serve
 from tinyray._wire.transport import Transport
-from tinyray._wire.waits import keep_forgetting, race, sleep_awake
+from tinyray._wire.waits import keep_forgetting
 
-_LOAD_REPORT_PAUSE_SECONDS = 0.002
 _FAREWELL_SECONDS = 1.0
 
 logger = logging.getLogger("tinyray")
@@ -59,32 +62,39 @@ class Raylet:
     ) -> None:
         self.node = node
         self.stopped = trio.Event()
-        self.tenants = tenants = Tenants(loop, directory, launcher, node.ref, arena)
-        self.pool = WorkerPool(loop, directory, launcher, random, node, settings, tenants.worker_gone)
-        self.scheduler = Scheduler(loop, directory, node, self.pool, settings.kill_timeout, tenants.admit)
-        tenants.pool, tenants.scheduler = self.pool, self.scheduler
-        self.pool.on_exiting = lambda worker: self.scheduler.table.idle.pop(worker, None)
-        self.succession = Succession(head, self.scheduler, self.pool, tenants)
+        self.pool = pool = WorkerPool(
+            loop, directory, launcher, random, node, settings, self._worker_exiting, self._worker_gone
+        )
+        clients = Clients(loop, directory, node.ref, pool.workers, launcher.await_exit, self._worker_died)
+        self._head = HeadLink(directory, node.ref.id, settings, head)
+        self.scheduler = scheduler = Scheduler(
+            loop, directory, node, pool, settings.kill_timeout, clients.admit, self._head.follow
+        )
+        self.objects = objects = ObjectService(
+            loop, directory, node.ref, arena, clients.is_alive, clients.on_this_node
+        )
+        self.tenants = self
+        self._cleanup = Cleanup(loop, directory, clients, scheduler, pool, objects, self._head.follow)
+        leave = functools.partial(self.stop, graceful=False)
         self.drainer = Drainer(
-            loop, directory, node, tenants, settings.kill_timeout, lambda: self.stop(graceful=False)
+            loop, directory, node, scheduler, pool, objects, clients.drivers, settings.kill_timeout, leave
         )
         self.handlers = {
-            **tenants.handlers(),
-            **tenants.objects.handlers(),
-            **self.scheduler.handlers(),
-            **self.succession.handlers(),
+            **pool.handlers(),
+            **scheduler.handlers(),
+            **objects.handlers(),
+            **self._cleanup.handlers(),
             **self.drainer.handlers(),
-            **Bundles(self.scheduler, self.pool).handlers(),
-            **LocalActors(self.pool, settings.kill_timeout).handlers(),
+            **Bundles(scheduler, pool).handlers(),
+            **LocalActors(pool, scheduler.table.by_worker, settings.kill_timeout).handlers(),
             m.Inspect: self._report,
             m.ForceStacks: self._force_stacks,
         }
         self._directory = directory
         self._settings = settings
         loop.spawn(self._stay_in_touch)
-        store = tenants.objects.store
-        ended = self.scheduler.table.ended, self.pool.deaths, tenants.orphans, store.freed, store.unpinned
-        loop.spawn(keep_forgetting, *ended)
+        ended = scheduler.table.ended, pool.deaths, clients.dead_workers
+        loop.spawn(keep_forgetting, *ended, objects.store.freed, objects.store.unpinned)
 
     async def stop(self, *, graceful: bool, tell_head: bool = True) -> None:
         """Return when every worker is gone."""
@@ -98,54 +108,31 @@ class Raylet:
                 await self._directory.call_gcs(m.UnregisterNode(self.node.ref.id))
         self.stopped.set()
 
+    def _worker_exiting(self, worker: Worker) -> None:
+        self.scheduler.table.idle.pop(worker, None)
+
+    def _worker_gone(self, worker: Worker) -> None:
+        self.scheduler.worker_gone(worker)
+        self._worker_died(worker.id)
+
+    def _worker_died(self, worker_id: str) -> None:
+        self._cleanup.after_worker(worker_id)
+
     def _report(self, request: m.Inspect) -> m.Row:
         from tinyray._raylet.report import report
 
-        return report(self, request)
+        return report(request, self.node, self.pool, self.scheduler, self.objects.store)
 
     async def _force_stacks(self, request: m.ForceStacks) -> str:
         from tinyray._raylet.report import force_stacks
 
-        return await force_stacks(self, request)
+        return await force_stacks(self.pool.workers.get(request.worker_id))
 
     async def _stay_in_touch(self) -> None:
-        reason = await self._beat()
+        reason = await self._head.send_heartbeats(self.scheduler)
         if not self.scheduler.is_stopping:
             logger.warning("node %s is ending its workers: %s", self.node.ref.id, reason)
             await self.stop(graceful=False, tell_head=False)
-
-    async def _beat(self) -> str:
-        """Return why this node has to stop."""
-        interval = self._settings.heartbeat_interval
-        silent_seconds = 0.0
-        with trio.move_on_after(interval / 2):  # the head has just heard of this node, and that it is idle
-            await self._load_differs(self.scheduler.load())
-        while silent_seconds < self._settings.head_timeout:
-            load = self.scheduler.load()
-            beat = m.Heartbeat(self.node.ref.id, load, self.succession.head)
-            reply = await race(
-                lambda beat=beat: self._directory.call_gcs(beat),  # type: ignore[misc]
-                lambda: sleep_awake(interval),
-            )
-            if isinstance(reply, str):
-                return reply
-            accepted = reply and self.succession.follow(reply)
-            if reply and not accepted:
-                await sleep_awake(interval)
-            silent_seconds = 0 if accepted else silent_seconds + interval
-            if accepted:
-                with trio.move_on_after(interval):
-                    await self._load_differs(load)
-        return f"it has not heard from the head for {self._settings.head_timeout:g} s"
-
-    async def _load_differs(self, reported: NodeLoad) -> None:
-        """Other nodes should soon hear of room here."""
-        while True:
-            if not self.scheduler.is_alone:
-                await trio.sleep(_LOAD_REPORT_PAUSE_SECONDS)
-                if self.scheduler.load().replace(sequence=reported.sequence) != reported:
-                    return
-            await self.scheduler.changes.next()
 
 
 async def start_raylet(

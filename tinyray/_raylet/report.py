@@ -3,37 +3,35 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
 
 import trio
 
 from tinyray._model.describing import describe_demand, describe_events
 from tinyray._model.ids import OBJECT_ID_BYTES
+from tinyray._model.members import NodeInfo
 from tinyray._model.resources import to_quantities
 from tinyray._objects.allocator import whole_pages
 from tinyray._objects.store import Block, Store
 from tinyray._process.launcher import ForkedProcess
 from tinyray._raylet.lease import Lease
+from tinyray._raylet.pool import WorkerPool
+from tinyray._raylet.scheduler import Scheduler
 from tinyray._raylet.workers import ExitOrder, Worker
 from tinyray._wire import messages as m
 
-if TYPE_CHECKING:
-    from tinyray._raylet.raylet import Raylet
 
-
-def report(raylet: Raylet, request: m.Inspect) -> dict[str, Any]:
-    workers = raylet.pool.workers.values()
-    load = raylet.scheduler.load()
-    store = raylet.tenants.objects.store
+def report(request: m.Inspect, node: NodeInfo, pool: WorkerPool, scheduler: Scheduler, store: Store) -> m.Row:
+    workers = pool.workers.values()
+    load = scheduler.load()
     spilled = sum(whole_pages(b.size) for b in _readers(store) if b.offset > store.allocator.capacity)
     readers: dict[str, Callable[[], object]] = {
         "objects": lambda: _blocks(store),
-        "events": lambda: describe_events(request.limit, raylet.pool.workers, raylet.pool.deaths),
-        "internals": lambda: _pool(raylet),
+        "events": lambda: describe_events(request.limit, pool.workers, pool.deaths),
+        "internals": lambda: _internals(scheduler),
     }
     return {
         "peers": [worker.peer for worker in workers if worker.peer],
-        "workers": [_worker(raylet, worker) for worker in workers],
+        "workers": [_worker(node, worker, scheduler.table.by_worker.get(worker)) for worker in workers],
         "node": {
             "resources_available": to_quantities(load.available),
             "waiting": [
@@ -51,8 +49,7 @@ def report(raylet: Raylet, request: m.Inspect) -> dict[str, Any]:
     }
 
 
-async def force_stacks(raylet: Raylet, request: m.ForceStacks) -> str:
-    worker = raylet.pool.workers.get(request.worker_id)
+async def force_stacks(worker: Worker | None) -> str:
     return await worker.process.force_stacks() if worker and isinstance(worker.process, ForkedProcess) else ""
 
 
@@ -60,8 +57,7 @@ def _early_pid(worker: Worker) -> int | None:
     return worker.process.pid if isinstance(worker.process, ForkedProcess) else None
 
 
-def _worker(raylet: Raylet, worker: Worker) -> m.Row:
-    lease = worker.lease
+def _worker(node: NodeInfo, worker: Worker, lease: Lease | None) -> m.Row:
     request, allocation = (lease.request, lease.allocation) if lease else (None, None)
     held = to_quantities(allocation.shape) if allocation else {}
     if allocation and allocation.cpu_is_lent:
@@ -72,8 +68,8 @@ def _worker(raylet: Raylet, worker: Worker) -> m.Row:
         "state": worker.state.value,
         "is_alive": True,
         "worker_type": "WORKER",
-        "node_id": raylet.node.ref.id,
-        "ip": raylet.node.ip,
+        "node_id": node.ref.id,
+        "ip": node.ip,
         "job_id": worker.job.origin,
         "actor_id": request.actor[0] if request and request.actor else None,
         "leased_to_pid": request.holder.pid if request and request.holder else None,
@@ -116,10 +112,10 @@ def _blocks(store: Store) -> list[m.Row]:
     ]
 
 
-def _pool(raylet: Raylet) -> m.Row:
-    table = raylet.scheduler.table
+def _internals(scheduler: Scheduler) -> m.Row:
+    table = scheduler.table
     return {
-        "takes_work": raylet.scheduler.is_open,
+        "takes_work": scheduler.is_open,
         "idle_workers": [worker.id for worker in table.idle],
         "leases": [_lease(lease) for lease in (*table.active.values(), *table.waiting.values())],
         "bundles": [

@@ -21,6 +21,7 @@ from tinyray._wire.rpc import Handlers
 from tinyray._wire.waits import Changes, race
 
 JOB_ENDED = m.LeaseDenied("its job has ended")
+HEAD_REPLACED = m.LeaseDenied("the head that asked has been replaced")
 
 _RECHECK_SECONDS = 0.005
 _TRIM_SECONDS = 0.5
@@ -37,6 +38,7 @@ class Scheduler:
         pool: WorkerPool,
         kill_timeout: float,
         admit: Callable[[str, Peer | None], Awaitable[JobInfo | None]],
+        follow_head: Callable[[m.HeadId], bool],
     ) -> None:
         self.table = LeaseTable(node, pool.start)
         self.changes = Changes()
@@ -49,12 +51,13 @@ class Scheduler:
         self._pool = pool
         self._kill_timeout = kill_timeout
         self._admit = admit
+        self._follow_head = follow_head
         self._answers: dict[Lease, Changes] = {}
         self._recheck_is_due = False
         self._is_trimming = False
         self._load_sequence = 0
         self._actor_ends: deque[float] = deque(maxlen=_CHURN_ACTORS)
-        loop.spawn(self._await_company)
+        loop.spawn(self._await_other_nodes)
 
     def handlers(self) -> Handlers:
         return {
@@ -97,7 +100,7 @@ class Scheduler:
         self.changes.notify()
 
     def worker_gone(self, worker: Worker) -> None:
-        if worker.lease and worker.lease.request.actor:
+        if self.table.hosts_actor(worker):
             self._actor_ends.append(trio.current_time())
         self.table.worker_gone(worker)
 
@@ -107,10 +110,12 @@ class Scheduler:
         is_churning = len(ends) == ends.maxlen and ends[0] > trio.current_time() - _CHURN_SECONDS
         return is_churning and request.actor is not None and request.demand.environment is None
 
-    def drop(self, doomed: Callable[[Lease], bool], answer: m.LeaseDenied) -> list[Worker]:
+    def drop(self, is_affected: Callable[[Lease], bool], answer: m.LeaseDenied) -> list[Worker]:
         """Refuse or revoke leases, and return the workers that are still running under them."""
         leases = [
-            lease for lease in (*self.table.waiting.values(), *self.table.active.values()) if doomed(lease)
+            lease
+            for lease in (*self.table.waiting.values(), *self.table.active.values())
+            if is_affected(lease)
         ]
         for lease in leases:
             if lease.answer is None:
@@ -124,6 +129,8 @@ class Scheduler:
 
     async def _request(self, request: m.RequestWorkerLease) -> Answer:
         job = await self._admit(request.job_id, request.holder)
+        if request.head and not self._follow_head(request.head):  # after the wait, in which it can change
+            return HEAD_REPLACED
         if ended := self.table.ended.get(request.lease_id):
             return ended[0]
         if job is None:
@@ -169,7 +176,7 @@ class Scheduler:
             one.is_short_of(demand.shape) for one in self.table.ledgers_for(demand)
         )
 
-    async def _await_company(self) -> None:
+    async def _await_other_nodes(self) -> None:
         await self._directory.call_gcs(m.AwaitOtherNodes())
         self.is_alone = False
         for lease in self._answers:
@@ -227,7 +234,7 @@ class Scheduler:
             return
         worker.report_sequence = report.sequence
         worker.retired = worker.retired or report.retired
-        if (lease := worker.lease) and lease.answer:
+        if (lease := self.table.by_worker.get(worker)) and lease.answer:
             self.table.worker_blocked(worker, report.blocked and worker.process.claims.read().running)
             if lease.state is LeaseState.REVOKED or worker.retired:
                 self.table.revoke(lease)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import TYPE_CHECKING
 
 from tinyray._model import events
 from tinyray._model.death import Cause, Death, Step
@@ -12,9 +11,6 @@ from tinyray._model.members import JobInfo, Peer
 from tinyray._model.resources import WorkerKind
 from tinyray._model.transitions import advance
 from tinyray._process.launching import Exit, Process
-
-if TYPE_CHECKING:
-    from tinyray._raylet.lease import Lease
 
 
 class WorkerState(StrEnum):
@@ -53,7 +49,6 @@ class Worker:
     kind: WorkerKind
     state: WorkerState = _S.STARTING
     peer: Peer | None = None
-    lease: Lease | None = None
     order: ExitOrder | None = None
     death: Death | None = None
     used: bool = False  # an actor gets only a worker that has run nothing

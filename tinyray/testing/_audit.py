@@ -80,7 +80,7 @@ def _work_on(raylet: Raylet, detached: set[str]) -> Iterator[str]:
 
 
 def _objects_on(raylet: Raylet, detached: set[str]) -> Iterator[str]:
-    store = raylet.tenants.objects.store
+    store = raylet.objects.store
     keepers = {worker.id for worker in raylet.pool.workers.values() if worker.job.id in detached}
     kept = {block for block in store.blocks.values() if block.stored.owner.job_id in detached}
     kept.update(block for client in keepers for block in store.pins.get(client, {}).values())

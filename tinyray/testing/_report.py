@@ -7,10 +7,10 @@ import time
 
 import trio
 
-from tinyray._api.faults.cluster import RelayedCluster
 from tinyray._model import events
 from tinyray._process.launcher import ForkedProcess
 from tinyray.exceptions import RaySystemError
+from tinyray.testing._faults.cluster import RelayedCluster
 
 _LINES = 30
 _OUTPUT_PATIENCE_SECONDS = 0.5
@@ -36,7 +36,7 @@ class Story:
             self._cluster.loop.run(delivered)
 
     def sections(self) -> list[tuple[str, str]]:
-        faults = [(when, text) for when, text in self._cluster.faults._fired.copy() if when >= self._start]
+        faults = [(when, text) for when, text in self._cluster.book.fired.copy() if when >= self._start]
         turns = [(event.time, str(event)) for event in events.since(self._start)]
         parts = {"tinyray faults": faults, "tinyray lifecycle events": turns}
         return [(title, self._last_lines(entries)) for title, entries in parts.items() if entries]

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from tinyray._api import session
-from tinyray._api.cluster import Cluster
 from tinyray._process.tree import ProcessTree
 from tinyray.testing._audit import Audit
+from tinyray.testing._cluster import Cluster
 from tinyray.testing._strict import LooseEnds
 
 DEFAULT_NODES = ({"num_cpus": 2},)

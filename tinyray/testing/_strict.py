@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import textwrap
 
-from tinyray._api.faults.cluster import RelayedCluster
 from tinyray._core_worker.blocking import BlockingClient
 from tinyray._core_worker.nursery import Nursery
 from tinyray._objects.serialization import load_error
+from tinyray.testing._faults.cluster import RelayedCluster
 
 
 class LooseEnds:
@@ -34,8 +34,9 @@ class LooseEnds:
 
     async def _of_other_owners(self) -> list[str]:
         found = []
-        for _, worker in self._cluster.workers():
-            owner = worker.lease.request.holder if worker.lease else None
+        for raylet, worker in self._cluster.workers():
+            lease = raylet.scheduler.table.by_worker.get(worker)
+            owner = lease.request.holder if lease else None
             is_ours = worker.job.id == self._client.job.id and not worker.order
             if is_ours and owner and not owner.is_driver and worker.process.claims.read().running:
                 found.append(f"unfinished task, which the worker with pid {owner.pid} started")

@@ -3,33 +3,26 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from tinyray._api.faults.channel import RuleBook
-from tinyray._api.faults.injector import Faults
-from tinyray._api.faults.relay import FaultyTransport
 from tinyray._gcs.gcs import Gcs
-from tinyray._model.settings import Settings
 from tinyray._node.embedded import EmbeddedCluster
 from tinyray._process import syscalls
-from tinyray._process.tree import ProcessTree
 from tinyray._raylet.raylet import Raylet
 from tinyray._raylet.workers import Worker
 from tinyray._wire import messages as m
 from tinyray._wire.loop import Loop
 from tinyray._wire.transport import Transport
 from tinyray.exceptions import RaySystemError
+from tinyray.testing._faults.relay import FaultyTransport
+from tinyray.testing._faults.rules import RuleBook
 
 
 class RelayedCluster(EmbeddedCluster):
     address = ""  # until the GCS listens
 
-    def __init__(self, tree: ProcessTree, settings: Settings) -> None:
-        super().__init__(tree, settings)
-        self.faults = Faults(self)
-
     def transport(self, loop: Loop) -> Transport:
-        return FaultyTransport(loop, self, self.address or None)
+        return FaultyTransport(loop, self.book, self.address or None, self._route)
 
     def workers(self) -> Iterator[tuple[Raylet, Worker]]:
         for part in self.raylets.values():
@@ -53,25 +46,26 @@ class RelayedCluster(EmbeddedCluster):
 
         with contextlib.suppress(RaySystemError):
             if self.book.rules:
-                self.faults.heal()
+                self.loop.run(self.book.release, self.book.rules)
             if crashed:
                 self.loop.run(report_crashes)
 
-    def locate(self, address: str) -> str:
+    def _locate(self, address: str) -> str:
         """The address of its raylet if it is a worker's, or else itself."""
         for raylet, worker in self.workers():
             if worker.peer and address in (worker.peer.address, worker.peer.call_address):
                 return raylet.node.ref.address
         return address
 
-    def node_at(self, address: str | None) -> str:
+    def _node_at(self, address: str | None) -> str:
         """Whatever is not a raylet is on the head, which is the first node."""
         nodes = self.gcs.nodes.all
         found = (node_id for node_id, node in nodes.items() if node.info.ref.address == address)
         return next(found, next(iter(nodes), ""))
 
-    def connects(self, one: str | None, other: str) -> bool:
-        return not any(rule._cuts(self.node_at(one), self.node_at(other)) for rule in self.book.rules)
+    def _route(self, home: str | None, address: str) -> Callable[[], bool]:
+        there = self._locate(address)
+        return lambda: not any(r._cuts(self._node_at(home), self._node_at(there)) for r in self.book.rules)
 
     async def _start_gcs(self, loop: Loop) -> Gcs:
         self.book = RuleBook(self.loop)

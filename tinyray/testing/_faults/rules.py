@@ -3,30 +3,53 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Sequence
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
 from random import Random
-from typing import TYPE_CHECKING, Literal, Self
+from typing import Literal, Self
 
 import trio
 
 from tinyray._api import checks
+from tinyray._wire.loop import Loop
+from tinyray._wire.waits import Changes
 from tinyray.exceptions import RaySystemError
-
-if TYPE_CHECKING:
-    from tinyray._api.faults.injector import Faults
 
 Leg = Literal["request", "reply"]
 
 _LONGEST_CHAOS_DELAY_SECONDS = 0.02
+_REMEMBERED_FAULTS = 1000
+
+
+class RuleBook:
+    """The rules that are in force in one cluster, and what they have done lately."""
+
+    def __init__(self, loop: Loop) -> None:
+        self.loop = loop
+        self.rules: dict[Rule, None] = {}  # the oldest that matches acts
+        self.changes = Changes()  # of the rules or their hits
+        self.fired: deque[tuple[float, str]] = deque(maxlen=_REMEMBERED_FAULTS)
+
+    def note(self, text: str) -> None:
+        self.fired.append((time.time(), text))
+
+    async def release(self, rules: Iterable[Rule]) -> None:
+        for rule in [rule for rule in rules if rule in self.rules]:
+            del self.rules[rule]
+            self.note(f"release {rule._text}")
+            if rule._undo:
+                rule._undo()
+        self.changes.notify()
 
 
 class Rule:
     """A fault that is in force. As a context manager, it is released at the end of the block."""
 
-    def __init__(self, faults: Faults, text: str, undo: Callable[[], object] | None = None) -> None:
+    def __init__(self, book: RuleBook, text: str, undo: Callable[[], object] | None = None) -> None:
         self.hits = 0
         """How many messages it has acted on."""
-        self._faults = faults
+        self._book = book
         self._text = text
         self._undo = undo
 
@@ -37,17 +60,17 @@ class Rule:
 
         async def enough() -> None:
             with trio.move_on_after(timeout):
-                await self._faults._book.changes.until(lambda: self.hits >= hits)
+                await self._book.changes.until(lambda: self.hits >= hits)
 
         if self.hits < hits:
-            self._faults._loop.run(enough)
+            self._book.loop.run(enough)
         if self.hits < hits:
             raise TimeoutError(f"{self._text} had {self.hits} of {hits} hits after {timeout:g} s")
 
     def release(self) -> None:
         """End the fault, and deliver whatever it was keeping back."""
         with contextlib.suppress(RaySystemError):  # the cluster has ended, and the fault with it
-            self._faults._loop.run(self._faults._release, [self])
+            self._book.loop.run(self._book.release, [self])
 
     def __enter__(self) -> Self:
         return self
@@ -67,14 +90,14 @@ class Rule:
 
     def _hit(self, action: str, name: str, leg: Leg) -> None:
         self.hits += 1
-        self._faults._note(f"{action} {name} {leg}")
+        self._book.note(f"{action} {name} {leg}")
 
 
 class MessageRule(Rule):
     def __init__(
-        self, faults: Faults, action: str, name: str, leg: Leg, times: float, delays: Sequence[float]
+        self, book: RuleBook, action: str, name: str, leg: Leg, times: float, delays: Sequence[float]
     ) -> None:
-        super().__init__(faults, f"{action} {name} {leg}")
+        super().__init__(book, f"{action} {name} {leg}")
         self._action = action
         self._message = name, leg
         self._times = times
@@ -88,8 +111,8 @@ class MessageRule(Rule):
 
 
 class Chaos(Rule):
-    def __init__(self, faults: Faults, seed: int, rate: float) -> None:
-        super().__init__(faults, f"chaos(seed={seed})")
+    def __init__(self, book: RuleBook, seed: int, rate: float) -> None:
+        super().__init__(book, f"chaos(seed={seed})")
         self._random = Random(seed)
         self._rate = rate
 
@@ -107,12 +130,12 @@ class Chaos(Rule):
 class Cut(Rule):
     def __init__(
         self,
-        faults: Faults,
+        book: RuleBook,
         text: str,
         cuts: Callable[[str, str], bool],
         undo: Callable[[], object] | None = None,
     ) -> None:
-        super().__init__(faults, text, undo)
+        super().__init__(book, text, undo)
         self._between = cuts
 
     def _cuts(self, one_node: str, other_node: str) -> bool:

@@ -6,24 +6,15 @@ from collections.abc import Callable
 
 import trio
 
-from tinyray._api.faults.rules import Leg, Rule
 from tinyray._wire import rpc
 from tinyray._wire.codec import Frame
-from tinyray._wire.loop import Loop
 from tinyray._wire.transport import Channel, ChannelClosed
-from tinyray._wire.waits import Changes
+from tinyray.testing._faults.rules import Leg, Rule, RuleBook
 
 FULL_BACKLOG_BYTES = 1 << 20
 
 _LEGS: dict[int, Leg] = {rpc.REQUEST: "request", rpc.REPLY: "reply", rpc.ERROR: "reply"}
 _MAX_DELAYED = 10_000  # more are lost, and their senders repeat them
-
-
-class RuleBook:
-    def __init__(self, loop: Loop) -> None:
-        self.loop = loop
-        self.rules: dict[Rule, None] = {}  # the oldest that matches acts
-        self.changes = Changes()  # of the rules or their hits
 
 
 class FaultyChannel:

@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING
 
 import trio
 
-from tinyray._api.faults.channel import FULL_BACKLOG_BYTES, FaultyChannel
 from tinyray._wire.loop import Loop
 from tinyray._wire.relayed import CONNECTED, RelayedTransport
 from tinyray._wire.sockets import RELAY_SUFFIX, SocketTransport
 from tinyray._wire.transport import Channel, ChannelClosed
 from tinyray._wire.waits import race
-
-if TYPE_CHECKING:
-    from tinyray._api.faults.cluster import RelayedCluster
+from tinyray.testing._faults.channel import FULL_BACKLOG_BYTES, FaultyChannel
+from tinyray.testing._faults.rules import RuleBook
 
 _DRAIN_PAUSE_SECONDS = 0.002
 
@@ -24,8 +21,16 @@ _DRAIN_PAUSE_SECONDS = 0.002
 class FaultyTransport:
     """For one part, which listens once. It is that listener too."""
 
-    def __init__(self, loop: Loop, cluster: RelayedCluster, gcs_address: str | None) -> None:
-        self._cluster = cluster
+    def __init__(
+        self,
+        loop: Loop,
+        book: RuleBook,
+        gcs_address: str | None,
+        route: Callable[[str | None, str], Callable[[], bool]],
+    ) -> None:
+        """For a dialer's raylet and a target, `route` gives a test of whether the way between is open."""
+        self._book = book
+        self._route = route
         self._sockets = SocketTransport(loop)
         self._listener = self._sockets.listen()
         self.address = self._listener.address + RELAY_SUFFIX
@@ -39,12 +44,7 @@ class FaultyTransport:
             with contextlib.suppress(ChannelClosed):
                 match await channel.receive():
                     case [(str() | None as home, str(address)), *unread]:
-                        target = self._cluster.locate(address)
-
-                        def is_open() -> bool:
-                            return self._cluster.connects(home, target)
-
-                        near = FaultyChannel(channel, self._cluster.book, is_open, unread)
+                        near = FaultyChannel(channel, self._book, self._route(home, address), unread)
                         if address == self.address:
                             await handler(near)
                         else:

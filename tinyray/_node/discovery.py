@@ -13,7 +13,7 @@ import socket
 from tinyray._wire.forks import closed_in_forks
 
 
-def light_beacon(address: str) -> socket.socket:
+def announce_cluster(address: str) -> socket.socket:
     sock = closed_in_forks(socket.socket(socket.AF_UNIX))
     sock.bind(f"\0tinyray-cluster/{os.geteuid()}/{os.getpid()}/{address}")
     return sock

@@ -5,29 +5,20 @@ from __future__ import annotations
 import atexit
 import contextlib
 import os
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
 from tinyray._api import checks, node_options, session
 from tinyray._core_worker import current
 from tinyray._model.settings import Settings
 from tinyray._process import machine
+from tinyray.testing._node import Node
 
 if TYPE_CHECKING:
-    from tinyray._api.faults.cluster import RelayedCluster
-    from tinyray._api.faults.injector import Faults
     from tinyray._process.tree import ProcessTree
+    from tinyray.testing._faults.cluster import RelayedCluster
+    from tinyray.testing._faults.injector import Faults
 
 _NODE_DEFAULTS = {"num_cpus": 1, "num_gpus": 0}
-
-
-@dataclass(frozen=True)
-class Node:
-    node_id: str
-
-    @property
-    def unique_id(self) -> str:
-        return self.node_id
 
 
 class Cluster:
@@ -65,7 +56,9 @@ class Cluster:
     def faults(self) -> Faults:
         if self._embedded is None:
             raise RuntimeError("this cluster has no head to put faults in: call add_node() first")
-        return self._embedded.faults
+        from tinyray.testing._faults.injector import Faults
+
+        return Faults(self._embedded)
 
     def connect(self, namespace: str | None = None) -> None:
         if self.address is None:
@@ -132,7 +125,7 @@ class Cluster:
     def _start(self, settings: Settings) -> RelayedCluster:
         machine.raise_descriptor_limit()
         tree = self._open_tree()
-        from tinyray._api.faults.cluster import RelayedCluster
+        from tinyray.testing._faults.cluster import RelayedCluster
 
         if self._shutdown_at_exit:
             atexit.register(self.shutdown)

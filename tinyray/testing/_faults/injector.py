@@ -5,26 +5,21 @@ from __future__ import annotations
 import math
 import secrets
 import signal
-import time
-from collections import deque
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tinyray._api import checks
-from tinyray._api.cluster import Node
-from tinyray._api.faults.rules import Chaos, Cut, Leg, MessageRule, Rule
 from tinyray._api.handles import ActorHandle
 from tinyray._model.record import RECORD_TYPES
 from tinyray._raylet.raylet import Raylet
 from tinyray._raylet.workers import Worker
 from tinyray._wire import messages as m
+from tinyray.testing._faults.cluster import RelayedCluster
+from tinyray.testing._faults.rules import Chaos, Cut, Leg, MessageRule, Rule
+from tinyray.testing._node import Node
 
-if TYPE_CHECKING:
-    from tinyray._api.faults.cluster import RelayedCluster
+Target = Node | ActorHandle[Any] | int
 
-    Target = Node | ActorHandle[Any] | int
-
-_REMEMBERED_FAULTS = 1000
 _ECHO_SECONDS = 0.01  # a copy that comes while the original is being handled is simply ignored
 
 
@@ -39,7 +34,6 @@ class Faults:
         self._cluster = cluster
         self._loop = cluster.loop
         self._book = cluster.book
-        self._fired: deque[tuple[float, str]] = deque(maxlen=_REMEMBERED_FAULTS)
 
     def drop(self, name: str, leg: Leg = "request", *, times: int | None = None) -> Rule:
         """Lose the message. Its sender repeats it, and each repeat counts as a hit."""
@@ -63,7 +57,7 @@ class Faults:
             raise TypeError(f"seed must be an int, not {seed!r}")
         if checks.number("rate", rate) > 1:
             raise ValueError(f"rate must be from 0 to 1, not {rate!r}")
-        rule = Chaos(self, secrets.randbits(32) if seed is None else seed, rate)
+        rule = Chaos(self._book, secrets.randbits(32) if seed is None else seed, rate)
         print(f"tinyray: {rule._text}")
         return self._enforce(lambda: rule)
 
@@ -72,7 +66,7 @@ class Faults:
 
         def make() -> Rule:
             node_id = self._raylet(node).node.ref.id
-            return Cut(self, f"partition node {node_id}", lambda a, b: (a == node_id) != (b == node_id))
+            return Cut(self._book, f"partition node {node_id}", lambda a, b: (a == node_id) != (b == node_id))
 
         return self._enforce(make)
 
@@ -84,7 +78,7 @@ class Faults:
             node_id = raylet.node.ref.id if isinstance(target, Node) else None
             self._cluster.signal(workers, signal.SIGSTOP)
             return Cut(
-                self,
+                self._book,
                 f"freeze {text}",
                 lambda *ends: node_id in ends,
                 lambda: self._cluster.signal(workers, signal.SIGCONT),
@@ -100,7 +94,7 @@ class Faults:
 
         async def crash() -> None:
             raylet, workers, text = self._find(target)
-            self._note(f"crash {text}")
+            self._book.note(f"crash {text}")
             if isinstance(target, Node):
                 pids = [worker.peer.pid for worker in workers if worker.peer]
                 await self._cluster.raylets[target.node_id].close()
@@ -114,7 +108,7 @@ class Faults:
 
     def heal(self) -> None:
         """Release every rule."""
-        self._loop.run(self._release, self._book.rules)
+        self._loop.run(self._book.release, self._book.rules)
 
     def _on_message(
         self, action: str, name: str, leg: Leg, times: int | None, delays: Iterable[float]
@@ -125,28 +119,17 @@ class Faults:
         if leg not in ("request", "reply"):
             raise ValueError(f'leg must be "request" or "reply", not {leg!r}')
         limit = math.inf if times is None else checks.whole("times", times, 1)
-        return self._enforce(lambda: MessageRule(self, action, name, leg, limit, tuple(delays)))
+        return self._enforce(lambda: MessageRule(self._book, action, name, leg, limit, tuple(delays)))
 
     def _enforce(self, make: Callable[[], Rule]) -> Rule:
         async def enforce() -> Rule:
             rule = make()
             self._book.rules[rule] = None
             if not isinstance(rule, MessageRule):
-                self._note(rule._text)
+                self._book.note(rule._text)
             return rule
 
         return self._loop.run(enforce)
-
-    async def _release(self, rules: Iterable[Rule]) -> None:
-        for rule in [rule for rule in rules if rule in self._book.rules]:
-            del self._book.rules[rule]
-            self._note(f"release {rule._text}")
-            if rule._undo:
-                rule._undo()
-        self._book.changes.notify()
-
-    def _note(self, text: str) -> None:
-        self._fired.append((time.time(), text))
 
     def _raylet(self, node: Node) -> Raylet:
         if not isinstance(node, Node):

@@ -1,0 +1,12 @@
+"""What a test holds of a node. It stands apart so that `Cluster` can be imported without the injector."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Node:
+    node_id: str
+
+    @property
+    def unique_id(self) -> str:
+        return self.node_id
