@@ -10,7 +10,7 @@ from tinyray._api import checks
 from tinyray._api.labels import node_labels
 from tinyray._model.resources import Amounts, to_amounts
 from tinyray._model.settings import Settings
-from tinyray._process import machine
+from tinyray._process import gpu, machine
 
 _STORE_SHARE = 0.3  # of the memory; a page costs nothing until it is written
 _LEAST_STORE_BYTES = 1 << 16
@@ -44,7 +44,7 @@ def node_resources(
     memory: Any = None,
 ) -> NodeSpec:
     usable = machine.usable_memory_bytes()
-    store = int(usable * _STORE_SHARE)
+    store = machine.default_store_bytes(_STORE_SHARE)
     if object_store_memory is not None:
         store = int(checks.quantity("object_store_memory", object_store_memory))
         if not _LEAST_STORE_BYTES <= store <= usable:
@@ -52,9 +52,14 @@ def node_resources(
                 f"object_store_memory is in bytes, from {_LEAST_STORE_BYTES:,} to this machine's {usable:,}, "
                 f"not {object_store_memory!r}"
             )
-    gpus = machine.count_gpus() if num_gpus is None else checks.quantity("num_gpus", num_gpus)
+    machine.check_store_fits(max(store, _LEAST_STORE_BYTES))
+    gpus = gpu.count() if num_gpus is None else checks.quantity("num_gpus", num_gpus)
     if gpus != int(gpus):
         raise ValueError(f"a node's num_gpus must be a whole number, not {num_gpus!r}")
+    if (visible := gpu.visible()) is not None and gpus > len(visible):
+        raise ValueError(
+            f"num_gpus is {gpus:g}, but {gpu.VARIABLE}={os.environ[gpu.VARIABLE]!r} allows {len(visible)}"
+        )
     quantities = {
         "CPU": machine.usable_cpus() if num_cpus is None else checks.quantity("num_cpus", num_cpus),
         "GPU": gpus,

@@ -6,19 +6,16 @@ import hashlib
 import io
 import os
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from tinyray._api.ignoring import Ignoring
 from tinyray._model.environments import PACKAGE_SCHEME
 from tinyray.exceptions import RuntimeEnvSetupError
 
 _MAX_BYTES = 512 << 20
-_NEVER_WANTED = (".git", ".venv", "venv", "__pycache__")
-_IGNORE_FILES = (".gitignore", ".rayignore")
-
-_Rules = list[tuple[Path, Callable[[str], bool]]]  # each holds below its directory
 
 
 def uri_of(data: bytes, suffix: str) -> str:
@@ -60,7 +57,8 @@ def _read(path: Path) -> bytes:
 def _pack(path: Path, root: Path, excludes: list[str]) -> bytes:
     """Times are left out, so that equal content has an equal URI."""
     try:
-        files = list(_walk(path, [(path, _matcher(excludes))] if excludes else [], ()))
+        # A module needs its built files, which the repository around it ignores.
+        files = list(_walk(path, Ignoring.at_top(path, excludes, with_repository=path == root), ()))
         _check_size(path, sum(file.stat().st_size for file in files))
         with io.BytesIO() as buffer:
             with zipfile.ZipFile(buffer, "w") as archive:
@@ -74,30 +72,16 @@ def _pack(path: Path, root: Path, excludes: list[str]) -> bytes:
         raise RuntimeEnvSetupError(f"cannot pack {path}: {error}") from None
 
 
-def _walk(path: Path, rules: _Rules, above: tuple[Path, ...]) -> Iterator[Path]:
+def _walk(path: Path, rules: Ignoring, above: tuple[Path, ...]) -> Iterator[Path]:
     """Links are followed, unless they are broken or lead back up. Sockets and pipes are skipped."""
     if path.is_file():
         yield path
     elif path.is_dir() and (real := path.resolve()) not in above:
         yield path
-        for ignore in filter(Path.is_file, (path / name for name in _IGNORE_FILES)):
-            lines = ignore.read_text("utf-8-sig", errors="replace").splitlines()
-            rules = [*rules, (path, _matcher(lines))]
+        rules = rules.inside(path)
         for child in sorted(path.iterdir()):
-            if child.name not in _NEVER_WANTED and not any(
-                matches(f"{child.relative_to(top)}{'/' * child.is_dir()}") for top, matches in rules
-            ):
+            if not rules.leaves_out(child):
                 yield from _walk(child, rules, (*above, real))
-
-
-def _matcher(patterns: list[str]) -> Callable[[str], bool]:
-    try:
-        from pathspec import GitIgnoreSpec
-    except ImportError:
-        raise RuntimeEnvSetupError(
-            "excludes and .gitignore files need pathspec: in the checkout, pip install '.[excludes]'"
-        ) from None
-    return GitIgnoreSpec.from_lines(patterns).match_file
 
 
 def _check_size(path: Path, size: int) -> None:

@@ -10,19 +10,17 @@ import os
 import re
 import socket
 
+from tinyray._process import descriptors
 from tinyray._wire.forks import closed_in_forks
 
 
 def announce_cluster(address: str) -> socket.socket:
     sock = closed_in_forks(socket.socket(socket.AF_UNIX))
-    sock.bind(f"\0tinyray-cluster/{os.geteuid()}/{os.getpid()}/{address}")
+    sock.bind(descriptors.local_address(f"tinyray-cluster/{os.geteuid()}/{os.getpid()}/{address}"))
     return sock
 
 
 def embedded_clusters() -> dict[str, int]:
     """This user's addresses and their pids. Anybody can bind such a name, but the handshake checks whose."""
-    with open("/proc/net/unix", errors="replace") as table:
-        found = re.findall(
-            rf" @tinyray-cluster/{os.geteuid()}/(\d+)/(unix:[\w+-]+)$", table.read(), re.M | re.A
-        )
-    return {address: int(pid) for pid, address in found}
+    ours = re.compile(rf"tinyray-cluster/{os.geteuid()}/(\d+)/(unix:[\w+-]+)", re.ASCII)
+    return {found[2]: int(found[1]) for found in map(ours.fullmatch, descriptors.local_names()) if found}

@@ -25,7 +25,7 @@ class LocalNodeProvider(NodeProvider):
         self._children: list[int] = []
 
     def create_node(self, launch_id: str, node_type: NodeType, labels: Mapping[str, str]) -> None:
-        store = node_type.object_store_memory or int(machine.usable_memory_bytes() * _STORE_SHARE)
+        store = node_type.object_store_memory or machine.default_store_bytes(_STORE_SHARE)
         resources = to_amounts({**node_type.resources, "object_store_memory": store})
         plan = NodePlan(resources, store, address=self.address, labels=dict(labels))
         self._children.append(start_node(plan, tag=f"{self._prefix}{node_type.name}/{launch_id}").pid)

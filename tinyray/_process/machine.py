@@ -1,6 +1,7 @@
 """What this process may use of the machine."""
 
 import contextlib
+import errno
 import functools
 import math
 import mmap
@@ -9,6 +10,8 @@ import resource
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+
+from tinyray._process import procfs, syscalls
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
@@ -36,15 +39,43 @@ def usable_memory_bytes(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -
 
 def largest_mapped_file_bytes() -> int:
     """For each of the store's two files. Every process maps both whole, and needs room for its own data."""
-    return (
-        min(_limit(resource.RLIMIT_AS) // 8, _limit(resource.RLIMIT_FSIZE)) // mmap.PAGESIZE * mmap.PAGESIZE
-    )
+    return min(_limit(resource.RLIMIT_AS) // 8, largest_file_bytes()) // mmap.PAGESIZE * mmap.PAGESIZE
 
 
-def count_gpus() -> int:
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    present = len(list(Path("/dev").glob("nvidia[0-9]*")))
-    return present if visible is None else min(present, len([name for name in visible.split(",") if name]))
+def default_store_bytes(share: float) -> int:
+    return min(int(usable_memory_bytes() * share), largest_mapped_file_bytes())
+
+
+def check_store_fits(size: int) -> None:
+    room = _limit(resource.RLIMIT_AS) * 7 // 8  # the rest is for the spill file
+    for limit, flag in ((largest_file_bytes(), "-f"), (room, "-v")):
+        if size > limit:
+            raise ValueError(
+                f"an object store of {size:,} bytes does not fit under `ulimit {flag}`, which leaves it "
+                f"{limit:,}: raise that, or lower object_store_memory"
+            )
+
+
+def largest_file_bytes() -> int:
+    return _limit(resource.RLIMIT_FSIZE)
+
+
+def check_kernel() -> None:
+    """Fail now, and with the reason, where a worker would later fail without one."""
+    for name, create in (
+        ("pidfd_open", lambda: syscalls.pidfd_open(os.getpid())),
+        ("memfd_create", lambda: syscalls.memfd_create("tinyray")),
+    ):
+        try:
+            os.close(create())
+        except OSError as error:
+            if error.errno in (errno.EMFILE, errno.ENFILE):
+                raise
+            raise OSError(
+                f"tinyray needs the system call {name}, which fails here ({error.strerror}): "
+                "it takes Linux 5.3 or later, and a container or sandbox that allows the call"
+            ) from None
+    procfs.check_mounted()
 
 
 def raise_descriptor_limit() -> None:

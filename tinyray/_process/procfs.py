@@ -1,7 +1,18 @@
 """What /proc says of this host's processes."""
 
+import contextlib
 import os
 from pathlib import Path
+
+
+def check_mounted() -> None:
+    with contextlib.suppress(OSError):
+        if os.readlink("/proc/self") == str(os.getpid()) and os.path.isdir("/proc/self/fd"):
+            return
+    raise OSError(
+        "tinyray needs /proc, mounted for this process's own pid namespace, to share objects and to find "
+        "its processes"
+    )
 
 
 def all_pids() -> list[int]:
@@ -35,8 +46,18 @@ def shares_user_and_network(pid: int) -> bool:
 
 def pid_space() -> str:
     """Names this boot of this host, or this container, outside which a pid means nothing."""
-    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    check_mounted()
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+    except OSError:  # /proc may be mounted to show only processes
+        boot = os.uname().nodename
     return f"{boot}-{os.stat('/proc/self/ns/pid').st_ino}"
+
+
+def volunteer_for_oom_killer() -> None:
+    """When memory runs out, the kernel then takes this process before the driver or the node."""
+    with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "wb", buffering=0) as score:
+        score.write(b"1000")
 
 
 def file_name(fd: int, pid: int | None = None) -> str:

@@ -26,7 +26,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NoReturn
 
-from tinyray._process import keeper, syscalls
+from tinyray._process import keeper, procfs, syscalls
 
 FORK, KILL, SIGNAL = range(3)
 
@@ -166,6 +166,7 @@ class _Spawner:
             if os.getppid() == parent:
                 with contextlib.suppress(ValueError):  # unmarked, its strays end with any worker
                     resource.setrlimit(_MARK_LIMIT, (mark, resource.getrlimit(_MARK_LIMIT)[1]))
+                procfs.volunteer_for_oom_killer()
                 signal.set_wakeup_fd(-1)
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                 os.dup2(out_fd, 1)

@@ -11,7 +11,7 @@ import subprocess
 import sys
 import threading
 
-from tinyray._process import keeper, syscalls
+from tinyray._process import keeper, machine, syscalls
 from tinyray._wire.forks import closed_in_forks
 
 _WORKER_MODULE = "tinyray._worker.main"
@@ -22,6 +22,7 @@ class ProcessTree:
     """Several raylets and clusters may share one. A spawner that was killed is replaced."""
 
     def __init__(self) -> None:
+        machine.check_kernel()
         self._lock = threading.Lock()
         failures: list[BaseException] = []
 

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import time
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 
 from tinyray._model.resources import UNIT
 from tinyray._node.embedded import EmbeddedCluster
 from tinyray._objects.allocator import whole_pages
-from tinyray._process import keeper
+from tinyray._process import keeper, procfs
 from tinyray._process.tree import ProcessTree
 from tinyray._raylet.raylet import Raylet
 
@@ -94,7 +92,4 @@ def _objects_on(raylet: Raylet, detached: set[str]) -> Iterator[str]:
 
 
 def _describe(pid: int) -> str:
-    command = ""
-    with contextlib.suppress(OSError):
-        command = Path(f"/proc/{pid}/cmdline").read_text(errors="replace").replace("\0", " ").strip()
-    return f"process {pid}: {command}"
+    return f"process {pid}: {' '.join(procfs.command_line(pid))}"
