@@ -17,6 +17,7 @@ _COMMANDS: dict[str, str] = {
     "dump": "state",
     "job": "jobs",
     "list": "state",
+    "logs": "logs",
     "run": "run",
     "serve": "serve",
     "simulate": "simulate",

@@ -18,7 +18,7 @@ from tinyray._observe.survey import survey
 from tinyray._observe.why import explain
 
 _json_option = click.option("--json", "as_json", is_flag=True, help="For programs.")
-_timeout_option = click.option(
+timeout_option = click.option(
     "--timeout",
     type=Seconds(3600, allows_zero=False),
     default=DEFAULT_SECONDS,
@@ -32,7 +32,7 @@ _timeout_option = click.option(
 @click.option("--filter", "-f", "filters", multiple=True, metavar="FIELD=VALUE", help="Or FIELD!=VALUE.")
 @click.option("--limit", type=click.IntRange(1), default=DEFAULT_LIMIT, show_default=True)
 @_json_option
-@_timeout_option
+@timeout_option
 @looks_at_a_cluster
 def list_command(
     address: str, kind: str, filters: list[str], limit: int, as_json: bool, timeout: float
@@ -58,7 +58,7 @@ def list_command(
 
 @click.command("dump")
 @_json_option
-@_timeout_option
+@timeout_option
 @looks_at_a_cluster
 def dump_command(address: str, as_json: bool, timeout: float) -> None:
     """Show the whole state of the GCS and of each node's worker pool."""
@@ -81,7 +81,7 @@ def dump_command(address: str, as_json: bool, timeout: float) -> None:
 @click.command("why")
 @click.argument("name", metavar="ID")
 @_json_option
-@_timeout_option
+@timeout_option
 @looks_at_a_cluster
 def why_command(address: str, name: str, as_json: bool, timeout: float) -> None:
     """Explain why a task or actor waits, a worker lingers, an actor died or an object lives.
@@ -96,7 +96,7 @@ def why_command(address: str, name: str, as_json: bool, timeout: float) -> None:
 @click.command("stack")
 @click.argument("worker", required=False)
 @_json_option
-@_timeout_option
+@timeout_option
 @looks_at_a_cluster
 def stack_command(address: str, worker: str | None, as_json: bool, timeout: float) -> None:
     """Show the Python stacks of drivers and workers, or of the WORKER with that pid or id."""

@@ -8,6 +8,7 @@ import logging
 import os
 import sys
 
+from tinyray._node.logs import RotatingStderr
 from tinyray._node.plan import NodePlan
 from tinyray._process import machine
 from tinyray._process.tree import ProcessTree
@@ -18,7 +19,9 @@ from tinyray.exceptions import RayError
 def main(plan_fd: int, report_fd: int | None = None) -> int:
     with open(plan_fd) as file:
         plan = NodePlan(**json.load(file))
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    handler = RotatingStderr(plan.log) if plan.log else logging.StreamHandler()
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", handlers=[handler])
+    logging.captureWarnings(True)
     logging.getLogger("tinyray").setLevel(logging.INFO)
 
     def report(outcome: object) -> None:

@@ -36,6 +36,7 @@ class NodePlan(NamedTuple):
     storage: str = "memory"
     storage_namespace: str | None = None
     autoscale: str | None = None  # the text of the TOML file
+    log: str | None = None  # the file that its standard error is
 
 
 class Started(NamedTuple):
@@ -58,7 +59,11 @@ def start_node(plan: NodePlan, tag: str = "") -> Started:
     """Start a node that outlives this process, and return when it has joined. `tag` ends its title."""
     reader, writer = os.pipe()
     with open(reader) as report:
-        with _command(plan) as (command, fd), open(writer, "w"), open_log() as output:
+        with (
+            open(writer, "w"),
+            open_log() as output,
+            _command(plan._replace(log=output.name)) as (command, fd),
+        ):
             log = Path(output.name)
             process = subprocess.Popen(
                 [*command, str(writer), tag],

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import logging
 import signal
 import socket
@@ -16,9 +17,11 @@ from tinyray._gcs.storage.urls import open_storage
 from tinyray._gcs.takeover import take_over
 from tinyray._model.settings import Settings
 from tinyray._node import registry
+from tinyray._node.logs import make_worker_folder
 from tinyray._node.plan import NodePlan
 from tinyray._process.launcher import ForkLauncher
 from tinyray._process.tree import ProcessTree
+from tinyray._raylet.logs import FileSegments
 from tinyray._raylet.raylet import NodeOptions, Raylet, start_raylet
 from tinyray._wire import messages as m
 from tinyray._wire.addresses import LOOPBACK, own_ip_towards, parse_address
@@ -97,6 +100,7 @@ class StandaloneNode:
             hostname=socket.gethostname(),
             labels=plan.labels,
             spill_directory=plan.spill_directory,
+            log_segments=FileSegments(functools.cache(make_worker_folder)),
         )
         try:
             with trio.move_on_after(_JOIN_SECONDS):

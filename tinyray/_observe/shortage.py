@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
+
 from tinyray._model.labels import LabelTest, Selector, matches
 from tinyray._observe.phrases import listed
 from tinyray._wire.messages import Row
@@ -12,18 +14,18 @@ def shortage(work: Row, rows: dict[str, dict[str, Row]]) -> str:
     needs = work["required_resources"]
     group = rows["placement_group"].get(work["placement_group_id"])
     if group and group["state"] != "CREATED":
-        return f"waits for its placement group. {explain_group(group)}"
-    nodes = [node for node in rows["node"].values() if _is_allowed(work, node)]
+        return f"waits for its placement group. {explain_group(group, rows)}"
+    nodes = allowed_nodes(work, rows["node"].values())
     if not nodes:
         return f"waits for a node: none that takes work has {_conditions(work)}."
     rooms = [node["resources_total"] for node in nodes]
     if group:
         rooms = [bundle["unit_resources"] for bundle in group["bundles"]]
-    if all(_lacking(needs, room) for room in rooms):
-        lacking = min((_lacking(needs, room) for room in rooms), key=len)
+    if all(lacking(needs, room) for room in rooms):
+        missing = min((lacking(needs, room) for room in rooms), key=len)
         place = "bundle of its group" if group else "node that it may use"
-        return f"needs {_amounts(needs)}, and no {place} has that much {listed(lacking)}."
-    nodes = [node for node in nodes if not _lacking(needs, node["resources_total"])]
+        return f"needs {_amounts(needs)}, and no {place} has that much {listed(missing)}."
+    nodes = [node for node in nodes if not lacking(needs, node["resources_total"])]
     users = [
         worker
         for worker in rows["worker"].values()
@@ -33,29 +35,42 @@ def shortage(work: Row, rows: dict[str, dict[str, Row]]) -> str:
     starting = [(user["actor_id"], user["resources"]) for user in users if user["state"] == "STARTING"]
     if (work["actor_id"], needs) in starting:
         return "waits for a worker, which is starting."
-    short = list(needs) if group else min((_lacking(needs, n["resources_available"]) for n in nodes), key=len)
+    short = list(needs) if group else min((lacking(needs, n["resources_available"]) for n in nodes), key=len)
     if not short:
         return "waits for a worker: there is room, so it should soon start."
-    holders = [
-        f"{_occupant(user)} ({_amounts(held)})"
-        for user in users
-        if (held := {name: amount for name, amount in user["resources"].items() if name in short})
-    ]
-    for other in () if group else rows["placement_group"].values():
-        reserved = [name for b in other["bundles"] if b["node_id"] for name in b["unit_resources"]]
-        if other["state"] != "REMOVED" and any(name in short for name in reserved):
-            holders.append(f"placement group {other['name'] or other['placement_group_id']}")
-    held_by = f", held by {listed(holders)}" if holders else ""
+    held_by = _held_by(short, users, () if group else rows["placement_group"].values())
     return f"needs {_amounts(needs)}, and waits for {listed(short)}{held_by}."
 
 
-def explain_group(group: Row) -> str:
+def _held_by(short: list[str], workers: Iterable[Row], groups: Iterable[Row]) -> str:
+    holders = [
+        f"{_occupant(worker)} ({_amounts(held)})"
+        for worker in workers
+        if (held := {name: amount for name, amount in worker["resources"].items() if name in short})
+    ]
+    for group in groups:
+        reserved = [name for b in group["bundles"] if b["node_id"] for name in b["unit_resources"]]
+        if group["state"] != "REMOVED" and any(name in short for name in reserved):
+            holders.append(f"placement group {group['name'] or group['placement_group_id']}")
+    return f", held by {listed(holders)}" if holders else ""
+
+
+def allowed_nodes(work: Row, nodes: Iterable[Row]) -> list[Row]:
+    return [node for node in nodes if _is_allowed(work, node)]
+
+
+def explain_group(group: Row, rows: dict[str, dict[str, Row]]) -> str:
     title = f"Placement group {group['name'] or group['placement_group_id']} is {group['state']}"
     if group["state"] in ("CREATED", "REMOVED"):
         return f"{title}."
     bundles = listed(_amounts(b["unit_resources"]) for b in group["bundles"] if not b["node_id"])
     fault = "have no room just now for" if group["is_feasible"] else "even if idle could not hold"
-    return f"{title}: the nodes {fault} its {group['strategy']} bundles of {bundles}."
+    needed = list(dict.fromkeys(name for bundle in group["bundles"] for name in bundle["unit_resources"]))
+    outside = [worker for worker in rows["worker"].values() if not worker["placement_group_id"]]
+    others = [other for other in rows["placement_group"].values() if other is not group]
+    held_by = _held_by(needed, outside, others) if group["is_feasible"] else ""
+    waits = f" It waits for {listed(needed)}{held_by}." if held_by else ""
+    return f"{title}: the nodes {fault} its {group['strategy']} bundles of {bundles}.{waits}"
 
 
 def _occupant(worker: Row) -> str:
@@ -87,7 +102,7 @@ def _is_allowed(work: Row, node: Row) -> bool:
     return is_open and work["required_node_id"] in (None, node["node_id"]) and has_labels
 
 
-def _lacking(needs: dict[str, float], room: dict[str, float]) -> list[str]:
+def lacking(needs: Mapping[str, float], room: Mapping[str, float]) -> list[str]:
     return [name for name, amount in needs.items() if room.get(name, 0) < amount]
 
 

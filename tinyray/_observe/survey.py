@@ -23,8 +23,8 @@ R = TypeVar("R")
 
 Report = dict[str, Any]
 
-_FROM_CLIENTS = {"workers", "tasks", "objects", "stacks"}
-_FROM_RAYLETS = {*_FROM_CLIENTS, "nodes", "events", "internals"}
+_FROM_CLIENTS = {"workers", "tasks", "objects", "stacks", "breakpoints"}
+_FROM_RAYLETS = {*_FROM_CLIENTS, "nodes", "events", "internals", "logs"}
 _BRIEF_SECONDS = 1.0
 
 

@@ -167,6 +167,14 @@ def stacks(survey: Survey) -> list[Row]:
     ]
 
 
+def breakpoints(survey: Survey) -> list[Row]:
+    return [
+        stop | {"worker_id": worker_id, "pid": survey.peers[worker_id].pid}
+        for worker_id, said in survey.clients.items()
+        for stop in said.get("breakpoints", ())
+    ]
+
+
 def dump(survey: Survey) -> dict[str, Any]:
     """The GCS's tables and each raylet's pool."""
     all_workers = workers(survey)

@@ -12,7 +12,7 @@ from tinyray._observe.shortage import explain_group, shortage
 from tinyray._observe.survey import Survey, survey
 from tinyray._wire.messages import Row
 
-_TOPICS = ("nodes", "jobs", "workers", "actors", "tasks", "objects", "placement_groups", "events")
+TOPICS = ("nodes", "jobs", "workers", "actors", "tasks", "objects", "placement_groups", "events")
 _TASK_ID_DIGITS = 48  # an object's id starts with that of its task
 _SILENT = "That process does not answer, so it is stopped or holds its GIL: see `tinyray stack`."
 _POSSESSIONS = {
@@ -37,30 +37,33 @@ def explain(address: str, name: str, seconds: float) -> Row:
     name = in_repr[1] if in_repr else name.strip()
     if not name:
         raise LookupError("the id is empty")
-    return _Explainer(survey(address, _TOPICS, seconds, prefix=name[:_TASK_ID_DIGITS].lower())).explain(name)
+    return Explainer(survey(address, TOPICS, seconds, prefix=name[:_TASK_ID_DIGITS].lower())).explain(name)
 
 
-class _Explainer:
+class Explainer:
     def __init__(self, found: Survey) -> None:
         self._survey = found
-        self._rows = {
+        self.rows = {
             kind: {row[f"{kind}_id"]: row for row in reversed(views.KINDS[f"{kind}s"].rows(found))}
             for kind in ("node", "job", "worker", "actor", "task", "object", "placement_group")
         }
         exits = (event for event in views.events(found) if event["state"] == "GONE")
-        self._rows["past_worker"] = {event["id"]: event for event in exits}
+        self.rows["past_worker"] = {event["id"]: event for event in exits}
 
     def explain(self, name: str) -> Row:
         kind, id_ = self._find(name)
-        row = self._rows[kind][id_]
-        text = getattr(self, f"_{kind}")(row)
+        text = self.describe(kind, id_)
         kind = kind.removeprefix("past_")
         return {"kind": kind, "id": id_, "explanation": text, "unanswered": self._survey.unanswered}
 
+    def describe(self, kind: str, id_: str) -> str:
+        text: str = getattr(self, f"_{kind}")(self.rows[kind][id_])
+        return text
+
     def _find(self, name: str) -> tuple[str, str]:
         text = name.lower()
-        every = [(kind, id_, row) for kind, rows in self._rows.items() for id_, row in rows.items()]
-        every = [one for one in every if one[0] != "object" or one[1] not in self._rows["actor"]]
+        every = [(kind, id_, row) for kind, rows in self.rows.items() for id_, row in rows.items()]
+        every = [one for one in every if one[0] != "object" or one[1] not in self.rows["actor"]]
         for fits in (
             lambda kind, id_, row: id_ == text,
             lambda kind, id_, row: kind == "worker" and str(row["pid"]) == name,
@@ -90,7 +93,7 @@ class _Explainer:
         if state == "PENDING_ARGS_AVAIL":
             return f"{title} {_awaited(task['missing_arguments'])}"
         if task["worker_id"]:
-            worker = self._rows["worker"].get(task["worker_id"], {})
+            worker = self.rows["worker"].get(task["worker_id"], {})
             if task["worker_id"] in self._survey.silent:
                 now = "is running in" if state == "RUNNING" else "was sent to"
                 return f"{title} {now} pid {task['worker_pid']}. {_SILENT}"
@@ -99,15 +102,15 @@ class _Explainer:
                 return f"{title} is running in pid {task['worker_pid']}{blocked}."
             ahead = listed(worker.get("running", ()))
             return f"{title} is queued in pid {task['worker_pid']}{ahead and ', behind '}{ahead}."
-        if actor := self._rows["actor"].get(task["actor_id"]):
+        if actor := self.rows["actor"].get(task["actor_id"]):
             if actor["state"] == "ALIVE":
                 return f"{title} waits behind an earlier call on its actor, whose arguments are not ready."
             return f"{title} waits for its actor. {self._actor(actor)}"
-        return f"{title} {shortage(task, self._rows)}"
+        return f"{title} {shortage(task, self.rows)}"
 
     def _actor(self, actor: Row) -> str:
         title, state = f"Actor {actor['class_name']}", actor["state"]
-        worker = self._rows["worker"].get(actor["worker_id"])
+        worker = self.rows["worker"].get(actor["worker_id"])
         if state == "DEAD":
             death = actor["death_cause"]
             killer = death["cause"] == "killed" and actor["killed_by_pid"]
@@ -120,7 +123,7 @@ class _Explainer:
             said = self._survey.clients.get(actor["owner_id"], {}).get("objects", {})
             return f"{title} {_awaited(said.get('missing_for_constructors', {}).get(actor['actor_id'], ()))}"
         if state == "ALIVE":
-            handle = self._rows["object"].get(actor["actor_id"])
+            handle = self.rows["object"].get(actor["actor_id"])
             keeper = "it is detached, so only kill() ends it" if actor["is_detached"] else _holders(handle)
             return f"{title} is alive in pid {actor['pid']}: {keeper}."
         restart = (
@@ -128,7 +131,7 @@ class _Explainer:
         )
         if worker:
             return f"{title} {restart}is running its constructor in pid {worker['pid']}."
-        return f"{title} {restart}{shortage(actor, self._rows)}"
+        return f"{title} {restart}{shortage(actor, self.rows)}"
 
     def _worker(self, worker: Row) -> str:
         title, state = f"Worker {worker['pid']}", worker["state"]
@@ -150,7 +153,7 @@ class _Explainer:
             return f"{told}. {step}{owns}"
         if state == "STARTING":
             return f"{title} is starting, which includes setting up its runtime_env."
-        if actor := self._rows["actor"].get(worker["actor_id"]):
+        if actor := self.rows["actor"].get(worker["actor_id"]):
             return f"{title} hosts an actor. {self._actor(actor)}{owns}"
         if state == "IDLE" and owned:
             return f"{title} is idle, but stays because it owns {listed(owned)}."
@@ -167,14 +170,14 @@ class _Explainer:
         return f"Worker {event['pid']} is gone: {event['message']}."
 
     def _object(self, row: Row) -> str:
-        task = self._rows["task"].get(row["object_id"][:_TASK_ID_DIGITS])
+        task = self.rows["task"].get(row["object_id"][:_TASK_ID_DIGITS])
         if task and row["task_status"] == "PENDING":
             return f"The object has no value yet. {self._task(task)}"
         failure = f" {self._task(task)}" if task and row["task_status"] == "FAILED" else ""
         return f"The object takes {row['object_size']:,} bytes, and {_holders(row)}.{failure}"
 
     def _placement_group(self, group: Row) -> str:
-        return explain_group(group)
+        return explain_group(group, self.rows)
 
     def _node(self, node: Row) -> str:
         silent = node["node_id"] in self._survey.silent
@@ -182,7 +185,7 @@ class _Explainer:
         return f"Node {node['node_ip']} (pid {node['pid']}) is {node['state']}: {remark}."
 
     def _job(self, job: Row) -> str:
-        states = Counter(w["state"] for w in self._rows["worker"].values() if w["job_id"] == job["job_id"])
+        states = Counter(w["state"] for w in self.rows["worker"].values() if w["job_id"] == job["job_id"])
         workers = listed(f"{count} {state}" for state, count in states.items()) or "none"
         return f"The job of pid {job['driver_pid']} is {job['status']}. Its workers: {workers}."
 

@@ -10,15 +10,16 @@ import os
 import signal
 import socket
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 
 import trio
 
 from tinyray._model.claims import Claims
 from tinyray._model.specs import WorkerBoot
-from tinyray._process import descriptors, notes, syscalls
+from tinyray._process import notes, syscalls
 from tinyray._process.launching import Exit
 from tinyray._process.machine import check_spare_descriptors
+from tinyray._process.pipes import OutputPipes
 from tinyray._process.spawner import FORK, KILL, SIGNAL
 from tinyray._process.tree import ProcessTree
 from tinyray._wire.codec import encode
@@ -37,25 +38,24 @@ class ForkedProcess:
         self._key = key
         self._exit: Exit | None = None
         self._changes = Changes()
-        self._reading: dict[int, trio.CancelScope] = {}
-        self._deliveries = 0
         with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
             # The file's content tells the worker who it is, and its offset is the claim counter.
             shared = syscalls.memfd_create("tinyray-worker")
             ours.callback(os.close, shared)
             check_spare_descriptors(shared)
             os.pwrite(shared, encode(boot), 0)
-            self._pipes = {}
+            pipes = {}
             fds = [shared]
             for stream in (1, 2):
-                self._pipes[stream], write_end = os.pipe()
-                ours.callback(os.close, self._pipes[stream])
+                pipes[stream], write_end = os.pipe()
+                ours.callback(os.close, pipes[stream])
                 theirs.callback(os.close, write_end)
-                os.set_blocking(self._pipes[stream], False)
+                os.set_blocking(pipes[stream], False)
                 fds.append(write_end)
             order((FORK, key), fds)
             self.close = ours.pop_all().close
         self.claims = Claims(functools.partial(os.lseek, shared))
+        self.output = OutputPipes(pipes, shared)
         self._shared = shared
         self._forcing = trio.Lock()
 
@@ -79,13 +79,6 @@ class ForkedProcess:
                     break
         return text
 
-    @property
-    def has_output(self) -> bool:
-        """Whether something that it has written, while it lives, is still on its way."""
-        if self._exit:
-            return False
-        return bool(self._deliveries) or any(map(descriptors.unread_bytes, self._pipes.values()))
-
     def kill_after(self, seconds: float) -> None:
         if self._exit is None:
             self._order((KILL, self._key, time.monotonic() + seconds), [])
@@ -93,32 +86,11 @@ class ForkedProcess:
     def exited(self, status: Exit) -> None:
         self._exit = status
         self._changes.notify()
-        for scope in self._reading.values():
-            scope.cancel()
 
     async def wait(self) -> Exit:
         while self._exit is None:
             await self._changes.next()
         return self._exit
-
-    async def relay_output(self, stream: int, deliver: Callable[[bytes], Awaitable[None]]) -> None:
-        pipe = self._pipes[stream]
-        last = False
-        while not last:  # a process that was spared may hold the pipe open, so don't wait for its end
-            if self._exit is None:
-                self._reading[stream] = trio.CancelScope()
-                with self._reading[stream]:
-                    await trio.lowlevel.wait_readable(pipe)
-            last = self._exit is not None
-            try:
-                data = descriptors.read_whole_pipe(pipe)
-            except BlockingIOError:
-                continue
-            if not data:
-                return
-            self._deliveries += 1
-            await deliver(data)
-            self._deliveries -= 1
 
 
 class ForkLauncher:

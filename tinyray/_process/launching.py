@@ -1,6 +1,5 @@
 """What a raylet needs from an operating system. Real processes provide it; so can a simulator."""
 
-from collections.abc import Awaitable, Callable
 from typing import NamedTuple, Protocol
 
 from tinyray._model.claims import Claims
@@ -24,9 +23,6 @@ class Process(Protocol):
 
     async def wait(self) -> Exit:
         """Return once the process and its strays have been reaped."""
-
-    async def relay_output(self, stream: int, deliver: Callable[[bytes], Awaitable[None]]) -> None:
-        """Deliver all that the process writes to descriptor 1 or 2, and return after its exit."""
 
     def close(self) -> None: ...
 

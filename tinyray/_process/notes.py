@@ -1,19 +1,27 @@
-"""What a worker tells its raylet without sending a message: its pid, and its stacks when it is signalled.
+"""What a worker and its raylet tell each other without a message, in the file that they share.
 
-Both go into the file that they share. `faulthandler` writes from C, so a held GIL does not stop it.
+The worker writes its pid, and its stacks when it is signalled or crashes. `faulthandler` does that from C,
+so a held GIL does not stop it. The raylet writes, for each stream, whether it holds output not yet shown.
 """
 
 import faulthandler
 import os
+import re
 import signal
 
 from tinyray._process import procfs
 
 STACK_SIGNAL = signal.SIGWINCH  # harmless to a worker whose code has reset the handler
+FATAL_SIGNALS = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL)
 
-_HEADER = b"pid %12d\n"
-_HEADER_BYTES = len(_HEADER % 0)
+_PID = b"pid %12d\n"
+_PID_BYTES = len(_PID % 0)
+_NOT_RELAYING = b"00"
+_HEADER_BYTES = _PID_BYTES + len(_NOT_RELAYING)
 _MAX_STACK_BYTES = 1 << 20
+_MOST_FRAMES = 20
+_FATAL = "Fatal Python error: "
+_OUR_FRAME = f'  File "{os.path.dirname(os.path.dirname(os.path.abspath(__file__)))}{os.sep}'
 
 
 def start_notes(shared_fd: int) -> None:
@@ -21,12 +29,22 @@ def start_notes(shared_fd: int) -> None:
     os.ftruncate(shared_fd, 0)
     fd = procfs.reopen(shared_fd, os.O_WRONLY | os.O_APPEND)
     faulthandler.register(STACK_SIGNAL, fd, all_threads=True)
-    os.write(fd, _HEADER % os.getpid())
+    faulthandler.enable(fd, all_threads=True)
+    os.write(fd, _PID % os.getpid() + _NOT_RELAYING)
 
 
 def read_pid(shared_fd: int) -> int | None:
-    header = os.pread(shared_fd, _HEADER_BYTES, 0)
+    header = os.pread(shared_fd, _PID_BYTES, 0)
     return int(header[4:]) if header.startswith(b"pid ") else None
+
+
+def set_relaying(shared_fd: int, stream: int, is_relaying: bool) -> None:
+    if read_pid(shared_fd):  # until then, the file tells the worker who it is
+        os.pwrite(shared_fd, b"%d" % is_relaying, _PID_BYTES + stream - 1)
+
+
+def is_relaying(shared_fd: int) -> bool:
+    return os.pread(shared_fd, len(_NOT_RELAYING), _PID_BYTES) != _NOT_RELAYING
 
 
 def clear_stacks(shared_fd: int) -> None:
@@ -35,3 +53,18 @@ def clear_stacks(shared_fd: int) -> None:
 
 def read_stacks(shared_fd: int) -> str:
     return os.pread(shared_fd, _MAX_STACK_BYTES, _HEADER_BYTES).decode(errors="replace")
+
+
+def read_crash(shared_fd: int) -> str:
+    """The user's frames in the thread that got a fatal signal, or in all if that one ran no Python."""
+    _, found, dump = read_stacks(shared_fd).rpartition(_FATAL)
+    if not found or read_pid(shared_fd) is None:
+        return ""
+    threads = re.findall(r"^(Current thread|Thread) .*\n((?:  .*\n)*)", dump, re.MULTILINE)
+    lines = [_FATAL + dump.partition("\n")[0]]
+    for title, stack in [thread for thread in threads if thread[0] != "Thread"] or threads:
+        frames = stack.splitlines()
+        if title != "Thread" or not any(f"{os.sep}trio{os.sep}" in frame for frame in frames):
+            frames = [frame for frame in frames if not frame.startswith(_OUR_FRAME)] or frames
+            lines += ["Stack (most recent call first):", *frames[:_MOST_FRAMES]]
+    return "\n".join(lines) + "\n"

@@ -31,7 +31,7 @@ class LocalActors:
             return await self._pool.death(request.worker_id)
         grant = self._leases[worker].answer
         assert isinstance(grant, m.LeaseGrant)
-        worker.used = True
+        worker.used, worker.actor = True, (request.spec.id, request.incarnation)
         construct = m.ConstructActor(request.spec, request.incarnation, request.arguments, grant.terms)
         return await self._pool.call(worker, construct)
 

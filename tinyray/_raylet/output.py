@@ -1,60 +1,96 @@
-"""Carries what a worker prints to its driver, in whole lines that are marked with their source."""
+"""Carries what a worker prints to the node's logs and to its driver, and into the report of its crash."""
 
 from __future__ import annotations
 
-import contextlib
-import re
+import math
+import textwrap
 
+import trio
+
+from tinyray._model.lines import MarkedLines
+from tinyray._process.launching import Exit
+from tinyray._process.notes import FATAL_SIGNALS
+from tinyray._process.pipes import OutputPipes
+from tinyray._raylet.logs import WorkerLogs
+from tinyray._raylet.streams import Piece, Stream
 from tinyray._raylet.workers import Worker
 from tinyray._wire import messages as m
 from tinyray._wire.directory import Directory, PeerDied
 
-# A worker writes this, with NUL bytes around it, when other code than before starts to print.
-_LABEL = re.compile(rb"\0tinyray:([^\0\n]*)\0")
-_LONGEST_LINE_BYTES = 4 << 20
+_NAMES = {1: "stdout", 2: "stderr"}
 
 
-class Lines:
-    """Assembles one stream's bytes into marked lines."""
+class WorkerOutput:
+    """A driver that reads slowly slows the worker down: the pipes are the only buffer."""
 
-    def __init__(self) -> None:
-        self._label = "worker"
-        self._partial = b""
+    def __init__(self, worker: Worker, directory: Directory, logs: WorkerLogs) -> None:
+        self._worker = worker
+        self._directory = directory
+        self._logs = logs
+        self._pipes: OutputPipes | None = getattr(worker.process, "output", None)  # a thread has none
+        self._streams = {number: Stream() for number in _NAMES}
+        self._unsent: dict[int, list[Piece]] = {number: [] for number in _NAMES}
+        self._waits: dict[int, trio.CancelScope] = {}
+        self._lines = MarkedLines()
+        self._sequence = 0
+        self._is_wanted = worker.job.log_to_driver
+        self._has_exited = False
 
-    def feed(self, data: bytes, pid: int | None) -> str:
-        *lines, self._partial = (self._partial + data).split(b"\n")
-        if len(self._partial) > _LONGEST_LINE_BYTES:
-            lines.append(self._partial)
-            self._partial = b""
-        return "".join(self._mark(line, pid) for line in lines)
+    def start(self, nursery: trio.Nursery) -> None:
+        """Its tasks end soon after `finish`, unless the driver does not read."""
+        for number in _NAMES if self._pipes else ():
+            nursery.start_soon(self._relay, number)
 
-    def finish(self, pid: int | None) -> str:
-        return self.feed(b"\n", pid) if self._partial else ""
+    def finish(self, status: Exit) -> Exit:
+        """Take the last output, and add it to the status of a crash.
 
-    def _mark(self, line: bytes, pid: int | None) -> str:
-        if labels := _LABEL.findall(line):
-            self._label = labels[-1].decode(errors="replace")
-            line = _LABEL.sub(b"", line)
-        return f"({self._label} pid={pid}) {line.decode(errors='replace')}\n"
+        A process that was spared may hold the pipes open, so this does not wait for their end.
+        """
+        if self._pipes is None:
+            return status
+        self._has_exited = True
+        stack = self._pipes.read_crash() if status.signal in FATAL_SIGNALS else ""
+        report = [stack]
+        for number, stream in self._streams.items():
+            self._keep(number, stream.feed(self._pipes.read(number), 0) + stream.end_line())
+            if lines := stream.last_lines:
+                report.append(f"Its last output on {_NAMES[number]}:\n")
+                report.append(textwrap.indent("\n".join(lines), "  ") + "\n")
+        if stack:
+            self._keep(2, [("worker", stack)])
+        self._logs.close(self._worker.id)
+        for wait in self._waits.values():
+            wait.cancel()
+        if ((order := self._worker.order) and order.cause != "crashed") or not any(report):
+            return status
+        return status._replace(error=f"{status.error}\n{''.join(report).rstrip()}")
 
+    async def _relay(self, number: int) -> None:
+        pipes, stream = self._pipes, self._streams[number]
+        assert pipes is not None
+        while not self._has_exited:
+            with trio.CancelScope(deadline=stream.due) as self._waits[number]:
+                await pipes.wait_readable(number)
+            if not self._has_exited:
+                self._keep(number, stream.feed(pipes.read(number), trio.current_time()))
+                await self._send(number)
+                if stream.due == math.inf:
+                    pipes.relayed(number)
+        await self._send(number)
 
-async def forward_output(worker: Worker, stream: int, directory: Directory) -> None:
-    """A driver that reads slowly slows the worker down: the pipe is the only buffer."""
-    lines = Lines()
-    sequence = 0
-    wanted = worker.job.log_to_driver
+    def _keep(self, number: int, pieces: list[Piece]) -> None:
+        worker = self._worker
+        for label, text in pieces:
+            mark = f"({label} pid={worker.peer.pid if worker.peer else None}) "
+            self._logs.append(worker, self._lines.add(number, mark, text))
+            self._unsent[number].append((mark, text))
 
-    def pid() -> int | None:
-        return worker.peer.pid if worker.peer else None
-
-    async def show(text: str) -> None:
-        nonlocal sequence, wanted
-        if text and wanted:
-            sequence += 1
-            wanted = False
-            with contextlib.suppress(PeerDied):
-                await directory.call_peer(worker.job.driver, m.ShowOutput(worker.id, stream, sequence, text))
-                wanted = True
-
-    await worker.process.relay_output(stream, lambda data: show(lines.feed(data, pid())))
-    await show(lines.finish(pid()))
+    async def _send(self, number: int) -> None:
+        pieces, self._unsent[number] = tuple(self._unsent[number]), []
+        if pieces and self._is_wanted:
+            self._sequence += 1
+            request = m.ShowOutput(self._worker.id, number, self._sequence, pieces)
+            try:
+                await self._directory.call_peer(self._worker.job.driver, request)
+            except PeerDied:
+                self._is_wanted = False

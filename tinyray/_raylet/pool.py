@@ -17,7 +17,8 @@ from tinyray._model.resources import Demand
 from tinyray._model.settings import Settings
 from tinyray._model.specs import WorkerBoot
 from tinyray._process.launching import Launcher
-from tinyray._raylet.output import forward_output
+from tinyray._raylet.logs import WorkerLogs
+from tinyray._raylet.output import WorkerOutput
 from tinyray._raylet.workers import Worker, WorkerState
 from tinyray._wire import messages as m
 from tinyray._wire.directory import Directory
@@ -40,11 +41,13 @@ class WorkerPool:
         random: Random,
         node: NodeInfo,
         settings: Settings,
+        logs: WorkerLogs,
         on_exiting: Callable[[Worker], object],
         on_gone: Callable[[Worker], None],
     ) -> None:
         self.workers: dict[str, Worker] = {}
         self.deaths: Recent[str, Death] = Recent()
+        self.logs = logs
         self._loop = loop
         self._directory = directory
         self._launcher = launcher
@@ -124,18 +127,18 @@ class WorkerPool:
 
     async def _supervise(self, worker: Worker) -> None:
         with contextlib.closing(worker.process):
-            async with trio.open_nursery() as output:
-                for stream in (1, 2):
-                    output.start_soon(forward_output, worker, stream, self._directory)
+            async with trio.open_nursery() as relays:
+                output = WorkerOutput(worker, self._directory, self.logs)
+                output.start(relays)
                 async with trio.open_nursery() as watchdog:
                     watchdog.start_soon(self._insist_on_start, worker)
                     status = await worker.process.wait()
                     watchdog.cancel_scope.cancel()
-                self.deaths[worker.id] = worker.reaped(status, trio.current_time())
+                self.deaths[worker.id] = worker.reaped(output.finish(status), trio.current_time())
                 del self.workers[worker.id]
                 self._on_gone(worker)
                 self._changes[worker].notify()
-                output.cancel_scope.relative_deadline = _LAST_OUTPUT_SECONDS
+                relays.cancel_scope.relative_deadline = _LAST_OUTPUT_SECONDS
         self._changes.pop(worker).notify()
 
     async def _insist_on_start(self, worker: Worker) -> None:

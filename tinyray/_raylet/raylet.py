@@ -22,6 +22,7 @@ from tinyray._raylet.cleanup import Cleanup
 from tinyray._raylet.clients import Clients
 from tinyray._raylet.drain import Drainer
 from tinyray._raylet.head import HeadLink
+from tinyray._raylet.logs import Segments, WorkerLogs
 from tinyray._raylet.objects import ObjectService
 from tinyray._raylet.pool import WorkerPool
 from tinyray._raylet.scheduler import Scheduler
@@ -46,6 +47,7 @@ class NodeOptions(NamedTuple):
     hostname: str = "localhost"
     labels: dict[str, str] | None = None
     spill_directory: str | None = None
+    log_segments: Segments | None = None  # by default, in memory
 
 
 class Raylet:
@@ -59,11 +61,12 @@ class Raylet:
         arena: Arena,
         settings: Settings,
         head: m.HeadId,
+        logs: WorkerLogs,
     ) -> None:
         self.node = node
         self.stopped = trio.Event()
         self.pool = pool = WorkerPool(
-            loop, directory, launcher, random, node, settings, self._worker_exiting, self._worker_gone
+            loop, directory, launcher, random, node, settings, logs, self._worker_exiting, self._worker_gone
         )
         clients = Clients(loop, directory, node.ref, pool.workers, launcher.await_exit, self._worker_died)
         self._head = HeadLink(directory, node.ref.id, settings, head)
@@ -81,6 +84,7 @@ class Raylet:
         )
         self.handlers = {
             **pool.handlers(),
+            **logs.handlers(),
             **scheduler.handlers(),
             **objects.handlers(),
             **self._cleanup.handlers(),
@@ -155,6 +159,7 @@ async def start_raylet(
     labels = {**(options.labels or {}), NODE_ID_LABEL: node_id}
     node = NodeInfo(ref, options.ip, options.hostname, resources, arena.ref, options.is_head, labels)
     settings, head = await directory.call_gcs(m.RegisterNode(node))
-    raylet = Raylet(loop, directory, launcher, random, node, arena, settings, head)
+    logs = WorkerLogs(options.log_segments)
+    raylet = Raylet(loop, directory, launcher, random, node, arena, settings, head, logs)
     loop.spawn(serve, listener, raylet.handlers)
     return raylet

@@ -27,6 +27,7 @@ def report(request: m.Inspect, node: NodeInfo, pool: WorkerPool, scheduler: Sche
     readers: dict[str, Callable[[], object]] = {
         "objects": lambda: _blocks(store),
         "events": lambda: describe_events(request.limit, pool.workers, pool.deaths),
+        "logs": pool.logs.rows,
         "internals": lambda: _internals(scheduler),
     }
     return {

@@ -52,6 +52,7 @@ class Worker:
     order: ExitOrder | None = None
     death: Death | None = None
     used: bool = False  # an actor gets only a worker that has run nothing
+    actor: tuple[str, int] | None = None  # the id and the incarnation of the one that it has started
     retired: bool = False  # it takes no more leases
     idle_rounds: int = 0
     report_sequence: int = 0

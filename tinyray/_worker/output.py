@@ -5,18 +5,35 @@ from __future__ import annotations
 import io
 import os
 import sys
+import time
 from collections.abc import Callable
 from typing import Any
+
+from tinyray._process import notes
+from tinyray._process.descriptors import unread_bytes
+
+_SHOWN_PATIENCE_SECONDS = 2
+_POLL_SECONDS = 0.0005
 
 
 class _LabelledFile(io.FileIO):
     def __init__(self, fd: int, label: Callable[[], str]) -> None:
         super().__init__(fd, "w", closefd=False)
+        self._fd = fd
+        self._pipe = os.fstat(fd)
         self._label = label
         self._announced = ""
 
+    @property
+    def reaches_raylet(self) -> bool:
+        """The user's code may have closed the descriptor, or pointed it at a file of its own."""
+        try:
+            return os.path.samestat(os.fstat(self._fd), self._pipe)
+        except OSError:
+            return False
+
     def write(self, data: Any) -> int:
-        if (label := self._label()) != self._announced:
+        if (label := self._label()) != self._announced and self.reaches_raylet:
             self._announced = label
             clean = label.replace("\0", " ").replace("\n", " ").encode(errors="replace")
             os.write(self.fileno(), b"\0tinyray:%s\0" % clean[:200])
@@ -26,9 +43,26 @@ class _LabelledFile(io.FileIO):
         return len(whole)
 
 
-def label_output(label: Callable[[], str]) -> None:
-    """Nothing is buffered, so SIGKILL loses nothing."""
-    sys.stdout, sys.stderr = (
-        io.TextIOWrapper(_LabelledFile(fd, label), "utf-8", "backslashreplace", write_through=True)
-        for fd in (1, 2)
-    )
+class Output:
+    """Making one replaces `sys.stdout` and `sys.stderr`. Nothing is buffered, so SIGKILL loses nothing."""
+
+    def __init__(self, label: Callable[[], str]) -> None:
+        self._files = {fd: _LabelledFile(fd, label) for fd in (1, 2)}
+        sys.stdout, sys.stderr = (
+            io.TextIOWrapper(file, "utf-8", "backslashreplace", write_through=True)
+            for file in self._files.values()
+        )
+
+    def await_shown(self, shared_fd: int) -> None:
+        """Wait until the driver has written all that this process and its children have printed."""
+        give_up = time.monotonic() + _SHOWN_PATIENCE_SECONDS
+        while self._is_on_its_way(shared_fd) and time.monotonic() < give_up:
+            time.sleep(_POLL_SECONDS)
+
+    def _is_on_its_way(self, shared_fd: int) -> bool:
+        # In this order, since the raylet says that it is relaying before it empties a pipe.
+        is_unread = any(file.reaches_raylet and unread_bytes(fd) for fd, file in self._files.items())
+        return is_unread or notes.is_relaying(shared_fd)
+
+
+label_output = Output

@@ -9,6 +9,7 @@ import trio
 
 from tinyray._model import events
 from tinyray._process.launcher import ForkedProcess
+from tinyray._raylet.workers import Worker
 from tinyray.exceptions import RaySystemError
 from tinyray.testing._faults.cluster import RelayedCluster
 
@@ -29,8 +30,11 @@ class Story:
         async def delivered() -> None:
             with trio.move_on_after(_OUTPUT_PATIENCE_SECONDS):
                 for _, worker in list(self._cluster.workers()):
-                    while isinstance(worker.process, ForkedProcess) and worker.process.has_output:
+                    while _has_output(worker):
                         await trio.sleep(0.001)
+                for part in list(self._cluster.raylets.values()):
+                    if not part.ended.is_set():
+                        await part.value.pool.output_delivered(None)
 
         with contextlib.suppress(RaySystemError):
             self._cluster.loop.run(delivered)
@@ -44,3 +48,7 @@ class Story:
     def _last_lines(self, entries: list[tuple[float, str]]) -> str:
         lines = [f"{when - self._start:7.3f} s  {text}" for when, text in entries[-_LINES:]]
         return "\n".join([f"... {len(entries) - _LINES} earlier"] * (len(entries) > _LINES) + lines)
+
+
+def _has_output(worker: Worker) -> bool:
+    return not worker.death and isinstance(worker.process, ForkedProcess) and worker.process.output.has_output

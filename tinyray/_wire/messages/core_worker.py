@@ -1,9 +1,10 @@
 """Messages to a driver or a worker."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from tinyray._model.members import Peer
 from tinyray._model.payloads import Payload
+from tinyray._model.record import Record
 from tinyray._model.specs import ActorSpec, Arguments
 from tinyray._wire.calls import LeaseTerms
 from tinyray._wire.messages.common import Request
@@ -100,6 +101,23 @@ class CancelTask(Request[bool]):
     recursive: bool
 
 
+DebugState = Literal["prompt", "over", "replaced"]
+
+
+class DebugReply(Record):
+    text: str
+    state: DebugState
+
+
+class Debug(Request[DebugReply]):
+    """A line for pdb, answered at its next prompt. The first of a session, number 0, only attaches."""
+
+    breakpoint_id: str
+    session_id: str
+    sequence: int
+    line: str
+
+
 # To a driver
 
 
@@ -107,7 +125,16 @@ class ShowOutput(Request[None]):
     worker_id: str
     stream: int
     sequence: int
-    text: str
+    pieces: tuple[tuple[str, str], ...]  # the mark for each line, and the text
+
+
+class ShowRecord(Request[None]):
+    """A worker's log record, for the driver's own handlers."""
+
+    worker_id: str
+    sequence: int
+    fields: dict[str, Any]
+    has_own_level: bool  # the worker's code has set a level, so the driver's does not count
 
 
 class ShowWarning(Request[None]):

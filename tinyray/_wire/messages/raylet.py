@@ -215,6 +215,19 @@ class HoldsObject(Request[bool]):
     key: bytes
 
 
+# Logs
+
+
+class LogChunk(Record):
+    offset: int  # later than the one asked for, if what lay between is no longer kept
+    data: bytes
+
+
+class ReadLog(Request[LogChunk]):
+    worker_id: str
+    offset: int
+
+
 # Taking a node out of the cluster
 
 
