@@ -27,9 +27,9 @@ class Server:
         self._command += ["--save", "", "--appendonly", "yes", "--appendfsync", "always", *map(str, options)]
         self.start()
 
-    def start(self):
+    def start(self, until=(b"+PONG", b"-NOAUTH")):
         self.process = subprocess.Popen(self._command, stdout=subprocess.DEVNULL)
-        wait_until(self._answers)
+        wait_until(lambda: self._answers(until))
 
     def kill(self):
         self.process.kill()
@@ -41,11 +41,11 @@ class Server:
     def __exit__(self, *_):
         self.kill()
 
-    def _answers(self):
+    def _answers(self, expected):
         assert self.process.poll() is None, "the server did not start"
         try:
             with socket.create_connection(("127.0.0.1", self.port), timeout=10) as sock:
                 sock.sendall(b"PING\r\n")
-                return sock.recv(100).startswith((b"+PONG", b"-NOAUTH"))
+                return sock.recv(100).startswith(expected)
         except OSError:
             return False

@@ -8,7 +8,7 @@ import click
 
 from tinyray._cli.connection import PATIENCE_SECONDS, address_option, ask
 from tinyray._cli.seconds import Seconds
-from tinyray._cli.tables import IN_BYTES, echo_table, quantities, quantity
+from tinyray._cli.tables import IN_BYTES, echo_table, printable, quantities, quantity
 from tinyray._model.members import NodeView
 from tinyray._model.resources import UNIT, Shape, to_quantities
 from tinyray._wire import messages as m
@@ -28,6 +28,8 @@ def status_command(address: str) -> None:
             free.update(+Counter(node.load.available))
             waiting.update(node.load.waiting_by_shape())
     click.echo(f"Cluster at {address}\n")
+    if trouble := ask(address, m.GetStorageTrouble()):
+        click.echo(f"{printable(trouble)}\n")
     echo_table(
         ("NODE", "STATE", "IP", "HOST", "RESOURCES"),
         [(n.info.ref.id, _state(n), n.info.ip, n.info.hostname, quantities(_notable(n))) for n in nodes],

@@ -13,6 +13,7 @@ import click
 
 from tinyray._api import node_options
 from tinyray._autoscaler import config
+from tinyray._gcs.storage.urls import sqlite_path
 from tinyray._node.plan import DEFAULT_PORT, NodePlan, StartFailed, become_node, start_node
 from tinyray._wire.addresses import parse_address
 
@@ -111,7 +112,10 @@ def start_command(head: bool, address: str | None, block: bool, **options: Any) 
         plan = _plan(address, options)
     except (TypeError, ValueError) as error:
         raise click.UsageError(str(error)) from None
+    path = sqlite_path(plan.storage)
+    storage_note = f"The storage is the file {os.path.normpath(path)}\n" if path else ""
     if block:
+        click.echo(storage_note, nl=False, err=True)
         become_node(plan)
     try:
         node = start_node(plan)
@@ -120,6 +124,7 @@ def start_command(head: bool, address: str | None, block: bool, **options: Any) 
         advice = ". Choose another --port, or end an earlier head with `tinyray stop`." if is_taken else ""
         raise click.ClickException(f"{error}{advice}") from None
     click.echo(f"Node {node.node_id} is in the cluster at {node.address}\nIts log is {node.log}")
+    click.echo(storage_note, nl=False)
     if head:
         click.echo(f"Add a node:  tinyray start --address {node.address}")
         click.echo(f'Run on it:   tinyray.init(address="{node.address}")')

@@ -26,7 +26,7 @@ from tinyray._wire.waits import Changes, keep_forgetting
 from tinyray.exceptions import ActorAlreadyExistsError, RaySystemError
 
 _ARMING_PATIENCE_SECONDS = 0.1
-_MAX_STORED_BYTES = 128 << 20  # a row that storage refused would hold up every later write
+_MAX_STORED_BYTES = 128 << 20
 _UNBORN = (ActorState.DEPENDENCIES_UNREADY, ActorState.PENDING_CREATION)  # which is news to nobody
 
 _FORGOTTEN = ActorView(
@@ -79,20 +79,29 @@ class Actors:
         )
 
     async def _register(self, request: m.RegisterActor) -> None:
-        if request.spec.id not in self.living and request.spec.id not in self.dead:
+        if self._journal.is_durable and not self._is_known(request.spec.id):
+            await self._admit(request)
+        if not self._is_known(request.spec.id):
             self._create(request)
         await self._table.saved(request.spec.id)
+
+    def _is_known(self, actor_id: str) -> bool:
+        return actor_id in self.living or actor_id in self.dead
+
+    async def _admit(self, request: m.RegisterActor) -> None:
+        name, size = request.spec.class_name, len(encode(request))
+        if size > _MAX_STORED_BYTES:
+            raise RaySystemError(
+                f"cannot store actor {name}: with its arguments it is over "
+                f"{_MAX_STORED_BYTES >> 20} MiB. put() what is large, and pass the ref"
+            )
+        await self._journal.admit(f"actor {name}", size)
 
     def _create(self, request: m.RegisterActor) -> None:
         spec = request.spec
         job = self._jobs.get(spec.owner.job_id)
         if job is None:
             raise RaySystemError("cannot create an actor: this job has ended")
-        if self._journal.is_durable and len(encode(request)) > _MAX_STORED_BYTES:
-            raise RaySystemError(
-                f"cannot store actor {spec.class_name}: with its arguments it is over "
-                f"{_MAX_STORED_BYTES >> 20} MiB. put() what is large, and pass the ref"
-            )
         if (spec.namespace, spec.name) in self._names:
             raise ActorAlreadyExistsError(
                 f"the name {spec.name!r} is already taken by an actor in namespace {spec.namespace!r}: "

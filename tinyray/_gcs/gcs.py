@@ -72,6 +72,7 @@ class Gcs(Directory):
         )
         handlers = {name: handler for part in parts for name, handler in part.handlers().items()}
         handlers[m.AwaitStorageOutage] = lambda _: journal.outage()
+        handlers[m.GetStorageTrouble] = lambda _: journal.trouble()
         handlers[m.Inspect] = self._report
         loop.spawn(race, lambda: serve(listener, handlers), journal.superseded.wait)
         loop.spawn(self._reconcile)

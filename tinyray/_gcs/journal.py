@@ -2,11 +2,15 @@
 
 A part changes its own state, `put`s the row at once, and awaits `saved` before it answers or acts on the
 change. All that is put between two checkpoints is stored together or not at all.
+
+A row that storage refused would hold up every later one. So before a part takes in a user's data, it has the
+journal `admit` that, and only the head's own small records are put without asking.
 """
 
 from __future__ import annotations
 
 import logging
+from contextlib import AbstractContextManager
 from typing import Generic, TypeVar
 
 import trio
@@ -14,10 +18,13 @@ import trio
 from tinyray._gcs.storage.format import Row, pack
 from tinyray._gcs.storage.interface import Stamp, Storage, StorageUnreachable
 from tinyray._wire.waits import Changes
+from tinyray.exceptions import StorageUnavailableError
 
 V = TypeVar("V")
 
 RENEWAL_SECONDS = 0.5
+
+SMALL_BYTES = 1 << 16
 
 _RETRY_SECONDS = 0.1
 _PATIENCE_SECONDS = 5
@@ -41,6 +48,8 @@ class Journal:
         self._unsaved: dict[str, int] = {}  # the serial of each key's last change
         self._stamp = self._confirmed = Stamp(epoch, 0)
         self._outage = ""
+        self._admitted_bytes = 0  # and not yet written
+        self._turn = trio.Lock()  # a storage takes one call at a time
         self._work = Changes()
         self._progress = Changes()
 
@@ -62,6 +71,37 @@ class Journal:
         while self._saved_serial < serial:
             await self._progress.next()
 
+    async def admit(self, what: str, size: int) -> None:
+        """Raise if storage has no room. Other handlers run meanwhile, so call it before reading any state."""
+        while self._storage and not (self._outage and size < SMALL_BYTES):
+            try:
+                shortage = await self._shortage(size)
+            except (StorageUnreachable, trio.TooSlowError):
+                await trio.sleep(_RETRY_SECONDS)
+                continue
+            if shortage:
+                raise StorageUnavailableError(
+                    f"the head's storage has no room for {what} ({size:,} bytes), "
+                    f"and nothing was changed: {shortage}"
+                )
+            self._admitted_bytes += size
+            return
+
+    async def trouble(self) -> str:
+        """For a person to read. Empty if all is well."""
+        try:
+            if not self._outage and self._storage and (shortage := await self._shortage(SMALL_BYTES)):
+                return f"Storage is full, so uploads, new actors and new keys fail: {shortage}"
+        except (StorageUnreachable, trio.TooSlowError) as error:
+            return f"Storage is unreachable, so changes wait: {_reason(error)}"
+        return self._outage and f"Storage is unreachable, so changes wait: {self._outage}"
+
+    async def _shortage(self, size: int) -> str:
+        assert self._storage is not None
+        async with self._turn:
+            with _patience(size := size + self._admitted_bytes):
+                return await self._storage.shortage(size)
+
     async def outage(self) -> str:
         """Wait until storage is unreachable, and say why it is."""
         await self._progress.until(lambda: self._outage)
@@ -73,9 +113,10 @@ class Journal:
             with trio.move_on_after(RENEWAL_SECONDS):
                 await self._work.until(lambda: self._unsaved)
             try:
-                await self._write()
+                async with self._turn:
+                    await self._write()
             except (StorageUnreachable, trio.TooSlowError) as error:
-                reason = str(error) or "it does not answer"
+                reason = _reason(error)
                 if not self._outage:
                     logger.warning("changes wait, because storage is unreachable: %s", reason)
                 self._outage = reason
@@ -88,7 +129,7 @@ class Journal:
         changes = {key: pack(key, self.rows[key]) if key in self.rows else None for key in self._unsaved}
         size = sum(len(data) for data in changes.values() if data)
         stamp = self._stamp = Stamp(self.epoch, self._stamp.sequence + 1)
-        with trio.fail_after(_PATIENCE_SECONDS + size / _SLOWEST_BYTES_PER_SECOND):
+        with _patience(size):
             before = await self._storage.write(stamp, changes)
         if before >= stamp:
             self.superseded.set()
@@ -98,6 +139,7 @@ class Journal:
             if self._outage:
                 logger.warning("storage is reachable again")
             self._confirmed, self._saved_serial, self._outage = stamp, serial, ""
+            self._admitted_bytes = 0
             self._unsaved = {key: last for key, last in self._unsaved.items() if last > serial}
             self._progress.notify()
 
@@ -116,6 +158,14 @@ class Journal:
                     await trio.sleep(_RETRY_SECONDS)
         self._unsaved = dict.fromkeys(stale, self._serial) | self._unsaved
         self._confirmed = Stamp()
+
+
+def _patience(size: int) -> AbstractContextManager[object]:
+    return trio.fail_after(_PATIENCE_SECONDS + size / _SLOWEST_BYTES_PER_SECOND)
+
+
+def _reason(error: Exception) -> str:
+    return str(error) or "it does not answer"
 
 
 class Table(Generic[V]):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
-from tinyray._gcs.journal import Journal, Table
+from tinyray._gcs.journal import SMALL_BYTES, Journal, Table
 from tinyray._model.recent import Recent
 from tinyray._wire import messages as m
 from tinyray._wire.rpc import Handlers
@@ -12,6 +12,7 @@ from tinyray._wire.rpc import Handlers
 
 class KeyValues:
     def __init__(self, journal: Journal) -> None:
+        self._journal = journal
         self._values: dict[tuple[bytes, bytes], bytes] = {}
         self._replies: Recent[str, int] = Recent()  # so that a repeat cannot undo a later change
         self._table: Table[bytes] = journal.table("kv")
@@ -40,6 +41,12 @@ class KeyValues:
         return tuple(keys)
 
     async def _change(self, request: m.KvPut | m.KvDelete) -> int:
+        if (
+            isinstance(request, m.KvPut)
+            and request.order_id not in self._replies
+            and self._needs_room(request)
+        ):
+            await self._journal.admit("this key and its value", len(request.value) + 2 * len(request.key))
         reply = self._replies.get(request.order_id)
         if reply is None:
             reply = self._put(request) if isinstance(request, m.KvPut) else self._delete(request)
@@ -47,6 +54,10 @@ class KeyValues:
             self._reply_table.put(request.order_id, reply)
         await self._reply_table.saved(request.order_id)
         return reply
+
+    def _needs_room(self, request: m.KvPut) -> bool:
+        old = self._values.get((request.namespace, request.key))
+        return old is None or (request.overwrite and len(request.value) > min(len(old), SMALL_BYTES))
 
     def _put(self, request: m.KvPut) -> int:
         existed = (request.namespace, request.key) in self._values

@@ -14,6 +14,7 @@ class Packages:
         self.chunks: dict[str, dict[str, bytes]] = {}  # by job, and by name
         self._loop = loop
         self._jobs = jobs
+        self._journal = journal
         self._table: Table[bytes] = journal.table("packages")
         for key, data in self._table.stored().items():
             origin, name = key.split("/", 1)
@@ -23,6 +24,7 @@ class Packages:
         return {m.PutChunk: self._put, m.GetChunk: self._get}
 
     async def _put(self, request: m.PutChunk) -> None:
+        await self._journal.admit("a part of this job's runtime_env", len(request.data))
         name = f"{request.index}/{request.uri}"
         self._chunks_of(request.origin)[name] = request.data
         self._table.put(f"{request.origin}/{name}", request.data)

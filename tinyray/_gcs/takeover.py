@@ -12,7 +12,7 @@ import trio
 
 from tinyray._gcs.journal import RENEWAL_SECONDS, Journal
 from tinyray._gcs.storage.format import Row, unpack
-from tinyray._gcs.storage.interface import Stamp, Storage, StorageError, StorageUnreachable
+from tinyray._gcs.storage.interface import Stamp, Storage, StorageError, StorageLoading, StorageUnreachable
 
 T = TypeVar("T")
 
@@ -30,7 +30,7 @@ class HeadIsAlive(StorageError):
 
 async def take_over(storage: Storage) -> Journal:
     """Give the journal to a `Gcs` without delay. Any refusal is a `StorageError`."""
-    seen = await _within(_ANSWER_SECONDS, storage.stamp())
+    seen = await _first_stamp(storage)
     rows = await _load(storage)  # before the first write, so that a refusal changes nothing
     for _ in range(_LOOKS if seen.epoch else 0):
         await trio.sleep(LEASE_SECONDS / _LOOKS)
@@ -43,6 +43,18 @@ async def take_over(storage: Storage) -> Journal:
     if before != seen:  # the old head woke at the last moment, and is now shut out
         rows = await _load(storage)
     return Journal(storage, claim.epoch, rows)
+
+
+async def _first_stamp(storage: Storage) -> Stamp:
+    """A head and its Redis often start together."""
+    give_up = trio.current_time() + _LOAD_SECONDS
+    while True:
+        try:
+            return await _within(_ANSWER_SECONDS, storage.stamp())
+        except StorageLoading as error:
+            if trio.current_time() > give_up:
+                raise StorageLoading(f"{error}, still after {_LOAD_SECONDS} s") from None
+        await trio.sleep(RENEWAL_SECONDS)
 
 
 async def _load(storage: Storage) -> dict[str, Row]:

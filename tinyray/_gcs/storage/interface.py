@@ -12,6 +12,10 @@ class StorageUnreachable(StorageError):
     """Trying again may work. A write that ended this way may have been applied."""
 
 
+class StorageLoading(StorageUnreachable):
+    """It has just started, and will answer when it has read its data."""
+
+
 class Stamp(NamedTuple):
     """Each head takes a greater `epoch`, and numbers its writes. An empty namespace is at (0, 0)."""
 
@@ -25,8 +29,12 @@ class Storage(Protocol):
 
     async def load(self) -> dict[str, bytes]: ...
 
+    async def shortage(self, size: int) -> str:
+        """Why it has no room for this many more bytes, or "" if it has."""
+
     async def write(self, stamp: Stamp, changes: Mapping[str, bytes | None]) -> Stamp:
         """Return the stamp that was there. Only if `stamp` is greater is it stored, with all the changes.
 
         So neither a replaced head nor a delayed write can undo anything. None deletes; no value is empty.
+        A write goes through as far as it can whatever `shortage` says, or nothing could ever be deleted.
         """

@@ -16,6 +16,9 @@ class MemoryStorage:
     async def load(self) -> dict[str, bytes]:
         return dict(self._records)
 
+    async def shortage(self, size: int) -> str:
+        return ""
+
     async def write(self, stamp: Stamp, changes: Mapping[str, bytes | None]) -> Stamp:
         before = self._stamp
         if stamp > before:

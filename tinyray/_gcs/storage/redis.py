@@ -8,19 +8,22 @@ from urllib.parse import urlsplit
 
 import coredis
 import trio
+from coredis.exceptions import BusyLoadingError, ResponseError
 from coredis.retry import NoRetryPolicy
 
-from tinyray._gcs.storage.interface import Stamp, StorageError, StorageUnreachable
+from tinyray._gcs.storage.interface import Stamp, StorageError, StorageLoading, StorageUnreachable
 from tinyray._wire.loop import Loop, sole
 
 _STAMP_FIELDS = (b"epoch", b"sequence")  # the keys of records have a slash in them
 
 # ARGV is the stamp, and then keys and values in turn. An empty value deletes.
+# A full Redis refuses a script only at its first write, and never an HDEL, so one comes first.
 _WRITE = """
 local stored = redis.call('HMGET', KEYS[1], 'epoch', 'sequence')
 local epoch, sequence = tonumber(stored[1] or 0), tonumber(stored[2] or 0)
 local new_epoch, new_sequence = tonumber(ARGV[1]), tonumber(ARGV[2])
 if new_epoch > epoch or (new_epoch == epoch and new_sequence > sequence) then
+    redis.call('HDEL', KEYS[1], 'epoch')
     redis.call('HSET', KEYS[1], 'epoch', ARGV[1], 'sequence', ARGV[2])
     for i = 3, #ARGV, 2 do
         if ARGV[i + 1] == '' then
@@ -32,6 +35,9 @@ if new_epoch > epoch or (new_epoch == epoch and new_sequence > sequence) then
 end
 return {epoch, sequence}
 """
+
+# A write that changes nothing, since a head has always stored its epoch.
+_PROBE = "return redis.call('HSETNX', KEYS[1], 'epoch', 0)"
 
 
 class RedisStorage:
@@ -65,6 +71,26 @@ class RedisStorage:
             key.decode(errors="replace"): value for key, value in fields.items() if key not in _STAMP_FIELDS
         }
 
+    async def shortage(self, size: int) -> str:
+        """Redis counts the bytes of a command that it is running, so it is sent that many."""
+
+        async def probe(client: coredis.Redis[bytes]) -> str:
+            try:
+                await client.eval(_PROBE, [self._key], [bytes(size)])
+            except ResponseError as error:
+                if "maxmemory" not in str(error):
+                    raise
+                return f"{self._name} would pass its maxmemory"
+            return ""
+
+        for _ in range(2):  # a connection's buffers count too, and stay large after a large command
+            if not (answer := str(await self._run(probe))):
+                break
+            assert self._session is not None
+            self._session.scope.cancel()
+            self._session = None
+        return answer
+
     async def write(self, stamp: Stamp, changes: Mapping[str, bytes | None]) -> Stamp:
         arguments: list[Any] = [*stamp]
         for key, value in changes.items():
@@ -83,7 +109,8 @@ class RedisStorage:
         except Exception as caught:  # coredis lets through those of sockets, TLS and anyio
             error = sole(caught)
             cause = f" ({sole(error.__cause__)})" if isinstance(error.__cause__, Exception) else ""
-            raise StorageUnreachable(f"{self._name}: {str(error) or type(error).__name__}{cause}") from None
+            kind = StorageLoading if isinstance(error, BusyLoadingError) else StorageUnreachable
+            raise kind(f"{self._name}: {str(error) or type(error).__name__}{cause}") from None
         finally:
             if session:
                 session.scope.cancel()

@@ -2,24 +2,36 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import sqlite3
+import tempfile
 import threading
+import time
 from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 import trio
 
 from tinyray._gcs.storage.interface import Stamp, StorageError, StorageUnreachable
+from tinyray._process import machine, mapping
 from tinyray._wire.loop import Loop
 
 T = TypeVar("T")
 
 _BUSY_SECONDS = 2
+_SPARE_BYTES = 1 << 20  # for the head's own records, and for deleting
+_SHRINK = "PRAGMA incremental_vacuum(64); PRAGMA wal_checkpoint(PASSIVE)"
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 
+# The log is kept short, and a deletion does not write as much as it frees, so that both fit on a full disk.
 _SETUP = """
+PRAGMA auto_vacuum = INCREMENTAL;
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = FULL;
+PRAGMA wal_autocheckpoint = 100;
+PRAGMA journal_size_limit = 1048576;
+PRAGMA secure_delete = FAST;
 CREATE TABLE IF NOT EXISTS tinyray_stamps (namespace TEXT PRIMARY KEY, epoch INTEGER, sequence INTEGER);
 CREATE TABLE IF NOT EXISTS tinyray_records (
     namespace TEXT, key TEXT, value BLOB, PRIMARY KEY (namespace, key)
@@ -41,6 +53,36 @@ class SqliteStorage:
     async def load(self) -> dict[str, bytes]:
         query = "SELECT key, CAST(value AS BLOB) FROM tinyray_records WHERE namespace = ?"
         return await self._run(lambda database: dict(database.execute(query, (self._namespace,))))
+
+    async def shortage(self, size: int) -> str:
+        """New bytes go into the log and then into the file. A log that cannot be emptied stops all writes."""
+
+        def probe(database: sqlite3.Connection) -> str:
+            query = "SELECT * FROM pragma_page_size, pragma_page_count, pragma_freelist_count"
+            page_bytes, pages, free_pages = database.execute(query).fetchone()
+            growth = max(0, size - free_pages * page_bytes)
+            if pages * page_bytes + growth + _SPARE_BYTES > machine.largest_file_bytes():
+                return f"{self._path} would pass `ulimit -f`"
+            try:
+                with tempfile.TemporaryFile(dir=os.path.dirname(os.path.realpath(self._path))) as trial:
+                    wanted = min(size + growth + _SPARE_BYTES, machine.largest_file_bytes())
+                    mapping.claim_room(trial.fileno(), 0, wanted)  # unlike free space, this heeds quotas
+            except OSError as error:
+                if error.errno in _NO_ROOM:
+                    return f"{self._path}: {error.strerror}"
+            return ""
+
+        def probe_and_make_room(database: sqlite3.Connection) -> str:
+            """Deleted records leave free pages in the file, which the log cannot use until it shrinks."""
+            give_up = time.monotonic() + _BUSY_SECONDS / 2
+            while (reason := probe(database)) and time.monotonic() < give_up:
+                pages = database.execute("PRAGMA page_count").fetchone()
+                database.executescript(_SHRINK)
+                if database.execute("PRAGMA page_count").fetchone() == pages:
+                    break
+            return reason
+
+        return await self._run(probe_and_make_room)
 
     async def write(self, stamp: Stamp, changes: Mapping[str, bytes | None]) -> Stamp:
         namespace = self._namespace

@@ -4,11 +4,19 @@ from __future__ import annotations
 
 import re
 from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
 from tinyray._gcs.storage.interface import Storage, StorageError
-from tinyray._wire.loop import Loop
+
+if TYPE_CHECKING:
+    from tinyray._wire.loop import Loop
 
 _FORMS = "memory, sqlite:///PATH, redis://HOST[:PORT][/DB] or rediss://HOST[:PORT][/DB]"
+
+
+def sqlite_path(url: str) -> str | None:
+    """Always absolute, though to SQLAlchemy three slashes begin a relative one."""
+    return "/" + url.removeprefix("sqlite:").lstrip("/") if url.startswith("sqlite:///") else None
 
 
 def open_storage(loop: Loop, url: str, namespace: str | None) -> Storage | None:
@@ -21,10 +29,10 @@ def open_storage(loop: Loop, url: str, namespace: str | None) -> Storage | None:
         if namespace:
             raise StorageError("a storage namespace needs a storage URL: with memory, nothing is stored")
         return None
-    if url.startswith("sqlite:///"):
+    if path := sqlite_path(url):
         from tinyray._gcs.storage.sqlite import SqliteStorage
 
-        return SqliteStorage(loop, "/" + url.removeprefix("sqlite:").lstrip("/"), namespace or "default")
+        return SqliteStorage(loop, path, namespace or "default")
     if url.startswith(("redis://", "rediss://")):
         if not namespace:
             raise StorageError("Redis needs an explicit storage namespace, so that no two clusters share one")

@@ -79,6 +79,10 @@ class AwaitBetterNode(Request[NodeRef]):
     demand: Demand
 
 
+class GetStorageTrouble(Request[str]):
+    """A sentence, or "" if there is none."""
+
+
 class AwaitStorageOutage(Request[str]):
     """The reply says what is wrong."""
 
