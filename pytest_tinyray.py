@@ -1,4 +1,7 @@
-"""The pytest plugin. It lives outside the package, so that suites that do not use it never import tinyray."""
+"""The pytest plugin. It lives outside the package, so that suites that do not use it never import tinyray.
+
+Any pytest that is installed beside tinyray loads it, so it keeps to what pytest 6 and pluggy 0.13 have.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,7 @@ import contextlib
 import os
 import sys
 from collections.abc import Generator, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -37,37 +40,33 @@ def pytest_configure(config: pytest.Config) -> None:
     )
 
 
-@pytest.hookimpl(wrapper=True, trylast=True)
-def pytest_runtestloop(session: pytest.Session) -> Generator[None, object, object]:
+@pytest.hookimpl(hookwrapper=True, trylast=True)
+def pytest_runtestloop(session: pytest.Session) -> Generator[None, Any, None]:
     """Under pytest-cov, workers measure what this process does, and it combines their files."""
     is_measured = session.config.pluginmanager.has_plugin("_cov") and "coverage" in sys.modules
     measurement = sys.modules["coverage"].Coverage.current() if is_measured else None
     if not (measurement and hasattr(measurement.config, "serialize")):
-        return (yield)
+        yield
+        return
     os.environ["_TINYRAY_COVERAGE"] = ":data:" + measurement.config.serialize()
-    try:
-        return (yield)
-    finally:
-        os.environ.pop("_TINYRAY_COVERAGE", None)
+    yield
+    os.environ.pop("_TINYRAY_COVERAGE", None)
 
 
-@pytest.hookimpl(wrapper=True, trylast=True)
-def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
-    try:
-        return (yield)
-    finally:
-        if story := vars(item).get("_tinyray_story"):
-            story.await_output()
+@pytest.hookimpl(hookwrapper=True, trylast=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
+    yield
+    if story := vars(item).get("_tinyray_story"):
+        story.await_output()
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-    report = yield
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
+    report = (yield).get_result()
     if report.failed and (story := vars(item).get("_tinyray_story")):
         report.sections += story.sections()
     if report.when == "teardown":
         vars(item).pop("_tinyray_story", None)
-    return report
 
 
 @pytest.fixture(scope="session")
