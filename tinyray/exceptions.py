@@ -8,9 +8,6 @@ import pickle as _pickle
 import types as _types
 import typing as _typing
 
-if _typing.TYPE_CHECKING:
-    from tinyray._model.death import Death
-
 
 class RayError(Exception):
     """The base of every error that the runtime itself reports."""
@@ -45,64 +42,198 @@ class RayTaskError(RayError):
         return self.traceback_str
 
     def __reduce__(self) -> tuple[_typing.Any, ...]:
-        from tinyray._objects.serialization import dump_code  # which obeys register_serializer
+        import cloudpickle
 
-        # The cause travels as bytes, so that the traceback arrives even when the cause cannot.
-        try:
-            cause = dump_code(self.cause)
-        except Exception as error:
-            cause = _pickle.dumps(RayError(f"{type(self.cause).__name__} isn't serializable: {error}"))
-        return _restore_task_error, (self.function_name, self.traceback_str, cause)
+        return self._reduce_with(cloudpickle.dumps)
+
+    def _reduce_with(self, dump: _typing.Callable[[object], bytes]) -> tuple[_typing.Any, ...]:
+        """Each cause travels as bytes of its own, so that the traceback arrives even when a cause cannot."""
+        causes = []
+        for cause in _chain(self.cause):
+            try:
+                causes.append(dump(cause))
+            except Exception as error:
+                causes.append(_pickle.dumps(RayError(f"{type(cause).__name__} isn't serializable: {error}")))
+        return _restore_task_error, (self.function_name, self.traceback_str, *causes)
 
     def as_instanceof_cause(self) -> BaseException:
-        """This error as one that an `except` clause for the cause's class also catches."""
+        """This error as one that an `except` clause for the cause's class also catches.
+
+        If that class allows no subclass, it is the cause itself, with the traceback as a note.
+        """
         cause = self.cause
-        if isinstance(self, type(cause)):
+        if type(cause) in (Exception, BaseException):
+            self.args = cause.args
+            vars(self).update(vars(cause) | vars(self))
+        if isinstance(self, type(cause)) or not isinstance(cause, BaseException):
             return self
         try:
             error = _copy_as(_joint_class(type(cause)), cause)  # type: ignore[arg-type]
-            vars(error).update(vars(self))
-        except Exception:  # the cause's class is final, or has a layout of its own
-            return self
+        except Exception:
+            if self.traceback_str not in (notes := getattr(cause, "__notes__", [])):
+                vars(cause)["__notes__"] = [*notes, self.traceback_str]
+            return cause
+        vars(error).update(vars(self))
         return error
+
+
+def _chain(error: BaseException) -> list[BaseException]:
+    """It and what it was raised from, up to another task's error, which brings its own chain."""
+    chain = [error]
+    while not isinstance(chain[-1], RayTaskError):
+        link = getattr(chain[-1], "__cause__", None)
+        if link is None or id(link.cause if isinstance(link, RayTaskError) else link) in map(id, chain):
+            break
+        chain.append(link)
+    return chain
+
+
+class _Joint:
+    """The first base of a class that is both a `RayTaskError` and the user's."""
+
+    # These hide properties of the same names in the user's class.
+    cause = function_name = traceback_str = None
+
+    def __init_subclass__(cls) -> None:
+        """The user's hook is not run: it may want arguments, or enter this class in a registry."""
+
+    def __getattr__(self, name: str) -> object:
+        if "cause" in vars(self):
+            return getattr(vars(self)["cause"], name)
+        raise AttributeError(name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        # Not the user's, which may be frozen: `contextlib` sets the `__traceback__` of whatever passes.
+        BaseException.__setattr__(self, name, value)
+        if name in vars(self) and name != "cause" and "cause" in vars(self):
+            vars(vars(self)["cause"])[name] = value  # which is what travels if a task raises this again
 
 
 @_functools.lru_cache(maxsize=256)
 def _joint_class(cause_class: type[BaseException]) -> type[BaseException]:
-    def from_cause(self: BaseException, name: str) -> object:
-        if name not in vars(self) and "cause" in vars(self):
-            return getattr(vars(self)["cause"], name)
-        raise AttributeError(name)
-
-    name = f"RayTaskError({cause_class.__name__})"
-    return type(name, (RayTaskError, cause_class), {"__module__": __name__, "__getattr__": from_cause})
+    names = {"__module__": __name__, "__reduce_ex__": object.__reduce_ex__, "__init__": cause_class.__init__}
+    if not _is_compiled(cause_class):  # `type(error)(...)` then makes the user's class, as it does at home
+        names["__new__"] = lambda _, *args, **kwargs: cause_class(*args, **kwargs)
+    return type(f"RayTaskError({cause_class.__name__})", (_Joint, RayTaskError, cause_class), names)
 
 
 def _copy_as(cls: type[BaseException], source: BaseException) -> BaseException:
-    """Copy an exception without running constructors, whose signatures could be anything."""
-    builtin = next(base for base in type(source).__mro__ if base.__module__ == "builtins")
-    arguments = (source.message, source.exceptions) if isinstance(source, BaseExceptionGroup) else ()
-    try:
-        copy: BaseException = builtin.__new__(cls, *arguments)
-    except TypeError:
-        copy = cls.__new__(cls, *arguments)
-    copy.args = source.args
+    """Copy an exception without running its Python constructors, whose signatures could be anything."""
+    copy = _construct_as(cls, source) if _is_compiled(type(source)) else _blank(cls, *_group_parts(source))
+    _set_fields(copy, _fields(source))
     vars(copy).update(vars(source))
-    for base in type(source).__mro__:
-        for slot in vars(base).values():
-            if isinstance(slot, _types.MemberDescriptorType):  # such as OSError.errno
-                with _contextlib.suppress(AttributeError, TypeError):
-                    slot.__set__(copy, slot.__get__(source))
+    BaseException.__setattr__(copy, "__cause__", source.__cause__)
+    BaseException.__setattr__(copy, "__suppress_context__", source.__suppress_context__)
     return copy
 
 
-def _restore_task_error(function_name: str, traceback_str: str, cause: bytes) -> BaseException:
+def _is_compiled(cls: type) -> bool:
+    """Whether an extension module's constructor sets state that Python cannot reach."""
+    constructors = (
+        vars(base).get(name)
+        for base in cls.__mro__
+        if base.__module__ != "builtins"
+        for name in ("__new__", "__init__")
+    )
+    return any(isinstance(c, _types.BuiltinFunctionType | _types.WrapperDescriptorType) for c in constructors)
+
+
+def _construct_as(cls: type[BaseException], source: BaseException) -> BaseException:
+    """Make an instance of the subclass `cls` in the way that a pickle of `source` would be made."""
+    make, arguments = _reduction(source)[:2]
+    if make is _validation_error:
+        copy = _validation_error(cls, *arguments[1:])
+    elif getattr(make, "__self__", None) is type(source):  # a class method
+        copy = getattr(cls, make.__name__)(*arguments)
+    else:
+        copy = cls.__new__(cls, *arguments)
+        with _contextlib.suppress(Exception):  # the fields are copied next in any case
+            type(source).__init__(copy, *arguments)
+    if not isinstance(copy, cls):
+        raise TypeError(f"{make!r} cannot make a {cls.__name__}")
+    return copy
+
+
+def _reduction(error: BaseException) -> _typing.Any:
+    reduced: _typing.Any = error.__reduce_ex__(5)
+    if getattr(reduced[0], "__name__", None) == "from_exception_data":
+        return _validation_error, (type(error), *reduced[1])
+    return reduced
+
+
+def _validation_error(
+    cls: _typing.Any, title: str, problems: list[_typing.Any], *more: object
+) -> BaseException:
+    """An older pydantic's pickle does not load if a validator has raised a custom type of error."""
+    from pydantic_core import PydanticCustomError
+
+    def loadable(problem: dict[str, _typing.Any]) -> dict[str, _typing.Any]:
+        with _contextlib.suppress(KeyError, TypeError):
+            if cls.from_exception_data(title, [problem]).errors()[0]["msg"] == problem["msg"]:
+                return problem
+        return problem | {"type": PydanticCustomError(problem["type"], problem["msg"], problem.get("ctx"))}
+
+    error: BaseException = cls.from_exception_data(title, [*map(loadable, problems)], *more)
+    return error
+
+
+def _blank(cls: type[BaseException], *group_parts: object) -> BaseException:
+    layout: _typing.Any = cls
+    while not isinstance(vars(layout).get("__new__"), _types.BuiltinFunctionType):
+        layout = layout.__base__
+    blank: BaseException = layout.__new__(cls, *group_parts)
+    return blank
+
+
+def _group_parts(error: BaseException) -> tuple[object, ...]:
+    """What an exception group can be given only when it is made."""
+    if isinstance(error, BaseExceptionGroup):
+        return tuple(vars(BaseExceptionGroup)[name].__get__(error) for name in ("message", "exceptions"))
+    return ()
+
+
+def _slots(cls: type) -> dict[str, _typing.Any]:
+    """The descriptors of what an exception holds outside its `__dict__`, such as `OSError.errno`."""
+    return {
+        name: slot
+        for base in cls.__mro__
+        if base is not BaseExceptionGroup
+        for name, slot in vars(base).items()
+        if (isinstance(slot, _types.MemberDescriptorType) and not name.startswith("__"))
+        or (base, name) in ((BaseException, "args"), (OSError, "characters_written"))
+    }
+
+
+def _fields(error: BaseException) -> dict[str, object]:
+    fields = {}
+    for name, slot in _slots(type(error)).items():
+        with _contextlib.suppress(AttributeError):  # it is not set
+            # An unset built-in field reads as None, and `str` tells the two apart.
+            if (value := slot.__get__(error)) is not None or slot.__objclass__.__module__ != "builtins":
+                fields[name] = value
+    return fields
+
+
+def _set_fields(error: BaseException, fields: dict[str, object]) -> None:
+    slots = _slots(type(error))
+    for name, value in fields.items():
+        if name not in slots:
+            vars(error)[name] = value
+        else:
+            with _contextlib.suppress(AttributeError):  # it is read-only, and so the constructor has set it
+                slots[name].__set__(error, value)
+
+
+def _restore_task_error(function_name: str, traceback_str: str, cause: bytes, *chain: bytes) -> BaseException:
     try:
-        restored = _pickle.loads(cause)
+        restored = link = _pickle.loads(cause)
     except Exception as error:
         return UnserializableException(
             f"this exception would not unpickle ({type(error).__name__}: {error}):\n{traceback_str}"
         )
+    with _contextlib.suppress(Exception):  # the traceback's text tells of the rest
+        for pickled in chain:
+            BaseException.__setattr__(link, "__cause__", link := _pickle.loads(pickled))
     return RayTaskError(function_name, traceback_str, restored).as_instanceof_cause()
 
 
@@ -157,11 +288,28 @@ class RayActorError(RayError):
         self.actor_id = actor_id
 
 
+class _Death(_typing.Protocol):
+    @property
+    def cause(self) -> str: ...
+    @property
+    def step(self) -> str: ...
+    @property
+    def exit_code(self) -> int | None: ...
+    @property
+    def signal(self) -> int | None: ...
+    @property
+    def seconds(self) -> float: ...
+    @property
+    def confirmed(self) -> bool: ...
+    @property
+    def detail(self) -> str: ...
+
+
 class ActorDiedError(RayActorError):
     """The actor is dead for good. `death` tells how it ended."""
 
     def __init__(
-        self, message: str = "the actor died", actor_id: str | None = None, death: Death | None = None
+        self, message: str = "the actor died", actor_id: str | None = None, death: _Death | None = None
     ) -> None:
         super().__init__(message, actor_id)
         self.death = death

@@ -1,8 +1,10 @@
 import asyncio
 import os
 import pickle
+import sys
 import threading
 import traceback
+import types
 from pathlib import Path
 
 import pytest
@@ -189,14 +191,13 @@ def test_an_exception_that_will_not_pickle_keeps_its_message(session):
 
 
 @pytest.mark.portable
+@pytest.mark.processes
 def test_an_exception_that_will_not_unpickle_keeps_its_message(session):
-    class TwoArguments(Exception):
-        def __init__(self, first, second):
-            super().__init__(f"{first} {second}")
-
     @tinyray.remote
     def broken():
-        raise TwoArguments("the", "message")
+        module = sys.modules["only_in_the_worker"] = types.ModuleType("only_in_the_worker")
+        module.Local = type("Local", (Exception,), {"__module__": module.__name__})
+        raise module.Local("the message")
 
     error = error_of(broken.remote())
     assert isinstance(error, UnserializableException)

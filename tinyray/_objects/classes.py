@@ -1,148 +1,169 @@
-"""Pickles a class that cannot be imported, such as one from `__main__`, once and not with each instance.
+"""Sends the classes that cannot be imported, such as those of the script.
 
-Pickling and rebuilding such a class costs far more than a call, and rebuilding it resets its attributes.
-A pickle is reused only while everything in it is known to be unchanged.
+A process has one class for each original, so that `isinstance` works. If that class is a copy, each arrival
+brings it up to date with its sender. If the process defined the class itself, an arrival leaves it alone.
+
+Pickling and rebuilding a class costs far more than a call. So each state of a class gets a version: the
+sender reuses the pickle of a version, and the receiver skips a version that it already has.
 """
 
 from __future__ import annotations
 
-import collections
-import dataclasses
+import contextvars
+import enum
+import os
 import pickle
-import reprlib
 import sys
-import types
+import threading
 import weakref
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import cloudpickle
+from cloudpickle import cloudpickle as internals
 
 from tinyray._model.recent import Recent
+from tinyray._objects.class_snapshot import Changeable, Snapshot, is_by_value, is_found
+from tinyray._objects.errors import Reduced
 
-_MISSING = object()
-_FIXED = (
-    types.NoneType,
-    int,
-    float,
-    complex,
-    str,
-    bytes,
-    types.ModuleType,
-    types.BuiltinFunctionType,
-    types.GetSetDescriptorType,
-    types.MemberDescriptorType,
-)
-_MACHINERY = ("dataclasses", "_abc", "typing")  # what these put in a class never changes
-_GENERATED = (dataclasses.__file__, reprlib.__file__, collections.__file__)  # the source of their methods
+T = TypeVar("T")
+
+# A finalizer or a signal handler may pickle a class while its own thread holds this lock.
+internals._DYNAMIC_CLASS_TRACKER_LOCK = threading.RLock()
+
+_ENUM_FIELDS = ("_name_", "__objclass__", "_sort_order_")
 
 
-class _Changeable(Exception):
-    """The class reaches something that could change in place, where no check would see it."""
+class _Version(NamedTuple):
+    stamp: bytes
+    snapshot: Snapshot  # which keeps the class alive, and so its id unique
 
 
-class _Snapshot:
-    """Every name that a class's pickle depends on, with the object that it had."""
-
-    def __init__(self, cls: type) -> None:
-        self._seen = {id(cls)}
-        self._bindings: list[tuple[Mapping[str, Any], str, object]] = []
-        self._cells: list[tuple[types.CellType, object]] = []
-        self._namespaces: list[tuple[Mapping[str, Any], int]] = []
-        self._add_class(cls)
-
-    def is_current(self) -> bool:
-        for names, name, value in self._bindings:
-            if names.get(name, _MISSING) is not value:
-                return False
-        same_cells = all(cell.cell_contents is value for cell, value in self._cells)
-        return same_cells and all(len(names) == size for names, size in self._namespaces)
-
-    def _add_class(self, cls: type) -> None:
-        names = vars(cls)
-        self._namespaces.append((names, len(names)))
-        for name, value in names.items():
-            self._bindings.append((names, name, value))
-            if not (name.startswith("__") and isinstance(value, dict | list)):
-                self._add(value)
-        for part in (*cls.__bases__, type(cls)):
-            self._add(part)
-
-    def _add(self, value: Any) -> None:
-        if isinstance(value, _FIXED) or id(value) in self._seen:
-            return
-        self._seen.add(id(value))
-        if isinstance(value, type):
-            if _is_by_value(value):
-                self._add_class(value)
-        elif isinstance(value, types.FunctionType):
-            if _is_by_value(value):
-                self._add_function(value)
-        elif isinstance(value, tuple | frozenset):
-            for item in value:
-                self._add(item)
-        elif isinstance(value, classmethod | staticmethod):
-            self._add(value.__func__)
-        elif isinstance(value, property):
-            for accessor in (value.fget, value.fset, value.fdel):
-                self._add(accessor)
-        elif type(value).__module__ not in _MACHINERY:
-            raise _Changeable
-
-    def _add_function(self, function: types.FunctionType) -> None:
-        if function.__code__.co_filename.startswith(_GENERATED):
-            return
-        for name in _global_names(function.__code__):
-            self._bindings.append((function.__globals__, name, function.__globals__.get(name, _MISSING)))
-            self._add(function.__globals__.get(name))
-        for cell in function.__closure__ or ():
-            self._cells.append((cell, cell.cell_contents))
-            self._add(cell.cell_contents)
-        for default in (*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()):
-            self._add(default)
+_versions: Recent[int, _Version] = Recent(256)  # by the id of the class
+_pickles: Recent[bytes, bytes] = Recent(256)  # by stamp
+_loaded: Recent[bytes, weakref.ref[type]] = Recent(1024)  # by pickle
+_is_own: weakref.WeakKeyDictionary[type, bool] = weakref.WeakKeyDictionary()
+_received_names: weakref.WeakKeyDictionary[type, frozenset[str]] = weakref.WeakKeyDictionary()
+_is_local_load = contextvars.ContextVar("is_local_load", default=False)
 
 
-def _global_names(code: types.CodeType) -> list[str]:
-    inner = (constant for constant in code.co_consts if isinstance(constant, types.CodeType))
-    return [*code.co_names, *(name for nested in inner for name in _global_names(nested))]
+def keep(*classes: type) -> None:
+    """Treat these classes and their bases as this process's own from now on."""
+    for cls in classes:
+        _is_own.update(dict.fromkeys(cls.__mro__, True))
 
 
-_pickles: Recent[int, tuple[type, _Snapshot, bytes]] = Recent(256)
-_classes: Recent[bytes, weakref.ref[type]] = Recent(1024)
+def copies() -> list[type]:
+    return [cls for cls, is_own in list(_is_own.items()) if not is_own]
 
 
-def reusable_pickle(cls: type, dump: Callable[[type], bytes]) -> bytes | None:
-    """None if the class has to be pickled in the ordinary way."""
-    known = _pickles.get(id(cls))
-    if known and known[1].is_current():
-        return known[2]
-    if _is_by_value(cls) and _snapshot(cls):
-        return _remember(cls, dump(cls))
-    return None
+def without_updates(load: Callable[[], T]) -> T:
+    """Load what this process has pickled for itself, and leave all classes as they are."""
+    context = contextvars.copy_context()
+    context.run(_is_local_load.set, True)
+    return context.run(load)
 
 
-def load_class(pickled: bytes) -> type:
-    known = _classes.get(pickled)
-    cls: type | None = known() if known else None
+def _may_update(cls: type) -> bool:
+    if (is_own := _is_own.get(cls)) is None:
+        # Plain cloudpickle has sent or made it. Its copies are in no module, and have lost their full names.
+        is_own = is_found(cls) or "<locals>" in cls.__qualname__
+    return not is_own and not _is_local_load.get()
+
+
+def reduce_class(cls: type, reduce: Callable[[type], Any]) -> Any:
+    """Amends what cloudpickle's `reduce` makes of a class."""
+    if cls not in internals._DYNAMIC_CLASS_TRACKER_BY_CLASS and is_by_value(cls):
+        _is_own[cls] = True
+    reduced = reduce(cls)
+    if reduced is NotImplemented or len(reduced) < 6:
+        return reduced
+    make, (*arguments, tracking_id, _), (attributes, _) = reduced[:3]
+    members = {}
+    if issubclass(cls, enum.Enum):
+        for name, member in cls.__members__.items():
+            attributes.pop(name, None)
+            fields = {key: value for key, value in vars(member).items() if key not in _ENUM_FIELDS}
+            members[name] = fields
+        arguments[3] = {name: member._value_ for name, member in cls.__members__.items()}  # aliases too
+    else:
+        # Without its slots, a copy would send back instances with a `__dict__` that the original lacks.
+        has_slots = "__slots__" in vars(cls) and not issubclass(cls, tuple)  # NamedTuple sets its own
+        slots = {"__slots__": vars(cls)["__slots__"]} if has_slots else {}
+        arguments[3] = {**arguments[3], **slots, "__qualname__": cls.__qualname__}
+    state = attributes, members, _stamp(cls)
+    return _find_or_make, (tracking_id, make, tuple(arguments)), state, None, None, _update
+
+
+def _find_or_make(tracking_id: str, make: Callable[..., type], arguments: tuple[Any, ...]) -> type:
+    # Looked for first, since making a class runs its bases' `__init_subclass__`.
+    cls: type | None = internals._DYNAMIC_CLASS_TRACKER_BY_ID.get(tracking_id)
     if cls is None:
-        cls = pickle.loads(pickled)
-        assert cls is not None
-        _remember(cls, pickled)  # so that an instance goes back with the bytes that its sender knows
+        made = make(*arguments, None, None)
+        _is_own[made] = False
+        cls = internals._lookup_class_or_track(tracking_id, made)
+    assert cls is not None
     return cls
 
 
-def _remember(cls: type, pickled: bytes) -> bytes:
-    _classes[pickled] = weakref.ref(cls)
-    if snapshot := _snapshot(cls):
-        _pickles[id(cls)] = cls, snapshot, pickled
-    return pickled
+def _update(cls: type, state: tuple[dict[str, Any], dict[str, dict[str, Any]], bytes | None]) -> None:
+    attributes, members, stamp = state
+    if not _may_update(cls) or (stamp and stamp == _stamp(cls)):
+        return
+    earlier = _received_names.get(cls, frozenset())
+    _received_names[cls] = earlier.union(attributes)  # first, in case the update is interrupted
+    internals._class_setstate(cls, (attributes, {}))
+    for name in earlier.difference(attributes).intersection(vars(cls)):  # the sender has deleted these
+        type.__delattr__(cls, name)
+    _received_names[cls] = frozenset(attributes)
+    for name, fields in members.items():
+        vars(vars(cls)["_member_map_"][name]).update(fields)
 
 
-def _snapshot(cls: type) -> _Snapshot | None:
+def _stamp(cls: type) -> bytes | None:
+    """That of the class as it is now, if it has one."""
+    version = _versions.get(id(cls))
+    return version.stamp if version and version.snapshot.is_current() else None
+
+
+def _new_version(cls: type, stamp: bytes) -> _Version | None:
     try:
-        return _Snapshot(cls)
-    except (_Changeable, ValueError):  # ValueError: a cell that is still empty
+        version = _versions[id(cls)] = _Version(stamp, Snapshot(cls))
+    except Changeable:
         return None
+    return version
+
+
+def _version(cls: type) -> _Version | None:
+    version = _versions.get(id(cls))
+    return version if version and version.snapshot.is_current() else _new_version(cls, os.urandom(12))
+
+
+def reusable_pickle(cls: type, dump: Callable[[object], bytes]) -> tuple[bytes, bytes] | None:
+    """The arguments of `load_class`. None if the class has to be pickled in the ordinary way."""
+    if (id(cls) not in _versions and not is_by_value(cls)) or not (version := _version(cls)):
+        return None
+    if (pickled := _pickles.get(version.stamp)) is None:
+        others = [(other, _version(other)) for other in version.snapshot.classes[1:]]
+        stamps = [(cls, version.stamp), *((other, known.stamp) for other, known in others if known)]
+        pickled = _pickles[version.stamp] = dump(Reduced(_record_versions, (stamps,)))
+    return pickled, version.stamp
+
+
+def _record_versions(stamps: list[tuple[type, bytes]]) -> type:
+    for cls, stamp in stamps:
+        if _may_update(cls) and stamp != _stamp(cls):
+            _new_version(cls, stamp)
+    return stamps[0][0]
+
+
+def load_class(pickled: bytes, stamp: bytes | None = None) -> type:
+    cls = known() if (known := _loaded.get(pickled)) else None
+    if cls is not None and (not _may_update(cls) or (stamp and stamp == _stamp(cls))):
+        return cls
+    loaded: type = pickle.loads(pickled)
+    _loaded[pickled] = weakref.ref(loaded)
+    return loaded
 
 
 def ship_main_by_value() -> None:
@@ -150,15 +171,3 @@ def ship_main_by_value() -> None:
     main = sys.modules.get("__main__")
     if main and main.__name__ == "__mp_main__":
         cloudpickle.register_pickle_by_value(main)
-
-
-def _is_by_value(thing: Any) -> bool:
-    module = sys.modules.get(thing.__module__)
-    if module is None or module.__name__ == "__main__":
-        return True
-    if module.__name__ in cloudpickle.list_registry_pickle_by_value():
-        return True
-    found: object = module
-    for name in thing.__qualname__.split("."):
-        found = getattr(found, name, None)
-    return found is not thing and module.__name__ != "builtins"

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copyreg
+import functools
 import marshal
 import pickle
 import threading
@@ -12,13 +14,15 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from tinyray._model.payloads import INLINE_LIMIT, Failure
-from tinyray._objects.classes import load_class, reusable_pickle
-from tinyray.exceptions import RaySystemError
+from tinyray._objects import arrays, classes, errors
+from tinyray._objects.class_snapshot import is_by_value
+from tinyray.exceptions import RaySystemError, RayTaskError
 
 Buffer = bytes | memoryview
 
 ATOMS = frozenset({type(None), bool, int, float, str})
 
+_CACHED_FUNCTION = type(functools.cache(abs))
 
 _custom: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {}
 
@@ -62,39 +66,92 @@ class _Sink:
 
 
 class CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def reducer_override(self, value: object) -> object:
-        if type(value) is CodeType:  # cloudpickle drops the file's name, which tracebacks and coverage need
+    """cloudpickle, with the custom serializers and without some of its gaps."""
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is CodeType:  # cloudpickle drops the file's name, which tracebacks and coverage need
             return marshal.loads, (marshal.dumps(value),)
-        if custom := _custom.get(type(value)):
+        if custom := _custom.get(kind):
             return _call, (custom[1], custom[0](value))
+        if kind is functools.cached_property:  # it holds a lock before Python 3.12
+            return kind, (value.func,), {"attrname": value.attrname}
+        if kind is _CACHED_FUNCTION and is_by_value(value):  # it would be pickled by name
+            return _cached, (value.__wrapped__, value.cache_parameters())
         return super().reducer_override(value)
+
+
+def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> object:
+    return functools.lru_cache(**parameters)(function)
+
+
+class _StandalonePickler(CodePickler):
+    """Adds tinyray's own ways with classes, exceptions and arrays."""
+
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if kind not in _custom:
+            if issubclass(kind, type):
+                return classes.reduce_class(value, super().reducer_override)
+            if issubclass(kind, BaseException):
+                return self._reduce_error(value)
+            if (reduce := arrays.REDUCERS.get(kind.__module__)) and kind not in copyreg.dispatch_table:
+                return reduce(value)
+        return super().reducer_override(value)
+
+    def _reduce_error(self, error: BaseException) -> Any:
+        if isinstance(error, RayTaskError):
+            return error._reduce_with(dump_code)
+        return errors.reduce_error(error, _trial_copy)
 
 
 def dump_code(value: object) -> bytes:
     """A pickle that stands alone. A ref inside it stays pinned for good."""
     chunks: list[bytes] = []
-    CodePickler(_Sink(chunks), protocol=5).dump(value)
+    _StandalonePickler(_Sink(chunks), protocol=5).dump(value)
     return b"".join(chunks)
 
 
-class _Pickler(CodePickler):
+class ValuePickler(_StandalonePickler):
+    """Keeps refs and buffers out of the pickle."""
+
     def __init__(self) -> None:
         self.chunks: list[Any] = []
         self.buffers: list[pickle.PickleBuffer] = []
         self.refs: list[Reference] = []
         super().__init__(_Sink(self.chunks), protocol=5, buffer_callback=self.buffers.append)
 
-    def reducer_override(self, value: object) -> object:
-        if isinstance(value, Reference):
-            self.refs.append(value)
-            return _ref_at, (len(self.refs) - 1,)
-        if isinstance(value, type) and (pickled := reusable_pickle(value, dump_code)):
-            return load_class, (pickled,)
+    def reducer_override(self, value: Any) -> Any:
+        kind = type(value)
+        if issubclass(kind, Reference):
+            return self._set_aside(value)
+        if issubclass(kind, type) and (reusable := classes.reusable_pickle(value, dump_code)):
+            return classes.load_class, reusable
         return super().reducer_override(value)
+
+    def _set_aside(self, value: Any) -> Any:
+        self.refs.append(value)
+        return _ref_at, (len(self.refs) - 1,)
+
+    def pickled(self) -> Pickled:
+        return Pickled([*map(_flat, self.chunks)], [b.raw() for b in self.buffers], self.refs[:])
+
+
+class _TrialPickler(ValuePickler):
+    def _reduce_error(self, error: BaseException) -> Any:
+        return self._set_aside(error)  # every exception pickles, and this one may be the one on trial
+
+
+def _trial_copy(value: object) -> Any:
+    pickler = _TrialPickler()
+    pickler.dump(value)
+    chunks, buffers, refs = pickler.pickled()
+    return classes.without_updates(lambda: load_as_given(b"".join(chunks), buffers, refs))
 
 
 # Making a pickler costs more than a small dump. A pool serves threads and re-entrant calls alike.
-_idle_picklers: list[_Pickler] = []
+# A pickler goes back only when it is clean, so one that an exception has interrupted is dropped.
+_idle_picklers: list[ValuePickler] = []
 _dump = pickle.Pickler.dump
 
 
@@ -105,14 +162,14 @@ def dump(value: object) -> bytes | Pickled:
     try:
         pickler = _idle_picklers.pop()
     except IndexError:
-        pickler = _Pickler()
+        pickler = ValuePickler()
     _dump(pickler, value)
     chunks = pickler.chunks
     result: bytes | Pickled
     if len(chunks) == 1 and not pickler.buffers and not pickler.refs and len(chunks[0]) <= INLINE_LIMIT:
         result = chunks[0]
     else:
-        result = Pickled([*map(_flat, chunks)], [b.raw() for b in pickler.buffers], pickler.refs[:])
+        result = pickler.pickled()
         pickler.buffers.clear()
         pickler.refs.clear()
     is_small = len(chunks) == 1 and len(chunks[0]) < 4096  # a memo that has grown is slow to clear
@@ -132,9 +189,14 @@ _loading = threading.local()
 
 
 def load(data: Buffer, buffers: Iterable[Buffer], refs: Sequence[Reference]) -> Any:
+    """Arrays come out read-only, and aligned to 64 bytes."""
+    return load_as_given(data, map(arrays.aligned, buffers), refs)
+
+
+def load_as_given(data: Buffer, buffers: Iterable[Buffer], refs: Sequence[Reference]) -> Any:
     outer = getattr(_loading, "refs", ())
-    _loading.refs = refs
     try:
+        _loading.refs = refs
         return pickle.loads(data, buffers=buffers)
     finally:
         _loading.refs = outer
