@@ -12,6 +12,7 @@ from tinyray._model.members import NodeInfo
 from tinyray._model.resources import to_quantities
 from tinyray._objects.allocator import whole_pages
 from tinyray._objects.store import Block, Store
+from tinyray._process import usage
 from tinyray._process.launcher import ForkedProcess
 from tinyray._raylet.lease import Lease
 from tinyray._raylet.pool import WorkerPool
@@ -23,6 +24,7 @@ from tinyray._wire import messages as m
 def report(request: m.Inspect, node: NodeInfo, pool: WorkerPool, scheduler: Scheduler, store: Store) -> m.Row:
     workers = pool.workers.values()
     load = scheduler.load()
+    trees = usage.process_trees(filter(None, map(_early_pid, workers))) if "workers" in request.topics else {}
     spilled = sum(whole_pages(b.size) for b in _readers(store) if b.offset > store.allocator.capacity)
     readers: dict[str, Callable[[], object]] = {
         "objects": lambda: _blocks(store),
@@ -32,7 +34,11 @@ def report(request: m.Inspect, node: NodeInfo, pool: WorkerPool, scheduler: Sche
     }
     return {
         "peers": [worker.peer for worker in workers if worker.peer],
-        "workers": [_worker(node, worker, scheduler.table.by_worker.get(worker)) for worker in workers],
+        "workers": [
+            _worker(node, worker, scheduler.table.by_worker.get(worker))
+            | _usage(trees.get(_early_pid(worker) or 0))
+            for worker in workers
+        ],
         "node": {
             "resources_available": to_quantities(load.available),
             "waiting": [
@@ -78,6 +84,13 @@ def _worker(node: NodeInfo, worker: Worker, lease: Lease | None) -> m.Row:
         "resources": held,
         "is_running_task": worker.process.claims.read().running,
         "exit": _exit(worker.order) if worker.order else None,
+    }
+
+
+def _usage(pids: list[int] | None) -> m.Row:
+    return {
+        "memory_bytes": usage.memory_bytes(pids) if pids else None,
+        "cpu_seconds": usage.cpu_seconds(pids) if pids else None,
     }
 
 
