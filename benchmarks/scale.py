@@ -18,6 +18,7 @@ from tinyray._simulator.simulation import play
 from tinyray._simulator.user import ONE_CPU, User
 from tinyray._simulator.world import World
 from tinyray.cluster_utils import Cluster
+from tinyray.util import placement_group, remove_placement_group
 from tinyray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 MOST_GROWTH = 15
@@ -97,6 +98,40 @@ def actors(count: int) -> object:
     return holders
 
 
+def distinct_shapes(count: int) -> object:
+    refs = [echo.options(memory=1000 + number).remote(number) for number in range(count)]
+    check(tinyray.get(refs), list(range(count)))
+    return refs
+
+
+def pending_actors(count: int) -> object:
+    """They wait for CPUs that another actor holds."""
+    blocker = Holder.options(num_cpus=2).remote()
+    check(tinyray.get(blocker.echo.remote(1)), 1)
+    holders = [Holder.options(num_cpus=2).remote() for _ in range(count)]
+    for holder in (*holders[:-1], blocker):
+        tinyray.kill(holder)
+    check(tinyray.get(holders[-1].echo.remote(1)), 1)
+    return holders
+
+
+def placement_groups(count: int) -> object:
+    groups = [placement_group([{"memory": 1000 + number}]) for number in range(count)]
+    check(all(group.wait(60) for group in groups), True)
+    for group in groups:
+        remove_placement_group(group)
+    return groups
+
+
+def pending_placement_groups(count: int) -> object:
+    """Each gets its turn when the one before it is removed."""
+    groups = [placement_group([{"CPU": 2}]) for _ in range(count)]
+    for group in groups:
+        check(group.wait(60), True)
+        remove_placement_group(group)
+    return groups
+
+
 def nodes(count: int) -> object:
     tinyray.shutdown()
     cluster = Cluster()
@@ -141,6 +176,10 @@ CASES: dict[Case, int] = {
     chain_of_refs: 100_000,
     object_megabytes: 4_200,
     actors: 500,
+    distinct_shapes: 2_000,
+    pending_actors: 2_000,
+    placement_groups: 2_000,
+    pending_placement_groups: 2_000,
     nodes: 50,
     simulated_nodes: 1000,
 }

@@ -7,16 +7,17 @@ new head undoes whatever an old one left half done by ordering, once more, what 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import trio
 
 from tinyray._gcs.jobs import Jobs
 from tinyray._gcs.journal import Journal, Table
 from tinyray._gcs.nodes import Nodes
-from tinyray._gcs.packing import Room, pack, take
+from tinyray._gcs.packing import Room
+from tinyray._gcs.planner import Plan, Planner, take_planned
 from tinyray._model.groups import GroupView
 from tinyray._model.recent import Recent
 from tinyray._model.resources import to_quantities
@@ -24,8 +25,10 @@ from tinyray._wire import messages as m
 from tinyray._wire.directory import Directory, NodeDied
 from tinyray._wire.loop import Loop
 from tinyray._wire.rpc import Handlers
-from tinyray._wire.waits import Changes, race
+from tinyray._wire.waits import Changes
 from tinyray.exceptions import RaySystemError
+
+T = TypeVar("T")
 
 _POLL_SECONDS = 0.05  # a raylet does not see a lease fall idle, so it has to be asked
 
@@ -34,7 +37,7 @@ _POLL_SECONDS = 0.05  # a raylet does not see a lease fall idle, so it has to be
 class Group:
     view: GroupView
     created_at: float
-    plan: tuple[str, ...] | None = None  # while raylets are being ordered to follow it
+    reserving: trio.CancelScope = field(default_factory=trio.CancelScope)  # until it is removed
     changes: Changes = field(default_factory=Changes)
 
 
@@ -46,14 +49,17 @@ class Groups:
         self._directory = directory
         self._nodes = nodes
         self._jobs = jobs
-        self._unplaced: dict[Group, None] = {}
+        self._planner = Planner()
+        self._plans: dict[Group, Plan] = {}  # while raylets are being ordered to follow them
+        self._names: dict[tuple[str, str], Group] = {}
+        self._watched: dict[object, None] = {}
+        self._is_polling = False
         self._table: Table[GroupView] = journal.table("groups")
         self._removed_table: Table[GroupView] = journal.table("removed_groups", self.removed.limit)
         self.removed.update(self._removed_table.stored())
         for view in self._table.stored().values():
-            self._add(Group(view, trio.current_time(), plan=view.nodes))
+            self._plans[self._add(view, is_resumed=True)] = view.nodes
         loop.spawn(self._keep_planning)
-        loop.spawn(self._keep_loads_fresh)
 
     def handlers(self) -> Handlers:
         return {
@@ -73,8 +79,8 @@ class Groups:
         return await self.view(request.group_id)
 
     def _find(self, namespace: str, name: str) -> GroupView | None:
-        views = (group.view for group in self.living.values() if group.view.state != "REMOVED")
-        return next((v for v in views if (v.spec.namespace, v.spec.name) == (namespace, name)), None)
+        group = self._names.get((namespace, name))
+        return group.view if group else None
 
     async def _create(self, request: m.CreateGroup) -> None:
         spec = request.spec
@@ -84,17 +90,26 @@ class Groups:
                     f"a placement group with the name {spec.name!r} already exists in namespace "
                     f"{spec.namespace!r}: fetch it with get_placement_group(), or choose another name"
                 )
-            self._add(Group(GroupView(spec, "PENDING", ("",) * len(spec.bundles)), trio.current_time()))
+            self._enqueue(self._add(GroupView(spec, "PENDING", ("",) * len(spec.bundles)), is_resumed=False))
+            self._plan()
         await self._table.saved(spec.id)
 
-    def _add(self, group: Group) -> None:
-        self.living[group.view.spec.id] = group
+    def _add(self, view: GroupView, *, is_resumed: bool) -> Group:
+        spec = view.spec
+        group = self.living[spec.id] = Group(view, trio.current_time())
         self._update(group)
-        self._loop.spawn(self._supervise, group, group.plan is not None)
+        if view.state == "REMOVED":
+            group.reserving.cancel()
+        elif spec.name:
+            self._names[spec.namespace, spec.name] = group
+        if spec.owners:
+            self._watch(self._remove_with_owners, spec.owners)
+        self._loop.spawn(self._supervise, group, is_resumed)
+        return group
 
     async def _remove(self, request: m.RemoveGroup) -> None:
         if group := self.living.get(request.group_id):
-            self._update(group, state="REMOVED")
+            self._start_removal(group)
             await group.changes.until(lambda: request.group_id not in self.living)
 
     async def _await_ready(self, request: m.AwaitGroupReady) -> bool:
@@ -104,48 +119,64 @@ class Groups:
         return view is not None and view.state != "REMOVED"
 
     def _update(self, group: Group, **changes: Any) -> None:
-        view = group.view = group.view.replace(**changes)
-        self._table.put(view.spec.id, view)
-        if view.state in ("PENDING", "RESCHEDULING"):
-            self._unplaced[group] = None
-        else:
-            self._unplaced.pop(group, None)
+        group.view = group.view.replace(**changes)
+        self._table.put(group.view.spec.id, group.view)
         group.changes.notify()
-        self._nodes.changes.notify()  # which is what planning, and work for this group, wait on
+
+    def _enqueue(self, group: Group) -> None:
+        self._planner.discard(group.view.spec.id)
+        self._set_feasible(group, self._planner.add(group.view))
+
+    def _start_removal(self, group: Group) -> None:
+        spec = group.view.spec
+        if self._names.get((spec.namespace, spec.name)) is group:
+            del self._names[spec.namespace, spec.name]
+        self._planner.discard(spec.id)
+        self._update(group, state="REMOVED")
+        group.reserving.cancel()
 
     async def _supervise(self, group: Group, is_resumed: bool) -> None:
         spec = group.view.spec
-        await race(
-            lambda: group.changes.until(lambda: group.view.state == "REMOVED"),
-            lambda: self._keep_reserved(group, is_resumed),
-            lambda: self._owners_end(spec.owners),
-        )
-        self._update(group, state="REMOVED")
-        holders = self._nodes.all if is_resumed else (*group.view.nodes, *(group.plan or ()))
-        await self._order(group, holders, ())
+        with group.reserving:
+            if is_resumed and group.view.state != "REMOVED":
+                await self._order(group, self._nodes.all, group.view.nodes)
+                self._settle(group, group.view.nodes)
+            while True:
+                await group.changes.until(lambda: group in self._plans and group.view.state != "REMOVED")
+                self._settle(group, await self._reserve(group, self._plans[group]))
+        plan = self._plans.pop(group, ())
+        await self._order(group, self._nodes.all if is_resumed else (*group.view.nodes, *plan), ())
         self.removed[spec.id] = self.living.pop(spec.id).view
         self._removed_table.put(spec.id, group.view)
         self._table.delete(spec.id)
         group.changes.notify()
+        self._plan()
 
-    async def _owners_end(self, job_ids: tuple[str, ...]) -> None:
-        if not job_ids:
-            await trio.sleep_forever()
+    def _watch(self, watcher: Callable[[T], Awaitable[None]], subject: T) -> None:
+        """One task for each node and each set of owners serves all their groups."""
+
+        async def watch() -> None:
+            await watcher(subject)
+            del self._watched[subject]
+
+        if subject not in self._watched:
+            self._watched[subject] = None
+            self._loop.spawn(watch)
+
+    async def _remove_with_owners(self, job_ids: tuple[str, ...]) -> None:
         for job_id in job_ids:
             await self._jobs.end(job_id)
+        for group in self.living.values():
+            if group.view.spec.owners == job_ids:
+                self._start_removal(group)
 
-    async def _keep_reserved(self, group: Group, is_resumed: bool) -> None:
-        if is_resumed and group.view.state != "REMOVED":
-            await self._order(group, self._nodes.all, group.view.nodes)
-            self._settle(group, group.view.nodes)
-        while True:
-            await race(
-                lambda: group.changes.until(lambda: group.plan),
-                *(lambda n=node: self._nodes.death(n) for node in dict.fromkeys(group.view.nodes) if node),
-            )
-            self._settle(group, await self._reserve(group, group.plan) if group.plan else group.view.nodes)
+    async def _move_after_death(self, node_id: str) -> None:
+        await self._nodes.death(node_id)
+        for group in self.living.values():
+            if node_id in group.view.nodes and group not in self._plans:  # those settle when they are done
+                self._settle(group, group.view.nodes)
 
-    async def _reserve(self, group: Group, plan: tuple[str, ...]) -> tuple[str, ...]:
+    async def _reserve(self, group: Group, plan: Plan) -> tuple[str, ...]:
         """Return where the bundles are now."""
         before = group.view.nodes
         asked = [node for node, old in zip(plan, before, strict=True) if not old]
@@ -161,17 +192,22 @@ class Groups:
     def _settle(self, group: Group, nodes: tuple[str, ...]) -> None:
         view = group.view
         if view.state != "REMOVED":
-            group.plan = None
+            self._plans.pop(group, None)
             nodes = tuple(node if self._is_alive(node) else "" for node in nodes)
             state = "CREATED" if all(nodes) else "PENDING" if view.state == "PENDING" else "RESCHEDULING"
             is_first = (view.state, state) == ("PENDING", "CREATED")
             seconds = trio.current_time() - group.created_at if is_first else view.seconds
             self._update(group, nodes=nodes, state=state, seconds=seconds)
+            for node_id in filter(None, nodes):
+                self._watch(self._move_after_death, node_id)
+            if state != "CREATED":
+                self._enqueue(group)
+            self._plan()
 
     def _is_alive(self, node_id: str) -> bool:
         return node_id in self._nodes.all and self._nodes.all[node_id].alive
 
-    async def _order(self, group: Group, node_ids: Iterable[str], plan: tuple[str, ...]) -> list[str]:
+    async def _order(self, group: Group, node_ids: Iterable[str], plan: Plan) -> list[str]:
         """Return the nodes that hold their part of `plan`."""
         spec, version = group.view.spec, group.view.version + 1
         self._update(group, version=version)
@@ -185,53 +221,55 @@ class Groups:
                 held, load = await self._directory.call_node(
                     node.info.ref, m.HoldBundles(spec.id, version, part)
                 )
-                self._nodes.update_load(node, load)
+                self._nodes.update_load(node, load, with_waiting=False)
                 if held:
                     agreed.append(node_id)
 
-        async with trio.open_nursery() as nursery:
-            for node_id in filter(self._is_alive, dict.fromkeys(node_ids)):
-                nursery.start_soon(order, node_id)
+        live = list(filter(self._is_alive, dict.fromkeys(node_ids)))
+        if len(live) == 1:  # the usual case, which need not pay for a nursery
+            await order(live[0])
+        else:
+            async with trio.open_nursery() as nursery:
+                for node_id in live:
+                    nursery.start_soon(order, node_id)
         return agreed
 
     async def _keep_planning(self) -> None:
         while True:
-            if self._unplaced:
-                self._plan()
             await self._nodes.changes.next()
+            self._plan()
 
     def _plan(self) -> None:
-        """Oldest first. What plans under way will take is left out, so that two never block each other."""
+        """What plans under way will take is left out, so that two never block each other."""
+        if not self._planner.has_groups:
+            return
         nodes = self._nodes.alive()
         whole = {node.info.ref.id: Room(node.info.labels, node.info.resources) for node in nodes}
         rooms = {node.info.ref.id: Room(node.info.labels, dict(node.load.available)) for node in nodes}
-        answers: dict[object, bool] = {}  # whether groups like one that found no room are feasible
-        for group in sorted(self._unplaced, key=lambda group: not group.plan):
-            view, spec = group.view, group.view.spec
-            kind = (spec.bundles, spec.strategy, spec.common_label, view.nodes)
-            if not group.plan and kind not in answers:
-                group.plan = pack(spec, view.nodes, rooms)
-                if group.plan:
-                    self._update(group, attempts=view.attempts + 1, is_feasible=True)
-                else:
-                    answers[kind] = pack(spec, ("",) * len(view.nodes), whole) is not None
-            if group.plan:
-                for bundle, node, old in zip(spec.bundles, group.plan, view.nodes, strict=True):
-                    if node in rooms and not old:
-                        take(rooms[node].free, bundle.shape)
-            elif answers[kind] != view.is_feasible:
-                self._update(group, is_feasible=answers[kind])
-                if spec.owners and not answers[kind]:
-                    bundles = [to_quantities(bundle.shape) for bundle in spec.bundles]
-                    text = (
-                        f"a {spec.strategy} placement group of {bundles} stays pending: no nodes can hold it"
-                    )
-                    self._jobs.warn(spec.owners[0], text)
+        for group, plan in self._plans.items():
+            take_planned(rooms, group.view, plan)
+        for group_id, outcome in self._planner.plan(rooms, whole):
+            group = self.living[group_id]
+            if isinstance(outcome, bool):
+                self._set_feasible(group, outcome)
+            else:
+                self._plans[group] = outcome
+                self._update(group, attempts=group.view.attempts + 1, is_feasible=True)
+        if self._planner.waits_for_room and not self._is_polling:
+            self._is_polling = True
+            self._loop.spawn(self._poll_for_room)
 
-    async def _keep_loads_fresh(self) -> None:
-        while True:
-            await self._nodes.changes.until(
-                lambda: any(group.view.is_feasible and not group.plan for group in self._unplaced)
-            )
-            await self._nodes.refresh_loads()
+    def _set_feasible(self, group: Group, is_feasible: bool) -> None:
+        spec = group.view.spec
+        if is_feasible != group.view.is_feasible:
+            self._update(group, is_feasible=is_feasible)
+            if spec.owners and not is_feasible:
+                bundles = [to_quantities(bundle.shape) for bundle in spec.bundles]
+                text = f"a {spec.strategy} placement group of {bundles} stays pending: no nodes can hold it"
+                self._jobs.warn(spec.owners[0], text)
+
+    async def _poll_for_room(self) -> None:
+        while self._planner.waits_for_room:
+            await self._nodes.refresh_loads(with_waiting=False)
             await trio.sleep(_POLL_SECONDS)
+        self._is_polling = False

@@ -38,10 +38,10 @@ class Nodes:
     ) -> None:
         self.head = head
         self.all: dict[str, Node] = {}
-        self.changes = Changes()
+        self.changes = Changes()  # of which nodes are alive, or of the room on them
+        self.membership = Changes()  # of the first alone
         self._caller = caller
         self._settings = settings
-        self._joined = Changes()
         self._loop = loop
         self._table: Table[NodeRow] = journal.table("nodes")
         for node_id, row in self._table.stored().items():
@@ -62,7 +62,7 @@ class Nodes:
             m.Heartbeat: self._heartbeat,
             m.UnregisterNode: self._unregister,
             m.ListNodes: self._list,
-            m.AwaitOtherNodes: lambda _: self._joined.until(lambda: len(self.all) > 1),
+            m.AwaitOtherNodes: lambda _: self.membership.until(lambda: len(self.all) > 1),
             m.AwaitNodeDeath: lambda request: self.death(request.node_id),
         }
 
@@ -85,7 +85,7 @@ class Nodes:
         if info.ref.id not in self.all:
             self.all[info.ref.id] = Node(info, NodeLoad(0, dict(info.resources), ()))
             self.changes.notify()
-            self._joined.notify()
+            self.membership.notify()
             events.record("node", info.ref.id, "ALIVE")
         return self._settings, self.head
 
@@ -105,10 +105,10 @@ class Nodes:
         self.update_load(node, request.load)
         return ours
 
-    def update_load(self, node: Node, load: NodeLoad) -> None:
+    def update_load(self, node: Node, load: NodeLoad, *, with_waiting: bool = True) -> None:
         if load.sequence > node.load.sequence:
             changed = (load.available, load.bundles) != (node.load.available, node.load.bundles)
-            node.load = load
+            node.load = load if with_waiting else load.replace(waiting=node.load.waiting)
             if changed:
                 self.changes.notify()
 
@@ -125,6 +125,7 @@ class Nodes:
         )
         self._table.put(node.info.ref.id, NodeRow(node.info, False, node.workers_are_gone))
         self._loop.spawn(self._announce_death, node)
+        self.membership.notify()
         self.changes.notify()
 
     async def _announce_death(self, node: Node) -> None:
@@ -146,14 +147,15 @@ class Nodes:
 
     async def _list(self, request: m.ListNodes) -> tuple[NodeView, ...]:
         if request.fresh_load:
-            await self.refresh_loads()
+            await self.refresh_loads(with_waiting=True)
         return tuple(NodeView(node.info, node.load, node.alive) for node in self.all.values())
 
-    async def refresh_loads(self) -> None:
+    async def refresh_loads(self, *, with_waiting: bool) -> None:
         with trio.move_on_after(_FRESH_LOAD_SECONDS):
             async with trio.open_nursery() as nursery:
                 for node in self.alive():
-                    nursery.start_soon(self._refresh, node)
+                    nursery.start_soon(self._refresh, node, with_waiting)
 
-    async def _refresh(self, node: Node) -> None:
-        self.update_load(node, await self._caller.call(node.info.ref.address, m.GetLoad()))
+    async def _refresh(self, node: Node, with_waiting: bool) -> None:
+        load = await self._caller.call(node.info.ref.address, m.GetLoad(with_waiting))
+        self.update_load(node, load, with_waiting=with_waiting)

@@ -38,7 +38,7 @@ class NodeLoad(Record):
     sequence: int
     available: Amounts
     waiting: tuple[tuple[Shape, tuple[Selector, ...], int], ...]  # needs, which nodes may take it, and count
-    bundles: tuple[tuple[str, int, Amounts], ...] = ()  # group, index, and what is free in it
+    bundles: tuple[tuple[str, int, Amounts], ...] = ()  # of those in use: group, index, and what is free
     is_draining: bool = False
 
     def waiting_by_shape(self) -> Counter[Shape]:

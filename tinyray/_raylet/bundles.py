@@ -25,25 +25,31 @@ class Bundles:
 
     async def _hold(self, order: m.HoldBundles) -> tuple[bool, NodeLoad]:
         if order.version < self._versions.get(order.group_id, 0):
-            return False, self._scheduler.load()
+            return False, self._scheduler.load(with_waiting=False)
         self._versions[order.group_id] = order.version
         wanted = dict(order.bundles)
         held = self._table.bundles.pop(order.group_id, {})
-        for index in [index for index in held if index not in wanted]:
+        unwanted = [index for index in held if index not in wanted]
+        for index in unwanted:
             held.pop(index).close()
-        held |= self._reserve({index: shape for index, shape in wanted.items() if index not in held})
+        held |= self._reserve(order.group_id, {i: shape for i, shape in wanted.items() if i not in held})
         if held:
             self._table.bundles[order.group_id] = held
-        running = self._scheduler.drop(self._table.has_lost_its_bundle, GROUP_REMOVED)
-        await self._pool.end_all(running, "group_removed", 0)
-        return len(held) == len(wanted), self._scheduler.load()
+        if unwanted or not wanted:  # the repeat of a removal also waits for its workers
+            running = self._scheduler.drop(self._table.has_lost_its_bundle, GROUP_REMOVED)
+            await self._pool.end_all(running, "group_removed", 0)
+        else:
+            self._scheduler.reschedule()
+        return len(held) == len(wanted), self._scheduler.load(with_waiting=False)
 
-    def _reserve(self, shapes: dict[int, Shape]) -> dict[int, Ledger]:
+    def _reserve(self, group_id: str, shapes: dict[int, Shape]) -> dict[int, Ledger]:
         """All of them, or none."""
         reserved: dict[int, Ledger] = {}
         for index, shape in shapes.items():
             self._table.take_back_idle(shape)
-            bundle = self._table.ledger.reserve_bundle(shape) if self._scheduler.is_open else None
+            bundle = (
+                self._table.ledger.reserve_bundle(group_id, index, shape) if self._scheduler.is_open else None
+            )
             if bundle is None:
                 for bundle in reserved.values():
                     bundle.close()

@@ -12,6 +12,7 @@ from tinyray._wire.directory import Directory
 from tinyray._wire.waits import race, sleep_awake
 
 _LOAD_REPORT_PAUSE_SECONDS = 0.002
+_PAUSE_SECONDS_PER_LEASE = 0.00005  # a long report is made less often, so its share of the time is bounded
 
 
 class HeadLink:
@@ -56,7 +57,8 @@ async def _load_differs(scheduler: Scheduler, reported: NodeLoad) -> None:
     """Other nodes should soon hear of room here."""
     while True:
         if not scheduler.is_alone:
-            await trio.sleep(_LOAD_REPORT_PAUSE_SECONDS)
+            leases = len(scheduler.table.waiting) + len(scheduler.table.active)
+            await trio.sleep(max(_LOAD_REPORT_PAUSE_SECONDS, leases * _PAUSE_SECONDS_PER_LEASE))
             if scheduler.load().replace(sequence=reported.sequence) != reported:
                 return
         await scheduler.changes.next()

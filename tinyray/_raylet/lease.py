@@ -37,7 +37,8 @@ Answer = m.LeaseGrant | NodeRef | m.LeaseDenied
 class Lease:
     request: m.RequestWorkerLease
     job: JobInfo
-    on_answer: Callable[[Lease], None]
+    on_news: Callable[[Lease], None]  # it has its answer, or is short of resources
+    arrival: int = 0
     state: LeaseState = _S.WAITING
     answer: Answer | None = None
     allocation: Allocation | None = None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections import Counter
 from collections.abc import Callable
 
@@ -10,9 +11,10 @@ from tinyray._model.death import Cause
 from tinyray._model.labels import NODE_ID_LABEL, LabelTest, Selector
 from tinyray._model.members import JobInfo, NodeInfo, NodeRef
 from tinyray._model.recent import Recent
-from tinyray._model.resources import Amounts, Demand, Shape, fits
+from tinyray._model.resources import Amounts, Demand, GroupSlot, Shape, fits
 from tinyray._raylet.lease import Answer, Lease, LeaseState
 from tinyray._raylet.ledger import Ledger
+from tinyray._raylet.waiting import NoWorker, Obstacle, Queue, Shortage, WaitingQueues
 from tinyray._raylet.workers import Worker, WorkerState
 from tinyray._wire import messages as m
 from tinyray._wire.calls import LeaseTerms
@@ -41,6 +43,9 @@ class LeaseTable:
         self._only_here = ((LabelTest(NODE_ID_LABEL, (node.ref.id,)),),)
         self._start_worker = start_worker
         self._starting: dict[Worker, None] = {}
+        self._queues = WaitingQueues()
+        self._arrivals = itertools.count()
+        self._granted_to_tasks: dict[Lease, None] = {}
 
     def find(self, lease_id: str) -> Lease | None:
         return self.waiting.get(lease_id) or self.active.get(lease_id)
@@ -49,18 +54,17 @@ class LeaseTable:
         return worker in self.by_worker and self.by_worker[worker].request.actor is not None
 
     def add(self, lease: Lease) -> None:
+        lease.arrival = next(self._arrivals)
         self.waiting[lease.request.lease_id] = lease
+        self._queues.add(lease)
         if self.has_lost_its_bundle(lease):
             self.refuse(lease, GROUP_REMOVED)
 
     def ledgers_for(self, demand: Demand) -> list[Ledger]:
         """Those that could meet it if they were unused."""
-        ledgers = [self.ledger]
-        if group := demand.group:
-            ledgers = [ledger for i, ledger in self.bundles.get(group.id, {}).items() if group.allows(i)]
-        return (
-            [one for one in ledgers if fits(demand.shape, one.total)] if demand.allows(self._labels) else []
-        )
+        if not demand.allows(self._labels):
+            return []
+        return [ledger for ledger in self._ledgers(demand.group) if fits(demand.shape, ledger.total)]
 
     def has_lost_its_bundle(self, lease: Lease) -> bool:
         """The GCS sends work only to bundles that are settled, and those leave only with their group."""
@@ -70,7 +74,7 @@ class LeaseTable:
 
     def take_back_idle(self, shape: Shape) -> None:
         """Until the node has room for `shape`, if that is enough."""
-        for lease in self._idle_leases():
+        for lease in self._idle_leases() if self.ledger.is_short_of(shape) else ():
             if lease.allocation and lease.allocation.ledger is self.ledger and self.ledger.is_short_of(shape):
                 self.revoke(lease)
 
@@ -87,7 +91,7 @@ class LeaseTable:
     def refuse(self, lease: Lease, answer: NodeRef | m.LeaseDenied) -> None:
         lease.answer = answer
         self._end(lease)
-        lease.on_answer(lease)
+        lease.on_news(lease)
 
     def revoke(self, lease: Lease) -> None:
         """Let no further task start, and end the lease if none is running."""
@@ -95,6 +99,7 @@ class LeaseTable:
         assert worker is not None
         if lease.state is _S.GRANTED:
             lease.move_to(_S.REVOKED)
+            self._granted_to_tasks.pop(lease, None)
             lease.started = worker.process.claims.revoke().started - lease.finished_before
         is_free = worker.state is not WorkerState.EXITING and not (lease.request.actor and worker.used)
         if worker.death or (is_free and not worker.process.claims.read().running):
@@ -136,21 +141,22 @@ class LeaseTable:
     def schedule(self, now: float) -> bool:
         """Grant what can be granted. Say whether time alone could let more be."""
         while True:
-            stuck: dict[Demand, list[Lease]] = {}
-            # Children go before their parents' siblings, which keeps the number of blocked workers small.
-            for lease in sorted(self.waiting.values(), key=lambda lease: -lease.request.depth):
-                demand = lease.request.demand
-                if demand in stuck or not self._try_reserve(lease, now):
-                    stuck.setdefault(demand, []).append(lease)
+            turns = self._queues.take_while(self._may_move)
+            stuck = [(lease, hindrance) for lease in turns if (hindrance := self._try_reserve(lease, now))]
+            for lease, (obstacle, amount) in stuck:
+                self._queues.add(lease, obstacle, amount)
+                if isinstance(obstacle, Shortage):
+                    lease.on_news(lease)
             before = len(self.active)
-            patient = [self._reclaim_for(demand, leases, now) for demand, leases in stuck.items()]
+            short = [queue for queue in self._queues.queues.values() if isinstance(queue.obstacle, Shortage)]
+            patient = [self._reclaim_for(queue.leases, now) for queue in short]
             if len(self.active) == before:
                 return any(patient)
 
     def available(self) -> dict[Ledger, Amounts]:
-        """An idle lease counts as free, since it is taken back as soon as anyone asks."""
-        bundles = (ledger for group in self.bundles.values() for ledger in group.values())
-        free = {ledger: dict(ledger.available) for ledger in (self.ledger, *bundles)}
+        """Of the node, and of each bundle that is in use. An idle lease can be taken back, so it is free."""
+        in_use = (lease.allocation.ledger for lease in self.active.values() if lease.allocation)
+        free = {ledger: dict(ledger.available) for ledger in dict.fromkeys((self.ledger, *in_use))}
         for lease in self._idle_leases():
             held = lease.allocation
             assert held is not None
@@ -167,18 +173,44 @@ class LeaseTable:
                 counts[demand.shape, selectors] += 1 + lease.backlog
         return tuple((*need, count) for need, count in counts.items())
 
-    def _try_reserve(self, lease: Lease, now: float) -> bool:
-        """False only if resources are short."""
-        worker = next((worker for worker in reversed(self.idle) if self._suits(worker, lease)), None)
+    def _ledgers(self, group: GroupSlot | None) -> list[Ledger]:
+        if group is None:
+            return [self.ledger]
+        bundles = self.bundles.get(group.id, {})
+        if group.index >= 0:
+            return [bundles[group.index]] if group.index in bundles else []
+        return list(bundles.values())
+
+    def _may_move(self, queue: Queue) -> bool:
+        obstacle, first = queue.obstacle, queue.leases[0]
+        if isinstance(obstacle, Shortage):
+            ledgers = self._ledgers(obstacle.group)
+            return any(ledger.available.get(obstacle.name, 0) >= queue.least for ledger in ledgers)
+        return obstacle is None or self._may_start_worker(first) or self._idle_worker(first) is not None
+
+    def _idle_worker(self, lease: Lease) -> Worker | None:
+        return next((worker for worker in reversed(self.idle) if self._suits(worker, lease)), None)
+
+    def _may_start_worker(self, lease: Lease) -> bool:
+        """The limit is by environment, so that a slow set-up holds up no other work."""
+        environment = lease.request.demand.environment
+        return sum(other.kind.environment == environment for other in self._starting) < _MAX_STARTING_WORKERS
+
+    def _try_reserve(self, lease: Lease, now: float) -> tuple[Obstacle, int] | None:
+        """Return what it has to queue for, if anything, and the amount that it needs of that."""
         demand = lease.request.demand
-        # By environment, so that a slow set-up holds up no other work.
-        starting = sum(other.kind.environment == demand.environment for other in self._starting)
-        if worker is None and starting >= _MAX_STARTING_WORKERS:
-            return True
-        attempts = (ledger.acquire(demand.shape) for ledger in self.ledgers_for(demand))
-        lease.allocation = next(filter(None, attempts), None)
-        if lease.allocation is None:
-            return False
+        ledgers = self.ledgers_for(demand)
+        if not (ledgers or demand.group):
+            return None  # it can never run here
+        ledger = next((ledger for ledger in ledgers if not ledger.is_short_of(demand.shape)), None)
+        if ledger is None:
+            lacking = (need for need in demand.shape if not any(fits((need,), o.available) for o in ledgers))
+            name, amount = next(lacking, ("", 0))  # if no one resource is to blame, it is tried every time
+            return Shortage(demand.group, name, amount.bit_length()), amount
+        worker = self._idle_worker(lease)
+        if worker is None and not self._may_start_worker(lease):
+            return NoWorker(lease.job.id, demand.worker_kind, lease.request.actor is not None), 0
+        lease.allocation = ledger.acquire(demand.shape)
         lease.move_to(_S.RESERVED)
         self.active[lease.request.lease_id] = self.waiting.pop(lease.request.lease_id)
         try:
@@ -186,12 +218,12 @@ class LeaseTable:
         except OSError as error:
             lease.start_failures = _MAX_START_FAILURES
             self._start_failed(lease, str(error))
-            return True
+            return None
         lease.worker, self.by_worker[worker] = worker, lease
         if worker in self.idle:
             del self.idle[worker]
             self._grant(lease, now)
-        return True
+        return None
 
     def _starting_worker(self, lease: Lease) -> Worker:
         worker = next((worker for worker in self._starting if self._suits(worker, lease)), None)
@@ -208,11 +240,14 @@ class LeaseTable:
             self._give_back(lease)
             lease.move_to(_S.WAITING)
             self.waiting[lease.request.lease_id] = self.active.pop(lease.request.lease_id)
+            self._queues.add(lease)
 
     def _grant(self, lease: Lease, now: float) -> None:
         worker, allocation = lease.worker, lease.allocation
         assert worker is not None and worker.peer is not None and allocation is not None
         lease.move_to(_S.GRANTED)
+        if lease.request.holder:
+            self._granted_to_tasks[lease] = None
         worker.move_to(WorkerState.BUSY)
         worker.used = worker.used or lease.request.actor is None
         tally = worker.process.claims.read()
@@ -222,13 +257,14 @@ class LeaseTable:
             tally.generation, allocation.shape, allocation.gpu_ids, request.depth, request.demand.group
         )
         lease.answer = m.LeaseGrant(worker.peer, terms)
-        lease.on_answer(lease)
+        lease.on_news(lease)
 
-    def _reclaim_for(self, demand: Demand, waiting: list[Lease], now: float) -> bool:
+    def _reclaim_for(self, waiting: list[Lease], now: float) -> bool:
         """Revoke others' leases that stand in the way. Say whether some were spared for being young."""
+        demand = waiting[0].request.demand
         shortages = {ledger: ledger.shortages(demand.shape) for ledger in self.ledgers_for(demand)}
         spared = False
-        for lease in self._task_leases():
+        for lease in list(self._granted_to_tasks):
             assert lease.worker is not None and lease.allocation is not None
             lent = "CPU" if lease.allocation.cpu_is_lent else None
             wanted = shortages.get(lease.allocation.ledger, ())
@@ -245,17 +281,17 @@ class LeaseTable:
                     break  # that may be enough
         return spared
 
-    def _task_leases(self) -> list[Lease]:
-        return [lease for lease in self.active.values() if lease.state is _S.GRANTED and lease.request.holder]
-
     def _idle_leases(self) -> list[Lease]:
-        tallies = {lease: lease.worker.process.claims.read() for lease in self._task_leases() if lease.worker}
+        tallies = {
+            lease: lease.worker.process.claims.read() for lease in self._granted_to_tasks if lease.worker
+        }
         return [lease for lease, t in tallies.items() if not t.running and t.finished > lease.finished_before]
 
     def _end(self, lease: Lease) -> None:
         assert lease.answer is not None
         lease_id = lease.request.lease_id
         del (self.waiting if lease.state is _S.WAITING else self.active)[lease_id]
+        self._queues.discard(lease)
         lease.move_to(_S.ENDED)
         death = lease.worker.death if lease.worker else None
         self.ended[lease_id] = lease.answer, m.LeaseOutcome(lease.started, death)

@@ -18,7 +18,10 @@ class Allocation:
 class Ledger:
     """Of a whole node, or of one bundle that is reserved on it."""
 
-    def __init__(self, total: Amounts, source: Allocation | None = None) -> None:
+    def __init__(
+        self, total: Amounts, source: Allocation | None = None, bundle: tuple[str, int] | None = None
+    ) -> None:
+        self.bundle = bundle  # its group and index
         self.total = dict(total)
         self.available = dict(total)  # CPU goes below zero when a task wakes whose CPU was lent out
         self.is_closed = False
@@ -40,9 +43,9 @@ class Ledger:
         if self.is_closed:
             self.close()
 
-    def reserve_bundle(self, shape: Shape) -> Ledger | None:
+    def reserve_bundle(self, group_id: str, index: int, shape: Shape) -> Ledger | None:
         allocation = self.acquire(shape)
-        return Ledger(dict(shape), allocation) if allocation else None
+        return Ledger(dict(shape), allocation, (group_id, index)) if allocation else None
 
     def close(self) -> None:
         """A bundle goes back to its node once nothing runs in it."""

@@ -52,7 +52,7 @@ class Scheduler:
         self._kill_timeout = kill_timeout
         self._admit = admit
         self._follow_head = follow_head
-        self._answers: dict[Lease, Changes] = {}
+        self._news: dict[Lease, Changes] = {}
         self._recheck_is_due = False
         self._is_trimming = False
         self._load_sequence = 0
@@ -67,7 +67,7 @@ class Scheduler:
             m.ReturnWorkerLease: self._return,
             m.AwaitLeaseRevoked: self._await_revocation,
             m.AbortWorkerLease: self._abort,
-            m.GetLoad: lambda _: self.load(),
+            m.GetLoad: lambda request: self.load(with_waiting=request.with_waiting),
             m.RegisterWorker: self._register_worker,
             m.ReportFailedSetup: self._setup_failed,
             m.ReportWorker: self._report_worker,
@@ -77,23 +77,21 @@ class Scheduler:
     def is_open(self) -> bool:
         return not (self.is_stopping or self.is_draining)
 
-    def load(self) -> NodeLoad:
+    def load(self, *, with_waiting: bool = True) -> NodeLoad:
         self._load_sequence += 1
         table = self.table
         free = table.available() if self.is_open else {}
-        bundles = tuple(
-            (group_id, index, free.get(ledger, {}))
-            for group_id, group in table.bundles.items()
-            for index, ledger in group.items()
-        )
-        return NodeLoad(
-            self._load_sequence, free.get(table.ledger, {}), table.demand(), bundles, not self.is_open
-        )
+        bundles = tuple((*ledger.bundle, amounts) for ledger, amounts in free.items() if ledger.bundle)
+        waiting = table.demand() if with_waiting else ()
+        return NodeLoad(self._load_sequence, free.get(table.ledger, {}), waiting, bundles, not self.is_open)
 
     def reschedule(self) -> None:
         if self.is_open and self.table.schedule(trio.current_time()) and not self._recheck_is_due:
             self._recheck_is_due = True
             self._loop.spawn(self._recheck)
+        if not self.is_open:
+            for news in self._news.values():
+                news.notify()
         if self.table.idle and not self._is_trimming:
             self._is_trimming = True
             self._loop.spawn(self._trim_idle_workers)
@@ -137,8 +135,8 @@ class Scheduler:
             return JOB_ENDED
         lease = self.table.find(request.lease_id)
         if lease is None:
-            lease = Lease(request, job, on_answer=lambda lease: self._answers.pop(lease).notify())
-            self._answers[lease] = Changes()
+            lease = Lease(request, job, self._tell_news)
+            self._news[lease] = Changes()
             self.table.add(lease)
             self.reschedule()
             if lease.worker and self._expects_more_like(request):
@@ -147,22 +145,26 @@ class Scheduler:
                 self._start_looking_elsewhere(lease)
         return await self._answer(lease)
 
+    def _tell_news(self, lease: Lease) -> None:
+        (self._news.pop(lease) if lease.answer else self._news[lease]).notify()
+
     def _start_looking_elsewhere(self, lease: Lease) -> None:
         # One that has its resources will wait after all, if its worker fails to start.
         if lease.answer is None and not lease.request.pinned:
-            self._loop.spawn(race, lambda: self._answer(lease), lambda: self._look_elsewhere(lease))
+            news = self._news[lease]
+            self._loop.spawn(race, lambda: self._answer(lease), lambda: self._look_elsewhere(lease, news))
 
     async def _answer(self, lease: Lease) -> Answer:
         while lease.answer is None:
-            await self._answers[lease].next()
+            await self._news[lease].next()
         return lease.answer
 
-    async def _look_elsewhere(self, lease: Lease) -> Answer:
+    async def _look_elsewhere(self, lease: Lease, news: Changes) -> Answer:
         request = lease.request
         if self.table.ledgers_for(request.demand):
             await trio.sleep(_RECHECK_SECONDS)  # an idle lease here is the better offer
         while True:
-            await self.changes.until(lambda: lease.state is LeaseState.WAITING and self._is_stuck(lease))
+            await news.until(lambda: lease.state is LeaseState.WAITING and self._is_stuck(lease))
             question = m.AwaitBetterNode(self._node.ref.id, request.job_id, request.demand)
             node = await self._directory.call_gcs(question)
             if lease.state is LeaseState.WAITING:
@@ -179,7 +181,7 @@ class Scheduler:
     async def _await_other_nodes(self) -> None:
         await self._directory.call_gcs(m.AwaitOtherNodes())
         self.is_alone = False
-        for lease in self._answers:
+        for lease in self._news:
             if self.table.ledgers_for(lease.request.demand):  # the others are looking already
                 self._start_looking_elsewhere(lease)
         self.changes.notify()

@@ -27,20 +27,29 @@ def _with_bundles(own: Amounts, bundles: Iterable[tuple[str, int, Amounts]]) -> 
     return +amounts
 
 
+def _reserved(node_id: str, groups: dict[str, Any]) -> list[tuple[str, int, Amounts]]:
+    return [
+        (group_id, index, to_amounts(group["bundles"][index]))
+        for group_id, group in groups.items()
+        for index, host in group["bundles_to_node_id"].items()
+        if host == node_id and group["state"] != "REMOVED"
+    ]
+
+
 def _available() -> dict[str, Counter[str]]:
-    views = cluster_info._live_nodes(fresh_load=True)
-    return {node.info.ref.id: _with_bundles(node.load.available, node.load.bundles) for node in views}
+    groups, found = placement_group_table(), {}
+    for node in cluster_info._live_nodes(fresh_load=True):
+        in_use = {(group_id, index): free for group_id, index, free in node.load.bundles}
+        free = [(g, i, in_use.get((g, i), whole)) for g, i, whole in _reserved(node.info.ref.id, groups)]
+        found[node.info.ref.id] = _with_bundles(node.load.available, free)
+    return found
 
 
 def _total() -> dict[str, Counter[str]]:
-    views = cluster_info._live_nodes(fresh_load=False)
-    groups = placement_group_table() if any(node.load.bundles for node in views) else {}
+    groups = placement_group_table()
     return {
-        node.info.ref.id: _with_bundles(
-            node.info.resources,
-            [(g, i, to_amounts(groups[g]["bundles"][i])) for g, i, _ in node.load.bundles if g in groups],
-        )
-        for node in views
+        node.info.ref.id: _with_bundles(node.info.resources, _reserved(node.info.ref.id, groups))
+        for node in cluster_info._live_nodes(fresh_load=False)
     }
 
 

@@ -71,11 +71,15 @@ class AbortWorkerLease(Request[LeaseOutcome]):
     index: int | None = None
 
 
-class GetLoad(Request[NodeLoad]): ...
+class GetLoad(Request[NodeLoad]):
+    with_waiting: bool = True
 
 
 class HoldBundles(Request[tuple[bool, NodeLoad]]):
-    """Hold these bundles of the group, by index, and no others. The reply says whether there was room."""
+    """Hold these bundles of the group, by index, and no others. The reply says whether there was room.
+
+    Its load leaves out what is waiting.
+    """
 
     group_id: str
     version: int  # an order with a lower one is out of date
