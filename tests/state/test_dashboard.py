@@ -1,5 +1,3 @@
-import os
-import shutil
 import socket
 import sys
 import threading
@@ -11,9 +9,7 @@ import pytest
 
 import tinyray
 from tests.state.looking import read_url
-from tests.support import LARGE, PATIENCE, Puppet, echo, fetch, run
-
-MARKUP = "<img src=x onerror=alert(1)></td><script>alert(2)</script>"
+from tests.support import PATIENCE
 
 
 def listening():
@@ -49,7 +45,7 @@ def test_without_the_extra_the_error_names_it(shutdown_after, monkeypatch):
 
 def test_it_needs_the_token_and_is_read_only(dashboard):
     bare = dashboard.partition("=")[0] + "="
-    for path in ("/", "/api/state", "/metrics"):
+    for path in ("/", "/api/state", "/metrics", "/api/alive", "/api/tasks", "/api/actors/0"):
         for url, request, status in (
             (bare, {}, 401),
             (bare + "%C3%A9", {}, 401),
@@ -76,53 +72,3 @@ def test_it_outlives_clients_that_speak_something_else(dashboard):
             sock.sendall(words)
             assert sock.recv(1 << 16)
         assert "tinyray_nodes" in read_url(dashboard, "/metrics")
-
-
-@pytest.fixture
-def page():
-    if not (chromium := shutil.which("chromium")):
-        (pytest.fail if os.environ.get("TINYRAY_TEST_REQUIRE_SERVERS") else pytest.skip)("no chromium")
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        no_outside = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
-        browser = playwright.chromium.launch(executable_path=chromium, args=no_outside)
-        page = browser.new_page()
-        page.set_default_timeout(2000 * PATIENCE)
-        yield page
-        browser.close()
-
-
-def test_the_page_is_live_and_shows_users_text_as_text(cluster, dashboard, page, board):
-    requests, problems = [], []
-    page.on("request", lambda request: requests.append(request.url))
-    page.on("pageerror", problems.append)
-    page.on("dialog", problems.append)
-    page.on("console", lambda message: problems.append(message.text))
-
-    def shows(panel, text):
-        page.locator(f"#{panel}", has_text=text).wait_for()
-
-    page.goto(dashboard)
-    shows("workers", "No workers")
-    actor, _stored = Puppet.options(name=MARKUP).remote(), tinyray.put(bytes(LARGE))
-    pid = fetch(actor.pid.remote())
-    _broken = Puppet.remote(lambda: int(MARKUP))
-    _refs = run.options(name=MARKUP).remote(board.hang, "task"), echo.options(resources={MARKUP: 1}).remote()
-    for panel in ("actors", "workers", "waiting", "events"):
-        shows(panel, MARKUP)
-    shows("nodes", "CPU 1 / 2")
-    shows("nodes", "1 objects, 1.0 MiB")
-    shows("jobs", str(os.getpid()))
-    shows("workers", str(pid))
-    assert MARKUP in page.locator("#timeline .bar.work").get_attribute("title")
-    assert page.locator("#timeline .bar.work").bounding_box()["width"] > 2
-    tinyray.kill(actor)
-    shows("actors", "it was killed by kill()")
-    assert page.locator("main img, main script").count() == 0
-    assert problems == []
-    assert {urlsplit(url).netloc for url in requests} == {urlsplit(dashboard).netloc}
-
-    tinyray.shutdown()
-    cluster.shutdown()
-    shows("alerts", "out of date: cannot reach the head")

@@ -1,4 +1,4 @@
-"""One live page and Prometheus metrics, on loopback."""
+"""Live pages and Prometheus metrics, on loopback."""
 
 from __future__ import annotations
 

@@ -1,13 +1,13 @@
-"""The dashboard's three routes. All are read-only, and all need the token."""
+"""The dashboard's routes. All are read-only, and all need the token."""
 
 from __future__ import annotations
 
 import base64
+import functools
 import hashlib
 import hmac
 import json
 import os
-from collections import Counter
 from collections.abc import Awaitable, Callable
 from importlib.resources import files
 
@@ -17,18 +17,20 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
-from tinyray._dashboard import exposition
-from tinyray._observe import views
-from tinyray._observe.survey import Survey, take_survey
+from tinyray._dashboard import details, exposition, overview, tables
+from tinyray._observe.logs import LogReader
+from tinyray._observe.survey import HeadGone, Survey, take_survey
+from tinyray._wire.loop import open_loop
 from tinyray._wire.messages import Row
 
-_PAGE_TOPICS = ("nodes", "jobs", "workers", "actors", "tasks", "events", "placement_groups")
+_SCRIPTS = ("dom.js", "cells.js", "timeline.js", "views.js", "main.js")  # one module, in this order
 _PATIENCE_SECONDS = 2
-_TASKS_OF_EACH_PROCESS = 300
-_MAX_ROWS = 200
-_MAX_EVENTS = 50
-_MAX_BARS = 1000
-_BAR_FIELDS = ("name", "state", "worker_id", "worker_pid", "start_time_ms", "end_time_ms")
+_TASKS_IN_THE_TABLE = 10_000  # of each process
+_TASKS_IN_A_SCRAPE = 300
+_LONGEST_REUSE_SECONDS = 3
+_REUSE_FACTOR = 4
+
+Endpoint = Callable[[Request], Awaitable[Response]]
 
 
 class Dashboard:
@@ -36,10 +38,10 @@ class Dashboard:
         self._address = address
         self._tokens = tokens
         self._surveying = trio.Lock()  # however many pages are open, the cluster is asked one thing at a time
-        page, script, style = (
-            files(__package__).joinpath(f"page.{x}").read_text("utf-8") for x in ("html", "js", "css")
-        )
-        self._page = page.replace("/*style*/", style).replace("/*script*/", script)
+        self._reusable: tuple[object, float, Survey] | None = None
+        self._overview = overview.Overview()
+        script, style = "\n".join(map(_read, _SCRIPTS)), _read("page.css")
+        self._page = _read("page.html").replace("/*style*/", style).replace("/*script*/", script)
         self._headers = {
             "Content-Security-Policy": f"default-src 'none'; script-src {_hash(script)}; "
             f"style-src {_hash(style)}; connect-src 'self'; img-src data:; frame-ancestors 'none'",
@@ -47,13 +49,21 @@ class Dashboard:
             "Referrer-Policy": "no-referrer",
             "X-Content-Type-Options": "nosniff",
         }
-        routes = {"/": self._show_page, "/api/state": self._show_state, "/metrics": self._show_metrics}
+        routes: dict[str, Endpoint] = {
+            "/": self._show_page,
+            "/metrics": self._show_metrics,
+            "/api/alive": self._show_alive,
+            "/api/state": self._show_state,
+        }
+        for kind in tables.TABLES:
+            routes[f"/api/{kind}"] = functools.partial(self._show_table, kind)
+            routes[f"/api/{kind}/{{id}}"] = functools.partial(self._show_details, kind.removesuffix("s"))
         self.app = Starlette(routes=[Route(path, self._guarded(show)) for path, show in routes.items()])
 
-    def _guarded(self, show: Callable[[], Awaitable[Response]]) -> Callable[[Request], Awaitable[Response]]:
+    def _guarded(self, show: Endpoint) -> Endpoint:
         async def endpoint(request: Request) -> Response:
             try:
-                response = await show() if self._has_token(request) else _refusal()
+                response = await show(request) if self._has_token(request) else _refusal()
             except OSError as error:
                 response = PlainTextResponse(str(error), 503)
             response.headers.update(self._headers)
@@ -67,42 +77,67 @@ class Dashboard:
         given = in_header or request.query_params.get("token", "").encode(errors="replace")
         return any(hmac.compare_digest(given, os.fsencode(token)) for token in self._tokens)
 
-    async def _survey(self, topics: tuple[str, ...]) -> Survey:
+    async def _survey(
+        self, topics: tuple[str, ...], limit: int = overview.MAX_BARS, prefix: str = ""
+    ) -> Survey:
+        """A slow survey is reused for a while, so that an open page takes little of the driver's time."""
+        question = topics, limit, prefix
         async with self._surveying:
-            return await take_survey(self._address, topics, _PATIENCE_SECONDS, _TASKS_OF_EACH_PROCESS)
+            start = trio.current_time()
+            if self._reusable and self._reusable[0] == question and start < self._reusable[1]:
+                return self._reusable[2]
+            survey = await take_survey(self._address, topics, _PATIENCE_SECONDS, limit, prefix)
+            reuse = min(_LONGEST_REUSE_SECONDS, _REUSE_FACTOR * (trio.current_time() - start))
+            self._reusable = question, trio.current_time() + reuse * (not survey.silent), survey
+            return survey
 
-    async def _show_page(self) -> Response:
+    async def _show_page(self, request: Request) -> Response:
         return HTMLResponse(self._page)
 
-    async def _show_state(self) -> Response:
-        state = _page_state(await self._survey(_PAGE_TOPICS))
-        return Response(json.dumps(state), media_type="application/json")
+    async def _show_alive(self, request: Request) -> Response:
+        """It asks only the head, and waits behind no survey."""
+        try:
+            await take_survey(self._address, (), _PATIENCE_SECONDS)
+        except ConnectionError as error:
+            return _json({"head": "gone" if isinstance(error, HeadGone) else "silent"})
+        return _json({"head": "alive"})
 
-    async def _show_metrics(self) -> Response:
-        text = exposition.render(await self._survey(exposition.TOPICS))
-        return Response(text, media_type=exposition.CONTENT_TYPE)
+    async def _show_state(self, request: Request) -> Response:
+        survey = await self._survey(overview.TOPICS)
+        return _json(self._overview(survey), survey)
+
+    async def _show_table(self, kind: str, request: Request) -> Response:
+        survey = await self._survey(tables.TABLES[kind].topics, _TASKS_IN_THE_TABLE)
+        try:
+            return _json(tables.page(survey, kind, request.query_params), survey)
+        except ValueError as error:
+            return PlainTextResponse(str(error), 400)
+
+    async def _show_details(self, kind: str, request: Request) -> Response:
+        id_ = request.path_params["id"].lower()
+        survey = await self._survey(details.TOPICS, prefix=id_ if kind == "task" else "")
+        try:
+            async with open_loop() as loop:
+                tail = LogReader(loop, self._address, _PATIENCE_SECONDS).tail
+                return _json(await details.describe(survey, kind, id_, tail), survey)
+        except details.Unknown as error:
+            return PlainTextResponse(str(error), 404)
+
+    async def _show_metrics(self, request: Request) -> Response:
+        async with self._surveying:
+            survey = await take_survey(
+                self._address, exposition.TOPICS, _PATIENCE_SECONDS, _TASKS_IN_A_SCRAPE
+            )
+        return Response(exposition.render(survey), media_type=exposition.CONTENT_TYPE)
 
 
-def _page_state(survey: Survey) -> Row:
-    tables = {
-        kind: views.KINDS[kind].rows(survey)
-        for kind in ("nodes", "jobs", "workers", "actors", "placement_groups")
-    }
-    started = [task for task in views.tasks(survey) if task["start_time_ms"]]
-    return {
-        **{kind: rows[:_MAX_ROWS] for kind, rows in tables.items()},
-        "totals": {kind: len(rows) for kind, rows in tables.items()},
-        "states": {
-            "tasks": views.task_states(survey),
-            **{
-                kind: Counter(row["state"] for row in tables[kind]) for kind in ("nodes", "workers", "actors")
-            },
-        },
-        "timeline": [{field: task[field] for field in _BAR_FIELDS} for task in started[:_MAX_BARS]],
-        "events": views.events(survey)[:_MAX_EVENTS],
-        "unanswered": survey.unanswered,
-        "time_ms": 1000 * survey.taken_at,
-    }
+def _read(name: str) -> str:
+    return files(__package__).joinpath(name).read_text("utf-8")
+
+
+def _json(answer: Row, survey: Survey | None = None) -> Response:
+    caveats = {"unanswered": survey.unanswered} if survey else {}
+    return Response(json.dumps(answer | caveats), media_type="application/json")
 
 
 def _refusal() -> Response:

@@ -28,6 +28,10 @@ _FROM_RAYLETS = {*_FROM_CLIENTS, "nodes", "events", "internals", "logs"}
 _BRIEF_SECONDS = 1.0
 
 
+class HeadGone(ConnectionError):
+    """Nobody listens at its address, as against a head that is only silent."""
+
+
 @dataclass
 class Survey:
     gcs: Report = field(default_factory=dict)
@@ -77,7 +81,8 @@ class _Surveyor:
             found.gcs = await self._ask(address, self._request, self._seconds)
         except ChannelClosed as error:
             guess = ". Its script has ended, is stopped or holds its GIL." * address.startswith(UNIX_SCHEME)
-            raise ConnectionError(f"cannot reach the head at {address}: {error}{guess}") from None
+            failure = HeadGone if isinstance(error, NobodyListens) else ConnectionError
+            raise failure(f"cannot reach the head at {address}: {error}{guess}") from None
         async with trio.open_nursery() as self._nursery:
             if _FROM_RAYLETS.intersection(self._request.topics):
                 for node in found.gcs["raylets"]:

@@ -91,6 +91,13 @@ def task_counts(survey: Survey) -> Counter[tuple[str, str, str]]:
     return Counter((row["name"], row["type"], row["state"]) for row in rows) + omitted
 
 
+def task_totals(survey: Survey) -> Counter[tuple[str, str]]:
+    totals: Counter[tuple[str, str]] = Counter()
+    for (name, _, state), count in task_counts(survey).items():
+        totals[name, state] += count
+    return totals
+
+
 def task_states(survey: Survey) -> Counter[str]:
     states: Counter[str] = Counter()
     for (_, _, state), count in task_counts(survey).items():

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 from tinyray._observe import views
-from tinyray._observe.phrases import listed
+from tinyray._observe.phrases import error_summary, listed
 from tinyray._observe.shortage import explain_group, shortage
 from tinyray._observe.survey import Survey, survey
 from tinyray._wire.messages import Row
@@ -43,9 +43,20 @@ def explain(address: str, name: str, seconds: float) -> Row:
 class Explainer:
     def __init__(self, found: Survey) -> None:
         self._survey = found
-        self.rows = {
+        self._knows_objects = all("objects" in report for report in found.raylets.values())
+        kinds = (
+            "node",
+            "job",
+            "worker",
+            "actor",
+            "task",
+            "placement_group",
+            *["object"] * self._knows_objects,
+        )
+        self.rows: dict[str, dict[str, Row]] = {"object": {}}
+        self.rows |= {
             kind: {row[f"{kind}_id"]: row for row in reversed(views.KINDS[f"{kind}s"].rows(found))}
-            for kind in ("node", "job", "worker", "actor", "task", "object", "placement_group")
+            for kind in kinds
         }
         exits = (event for event in views.events(found) if event["state"] == "GONE")
         self.rows["past_worker"] = {event["id"]: event for event in exits}
@@ -88,8 +99,8 @@ class Explainer:
         if state == "FINISHED":
             return f"{title} has finished, in pid {task['worker_pid']}."
         if state == "FAILED":
-            last_line = (task["error_message"] or "").rstrip().rpartition("\n")[2]
-            return f"{title} has failed ({task['error_type']}){last_line and ': '}{last_line}"
+            error = error_summary(task["error_message"] or "")
+            return f"{title} has failed ({task['error_type']}){error and ': '}{error}"
         if state == "PENDING_ARGS_AVAIL":
             return f"{title} {_awaited(task['missing_arguments'])}"
         if task["worker_id"]:
@@ -122,6 +133,8 @@ class Explainer:
         if state == "DEPENDENCIES_UNREADY":
             said = self._survey.clients.get(actor["owner_id"], {}).get("objects", {})
             return f"{title} {_awaited(said.get('missing_for_constructors', {}).get(actor['actor_id'], ()))}"
+        if state == "ALIVE" and not self._knows_objects:
+            return f"{title} is alive in pid {actor['pid']}."
         if state == "ALIVE":
             handle = self.rows["object"].get(actor["actor_id"])
             keeper = "it is detached, so only kill() ends it" if actor["is_detached"] else _holders(handle)
