@@ -152,6 +152,25 @@ def test_a_dead_actor_shows_its_last_output_and_its_error(cluster, dashboard, pa
 
 
 @pytest.mark.long
+def test_workers_show_their_real_memory_and_cpu(cluster, dashboard, page, board):
+    def hoard():
+        _data = b"x" * (300 << 20)
+        board.hang("hoard")
+
+    def spin():
+        board.post("spin")
+        sum(range(10**12))
+
+    _refs = run.remote(hoard), run.remote(spin)
+    hoarder, spinner = board.wait("hoard"), board.wait("spin")
+    page.goto(f"{dashboard}#/workers?sort=-memory_bytes")
+    shows(page, "#workers tbody tr:first-child", re.compile(rf"^{hoarder}BUSY3\d\d\.\d MiB\d%"))
+    page.get_by_role("link", name="CPU").click()
+    page.locator("th[aria-sort=ascending]").get_by_role("link", name="CPU").click()
+    shows(page, "#workers tbody tr:first-child", re.compile(rf"^{spinner}BUSY\d\d?\.\d MiB\d\d+%"))
+
+
+@pytest.mark.long
 def test_many_actors_can_be_searched_sorted_and_paged_by_keyboard(cluster, dashboard, page):
     _actors = [Puppet.options(name=f"shard-{n:03}", resources={"nothing": 1}).remote() for n in range(250)]
     page.goto(f"{dashboard}#/actors")

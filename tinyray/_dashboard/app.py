@@ -18,6 +18,7 @@ from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
 from tinyray._dashboard import details, exposition, overview, tables
+from tinyray._dashboard.cpu import CpuMeter
 from tinyray._observe.logs import LogReader
 from tinyray._observe.survey import HeadGone, Survey, take_survey
 from tinyray._wire.loop import open_loop
@@ -39,6 +40,7 @@ class Dashboard:
         self._tokens = tokens
         self._surveying = trio.Lock()  # however many pages are open, the cluster is asked one thing at a time
         self._reusable: tuple[object, float, Survey] | None = None
+        self._cpu = CpuMeter()
         self._overview = overview.Overview()
         script, style = "\n".join(map(_read, _SCRIPTS)), _read("page.css")
         self._page = _read("page.html").replace("/*style*/", style).replace("/*script*/", script)
@@ -87,6 +89,8 @@ class Dashboard:
             if self._reusable and self._reusable[0] == question and start < self._reusable[1]:
                 return self._reusable[2]
             survey = await take_survey(self._address, topics, _PATIENCE_SECONDS, limit, prefix)
+            if "workers" in topics:
+                self._cpu.measure(survey)
             reuse = min(_LONGEST_REUSE_SECONDS, _REUSE_FACTOR * (trio.current_time() - start))
             self._reusable = question, trio.current_time() + reuse * (not survey.silent), survey
             return survey

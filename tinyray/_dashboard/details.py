@@ -11,7 +11,7 @@ from tinyray._observe.survey import Survey
 from tinyray._observe.why import Explainer
 from tinyray._wire.messages import Row
 
-TOPICS = ("nodes", "jobs", "workers", "actors", "tasks", "events", "placement_groups", "logs", "usage")
+TOPICS = ("nodes", "jobs", "workers", "actors", "tasks", "events", "placement_groups", "logs")
 
 _OUTPUT_BYTES = 32 << 10
 _LATEST_LOGS = 3  # of an actor's incarnations, or a task's attempts

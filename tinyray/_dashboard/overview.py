@@ -11,7 +11,7 @@ from tinyray._observe.survey import Survey
 from tinyray._observe.why import Explainer
 from tinyray._wire.messages import Row
 
-TOPICS = ("nodes", "jobs", "workers", "actors", "tasks", "events", "placement_groups", "usage")
+TOPICS = ("nodes", "jobs", "workers", "actors", "tasks", "events", "placement_groups")
 MAX_BARS = 1000
 
 _MAX_ROWS = 200
@@ -28,6 +28,9 @@ class Overview:
     def __call__(self, survey: Survey) -> Row:
         rows = {kind: views.KINDS[kind].rows(survey) for kind in ("nodes", "jobs", "placement_groups")}
         rows |= {"workers": tables.workers(survey), "actors": tables.actors(survey)}
+        for node in rows["nodes"]:
+            used = [row["memory_bytes"] for row in survey.raylets.get(node["node_id"], {}).get("workers", ())]
+            node["workers_memory_bytes"] = sum(filter(None, used)) or None
         tasks, totals = tables.tasks(survey), views.task_totals(survey)
         by_name: dict[str, Counter[str]] = {}
         for (name, state), count in totals.items():

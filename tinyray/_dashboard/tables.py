@@ -62,9 +62,7 @@ class Table(NamedTuple):
 TABLES = {
     "tasks": Table(("tasks",), tasks, ("task_id", "name", "state", "worker_pid", "actor_id", "error")),
     "actors": Table(("actors",), actors, ("actor_id", "class_name", "name", "state", "pid", "error")),
-    "workers": Table(
-        ("workers", "actors", "usage"), workers, ("worker_id", "pid", "state", "class_name", "running")
-    ),
+    "workers": Table(("workers", "actors"), workers, ("worker_id", "pid", "state", "class_name", "running")),
 }
 
 

@@ -34,6 +34,7 @@ class HeadGone(ConnectionError):
 
 @dataclass
 class Survey:
+    topics: tuple[str, ...] = ()
     gcs: Report = field(default_factory=dict)
     raylets: dict[str, Report] = field(default_factory=dict)  # by node
     clients: dict[str, Report] = field(default_factory=dict)  # by peer
@@ -69,7 +70,7 @@ class _Surveyor:
         self._caller = caller
         self._request = request
         self._seconds = seconds
-        self._survey = Survey()
+        self._survey = Survey(request.topics)
         asked = _FROM_CLIENTS.intersection(request.topics)
         self._asks_clients = bool(asked)
         # These two have most of their answer from the raylet, whether or not a worker speaks.

@@ -43,20 +43,12 @@ def explain(address: str, name: str, seconds: float) -> Row:
 class Explainer:
     def __init__(self, found: Survey) -> None:
         self._survey = found
-        self._knows_objects = all("objects" in report for report in found.raylets.values())
-        kinds = (
-            "node",
-            "job",
-            "worker",
-            "actor",
-            "task",
-            "placement_group",
-            *["object"] * self._knows_objects,
-        )
-        self.rows: dict[str, dict[str, Row]] = {"object": {}}
-        self.rows |= {
+        self._knows_objects = "objects" in found.topics
+        self.rows = {
             kind: {row[f"{kind}_id"]: row for row in reversed(views.KINDS[f"{kind}s"].rows(found))}
-            for kind in kinds
+            if kind != "object" or self._knows_objects
+            else {}
+            for kind in ("node", "job", "worker", "actor", "task", "object", "placement_group")
         }
         exits = (event for event in views.events(found) if event["state"] == "GONE")
         self.rows["past_worker"] = {event["id"]: event for event in exits}
