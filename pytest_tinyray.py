@@ -7,8 +7,10 @@ from __future__ import annotations
 
 import contextlib
 import os
+import signal
 import sys
-from collections.abc import Generator, Iterator
+import threading
+from collections.abc import Callable, Generator, Iterator
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -60,9 +62,42 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
         story.await_output()
 
 
+@pytest.hookimpl(hookwrapper=True, optionalhook=True)
+def pytest_timeout_set_timer(item: pytest.Item) -> Generator[None, Any, None]:
+    """pytest-timeout has no hook for when the time is up, so this wraps what it has just armed."""
+    alarm: Any = getattr(signal, "SIGALRM", None)  # a suite on Windows loads this plugin too
+    earlier = alarm and signal.getsignal(alarm)
+    yield
+    if alarm and callable(handler := signal.getsignal(alarm)) and handler is not earlier:
+        signal.signal(alarm, _after_describing(item, handler, ends_process=False))
+    for thread in threading.enumerate():
+        if isinstance(thread, threading.Timer) and any(argument is item for argument in thread.args):
+            thread.function = _after_describing(item, thread.function, ends_process=True)
+
+
+def _after_describing(
+    item: pytest.Item, time_out: Callable[..., Any], *, ends_process: bool
+) -> Callable[..., None]:
+    def describe_first(*arguments: object) -> None:
+        __tracebackhide__ = True
+        try:
+            if "tinyray" in sys.modules:
+                from tinyray.testing._timeout import describe_hang
+
+                sections = vars(item)["_tinyray_hang"] = describe_hang()
+                for title, text in sections if ends_process else ():  # there will be no report
+                    print(f"{f' {title} ':-^80}\n{text}", file=sys.stderr, flush=True)
+        finally:
+            time_out(*arguments)
+
+    return describe_first
+
+
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
     report = (yield).get_result()
+    if report.failed:
+        report.sections += vars(item).pop("_tinyray_hang", [])
     if report.failed and (story := vars(item).get("_tinyray_story")):
         report.sections += story.sections()
     if report.when == "teardown":

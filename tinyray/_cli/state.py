@@ -14,6 +14,7 @@ from tinyray._cli.seconds import Seconds
 from tinyray._cli.tables import printable, printable_lines
 from tinyray._observe import views
 from tinyray._observe.listing import DEFAULT_LIMIT, DEFAULT_SECONDS, read_list
+from tinyray._observe.phrases import stack_title
 from tinyray._observe.survey import survey
 from tinyray._observe.why import explain
 
@@ -114,11 +115,7 @@ def stack_command(address: str, worker: str | None, as_json: bool, timeout: floa
     if not rows:
         click.echo("No drivers or workers.")
     for row in rows:
-        doing = ", ".join(row["running"] or ()) or row["class_name"] or ""
-        click.echo(printable(f"== pid {row['pid']} {row['state']} {doing}".rstrip()))
-        if not row["answered"]:
-            fault = "It does not answer, and may hold its GIL." if row["stacks"] else None
-            click.echo(fault or "It gives no stack: it is starting, stopped or gone.")
+        click.echo(printable_lines(stack_title(row)))
         click.echo(printable_lines(row["stacks"]))
 
 

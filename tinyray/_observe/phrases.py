@@ -4,6 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
+from tinyray._wire.messages import Row
+
 _MOST_NAMED = 4
 _LONGEST_SUMMARY = 300
 # In a traceback, what follows the frames is the error's type and its message, which may have many lines.
@@ -31,3 +33,13 @@ def error_summary(text: str) -> str:
         text = f"{first} {rest[-1].strip()}" if is_output else "\n".join([first, *rest])
     text = text.strip()
     return text if len(text) <= _LONGEST_SUMMARY else f"{text[:_LONGEST_SUMMARY]}..."
+
+
+def stack_title(row: Row) -> str:
+    doing = ", ".join(row["running"] or ()) or row["class_name"] or ""
+    title = f"== pid {row['pid']} {row['state']} {doing}".rstrip()
+    if row["answered"]:
+        return title
+    if row["stacks"]:
+        return f"{title}\nIt does not answer, and may hold its GIL."
+    return f"{title}\nIt gives no stack: it is starting, stopped or gone."
