@@ -69,6 +69,12 @@ def quantity(name: str, value: Any) -> float:
     return amount
 
 
+def memory_bytes(name: str, value: Any) -> float:
+    if (amount := number(name, value)) < 1e6:
+        raise ValueError(f"{name} is in bytes, and no worker fits in {value!r}: 2 GB is 2e9")
+    return amount
+
+
 def gpus(name: str, value: Any) -> float:
     amount = quantity(name, value)
     if amount > 1 and not amount.is_integer():

@@ -21,6 +21,7 @@ NODE_ARGUMENTS = (
     "resources",
     "object_store_memory",
     "memory",
+    "memory_limit",
     "labels",
     "object_spilling_directory",
 )
@@ -32,6 +33,7 @@ class NodeSpec(NamedTuple):
     store_bytes: int
     labels: dict[str, str]
     spill_directory: str | None
+    memory_limit: float | None
 
 
 def node_resources(
@@ -42,6 +44,7 @@ def node_resources(
     labels: Any = None,
     object_spilling_directory: Any = None,
     memory: Any = None,
+    memory_limit: Any = None,
 ) -> NodeSpec:
     usable = machine.usable_memory_bytes()
     store = machine.default_store_bytes(_STORE_SHARE)
@@ -67,9 +70,10 @@ def node_resources(
         "object_store_memory": store,
         **checks.resources("resources", {} if resources is None else resources),
     }
+    limit = None if memory_limit is None else checks.memory_bytes("memory_limit", memory_limit)
     checked_labels = node_labels("labels", {} if labels is None else labels)
     return NodeSpec(
-        to_amounts(quantities), store, checked_labels, _spill_directory(object_spilling_directory)
+        to_amounts(quantities), store, checked_labels, _spill_directory(object_spilling_directory), limit
     )
 
 

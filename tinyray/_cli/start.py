@@ -93,6 +93,12 @@ def _autoscaling(_: click.Context, __: click.Parameter, path: Path | None) -> st
     "--labels", callback=_labels, metavar="K=V,...", help="For label selectors, as zone=a,disk=ssd."
 )
 @click.option("--object-store-memory", type=float, metavar="BYTES", help="By default, 30% of the memory.")
+@click.option(
+    "--memory-limit",
+    type=float,
+    metavar="BYTES",
+    help="For all its workers. By default they are killed once 95% of the memory is in use.",
+)
 @click.option("--object-spilling-directory", metavar="PATH", help="By default, the temporary one.")
 @click.option("--kill-timeout", type=float, metavar="SECONDS", help="The time for an actor's exit hooks.")
 @click.option("--node-timeout", type=float, metavar="SECONDS", help="The silence after which a node is dead.")

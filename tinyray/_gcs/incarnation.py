@@ -46,7 +46,8 @@ class Incarnation:
         actor, spec = self._actor, self._actor.spec
         identity = (spec.id, actor.incarnation)
         lease_id = f"{spec.id}.{actor.incarnation}.{self._head.session_id}"
-        request = m.RequestWorkerLease(lease_id, spec.job_id, spec.demand, actor=identity, head=self._head)
+        demand = spec.demand.replace(is_retriable=actor.has_restarts_left)
+        request = m.RequestWorkerLease(lease_id, spec.job_id, demand, actor=identity, head=self._head)
         seeker = LeaseSeeker(self._directory, request)
         answer = await race(lambda: self._seek(seeker), lambda: self._changes.until(lambda: actor.order))
         if actor.order:

@@ -19,7 +19,11 @@ Cause = Literal[
     "idle",
     "group_removed",
     "setup_failed",
+    "out_of_memory",  # it does not fit even alone, so it is not run again
+    "memory_pressure",  # it is run again as after a crash
+    "preempted",  # it fits once other tasks have ended, so running it again costs no retry
 ]
+MEMORY_CAUSES: tuple[Cause, ...] = ("out_of_memory", "memory_pressure", "preempted")
 Step = Literal["none", "exit_request", "sigkill"]
 
 _CAUSES: dict[Cause, str] = {
@@ -36,6 +40,9 @@ _CAUSES: dict[Cause, str] = {
     "idle": "it was idle",
     "group_removed": "its placement group was removed",
     "setup_failed": "its runtime_env could not be set up",
+    "out_of_memory": "it ran out of memory",
+    "memory_pressure": "its node ran out of memory",
+    "preempted": "its node ran out of memory, which other tasks were using too",
 }
 
 

@@ -50,6 +50,7 @@ class WorkerKind(NamedTuple):
     environment: Environment | None = None
     captured_group: str | None = None  # which its children inherit
     thread_limit: int = 1  # libraries read it once, as they load
+    max_memory: int = 0
 
 
 class Demand(Record):
@@ -62,6 +63,8 @@ class Demand(Record):
     selectors: tuple[Selector, ...] = ()  # the first that some node matches holds
     preferred: Selector = ()
     environment: Environment | None = None
+    max_memory: int = 0  # in bytes, or 0 for no limit
+    is_retriable: bool = True  # the memory monitor ends such work first
 
     @property
     def is_constrained(self) -> bool:
@@ -71,7 +74,8 @@ class Demand(Record):
     @property
     def worker_kind(self) -> WorkerKind:
         group = self.group.id if self.group and self.group.captures else None
-        return WorkerKind(self.environment, group, max(1, dict(self.shape).get("CPU", 0) // UNIT))
+        threads = max(1, dict(self.shape).get("CPU", 0) // UNIT)
+        return WorkerKind(self.environment, group, threads, self.max_memory)
 
     def allows(self, labels: Mapping[str, str]) -> bool:
         return not self.selectors or any(matches(selector, labels) for selector in self.selectors)

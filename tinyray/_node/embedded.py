@@ -43,6 +43,7 @@ class EmbeddedCluster:
         store_bytes: int,
         labels: dict[str, str] | None = None,
         spill_directory: str | None = None,
+        memory_limit: float | None = None,
     ) -> str:
         options = NodeOptions(
             resources,
@@ -51,6 +52,7 @@ class EmbeddedCluster:
             hostname=socket.gethostname(),
             labels=labels,
             spill_directory=spill_directory,
+            memory_limit=memory_limit,
         )
 
         async def build(loop: Loop) -> Raylet:

@@ -29,6 +29,7 @@ class NodePlan(NamedTuple):
     store_bytes: int
     labels: dict[str, str] | None = None
     spill_directory: str | None = None
+    memory_limit: float | None = None
     ip: str | None = None
     address: str | None = None  # of the head to join; None to be the head
     port: int = DEFAULT_PORT

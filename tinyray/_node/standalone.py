@@ -100,6 +100,7 @@ class StandaloneNode:
             hostname=socket.gethostname(),
             labels=plan.labels,
             spill_directory=plan.spill_directory,
+            memory_limit=plan.memory_limit,
             log_segments=FileSegments(functools.cache(make_worker_folder)),
         )
         try:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from tinyray._model.death import MEMORY_CAUSES
 from tinyray._observe.survey import Survey
 from tinyray._wire.messages import Row
 
@@ -21,6 +22,7 @@ _ASKERS = {
     "cancelled": "a call of cancel(force=True)",
     "idle": "its raylet, because it was idle",
     "group_removed": "the removal of its placement group",
+    **dict.fromkeys(MEMORY_CAUSES, "its node's memory monitor"),
 }
 
 

@@ -31,10 +31,22 @@ def usable_cpus(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> int:
 
 @functools.cache
 def usable_memory_bytes(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> int:
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    for group in _groups(root, membership, "memory"):
-        limits += _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes")
-    return min(limits)
+    limits = (limit for group in _limited_groups(root, membership) for limit in _memory_limit(group))
+    return min(limits, default=_host_memory_bytes())
+
+
+def memory_in_use(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> list[tuple[int, int]]:
+    """The bytes in use and in all, of the host and of each cgroup with a limit. Cached files are free."""
+    host = _counters(Path("/proc/meminfo"))
+    found = [(1024 * (host["MemTotal:"] - host["MemAvailable:"]), 1024 * host["MemTotal:"])] if host else []
+    for group in _limited_groups(root, membership):
+        stat = _counters(group / "memory.stat")
+        cached = sum(
+            stat.get(f"total_{name}", stat.get(name, 0)) for name in ("active_file", "inactive_file")
+        )
+        used = _numbers(group / "memory.current") or _numbers(group / "memory.usage_in_bytes")
+        found += [(amount - cached, limit) for amount in used for limit in _memory_limit(group)]
+    return found
 
 
 def largest_mapped_file_bytes() -> int:
@@ -107,6 +119,28 @@ def _groups(root: Path, membership: Path, controller: str) -> Iterator[Path]:
             if not controllers or controller in controllers.split(","):
                 group = Path(name.lstrip("/"))
                 yield from (root / controllers / path for path in (group, *group.parents))
+
+
+def _host_memory_bytes() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def _memory_limit(group: Path) -> list[int]:
+    limits = _numbers(group / "memory.max") + _numbers(group / "memory.limit_in_bytes")
+    return [limit for limit in limits if limit < _host_memory_bytes()]
+
+
+@functools.cache
+def _limited_groups(root: Path, membership: Path) -> list[Path]:
+    return list(filter(_memory_limit, _groups(root, membership, "memory")))
+
+
+def _counters(path: Path) -> dict[str, int]:
+    """From lines that each start with a name and a number. Empty if the file cannot be read."""
+    try:
+        return {words[0]: int(words[1]) for words in map(str.split, path.read_text().splitlines())}
+    except OSError:
+        return {}
 
 
 def _numbers(path: Path) -> list[int]:

@@ -32,6 +32,7 @@ class LocalActors:
         grant = self._leases[worker].answer
         assert isinstance(grant, m.LeaseGrant)
         worker.used, worker.actor = True, (request.spec.id, request.incarnation)
+        worker.class_name = request.spec.class_name
         construct = m.ConstructActor(request.spec, request.incarnation, request.arguments, grant.terms)
         return await self._pool.call(worker, construct)
 

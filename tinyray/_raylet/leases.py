@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 from collections import Counter
 from collections.abc import Callable
 
@@ -37,6 +38,7 @@ class LeaseTable:
         self.active: dict[str, Lease] = {}
         self.by_worker: dict[Worker, Lease] = {}
         self.idle: dict[Worker, None] = {}
+        self.task_limits: dict[Demand, int] = {}  # it waits while that many tasks run, as memory is short
         # A cancel can overtake its request, and any request can be repeated after its lease has ended.
         self.ended: Recent[str, tuple[Answer, m.LeaseOutcome]] = Recent()
         self._labels = node.labels
@@ -74,7 +76,7 @@ class LeaseTable:
 
     def take_back_idle(self, shape: Shape) -> None:
         """Until the node has room for `shape`, if that is enough."""
-        for lease in self._idle_leases() if self.ledger.is_short_of(shape) else ():
+        for lease in self.idle_leases() if self.ledger.is_short_of(shape) else ():
             if lease.allocation and lease.allocation.ledger is self.ledger and self.ledger.is_short_of(shape):
                 self.revoke(lease)
 
@@ -157,7 +159,7 @@ class LeaseTable:
         """Of the node, and of each bundle that is in use. An idle lease can be taken back, so it is free."""
         in_use = (lease.allocation.ledger for lease in self.active.values() if lease.allocation)
         free = {ledger: dict(ledger.available) for ledger in dict.fromkeys((self.ledger, *in_use))}
-        for lease in self._idle_leases():
+        for lease in self.idle_leases():
             held = lease.allocation
             assert held is not None
             for name, amount in held.shape:
@@ -186,7 +188,16 @@ class LeaseTable:
         if isinstance(obstacle, Shortage):
             ledgers = self._ledgers(obstacle.group)
             return any(ledger.available.get(obstacle.name, 0) >= queue.least for ledger in ledgers)
+        if isinstance(obstacle, Demand):
+            return not self._is_held_back(first)
         return obstacle is None or self._may_start_worker(first) or self._idle_worker(first) is not None
+
+    def _is_held_back(self, lease: Lease) -> bool:
+        if not (self.task_limits and lease.request.holder):
+            return False
+        tasks = (worker for worker, other in self.by_worker.items() if other.request.holder)
+        running = sum(worker.state is not WorkerState.BLOCKED for worker in tasks)
+        return running >= self.task_limits.get(lease.request.demand, math.inf)
 
     def _idle_worker(self, lease: Lease) -> Worker | None:
         return next((worker for worker in reversed(self.idle) if self._suits(worker, lease)), None)
@@ -207,6 +218,8 @@ class LeaseTable:
             lacking = (need for need in demand.shape if not any(fits((need,), o.available) for o in ledgers))
             name, amount = next(lacking, ("", 0))  # if no one resource is to blame, it is tried every time
             return Shortage(demand.group, name, amount.bit_length()), amount
+        if self._is_held_back(lease):
+            return demand, 0
         worker = self._idle_worker(lease)
         if worker is None and not self._may_start_worker(lease):
             return NoWorker(lease.job.id, demand.worker_kind, lease.request.actor is not None), 0
@@ -281,7 +294,7 @@ class LeaseTable:
                     break  # that may be enough
         return spared
 
-    def _idle_leases(self) -> list[Lease]:
+    def idle_leases(self) -> list[Lease]:
         tallies = {
             lease: lease.worker.process.claims.read() for lease in self._granted_to_tasks if lease.worker
         }
@@ -311,4 +324,6 @@ class LeaseTable:
     def _suits(self, worker: Worker, lease: Lease) -> bool:
         is_taken = worker in self.by_worker or worker.retired or worker.order
         is_alike = worker.job.id == lease.job.id and worker.kind == lease.request.demand.worker_kind
-        return is_alike and not is_taken and not (worker.used and lease.request.actor)
+        if is_taken or not is_alike or (worker.used and lease.request.actor):
+            return False
+        return not (worker.kind.max_memory and worker.process.claims.read().started)  # its own bytes only

@@ -15,6 +15,7 @@ from tinyray._model.members import NodeInfo, NodeRef
 from tinyray._model.resources import UNIT, Amounts
 from tinyray._model.settings import Settings
 from tinyray._objects.arena import Arena
+from tinyray._process.launcher import ForkLauncher
 from tinyray._process.launching import Launcher
 from tinyray._raylet.actors import LocalActors
 from tinyray._raylet.bundles import Bundles
@@ -23,6 +24,7 @@ from tinyray._raylet.clients import Clients
 from tinyray._raylet.drain import Drainer
 from tinyray._raylet.head import HeadLink
 from tinyray._raylet.logs import Segments, WorkerLogs
+from tinyray._raylet.memory import MemoryMonitor
 from tinyray._raylet.objects import ObjectService
 from tinyray._raylet.pool import WorkerPool
 from tinyray._raylet.scheduler import Scheduler
@@ -48,6 +50,7 @@ class NodeOptions(NamedTuple):
     labels: dict[str, str] | None = None
     spill_directory: str | None = None
     log_segments: Segments | None = None  # by default, in memory
+    memory_limit: float | None = None
 
 
 class Raylet:
@@ -162,4 +165,6 @@ async def start_raylet(
     logs = WorkerLogs(options.log_segments)
     raylet = Raylet(loop, directory, launcher, random, node, arena, settings, head, logs)
     loop.spawn(serve, listener, raylet.handlers)
+    if isinstance(launcher, ForkLauncher):  # threads and simulated workers have no memory of their own
+        loop.spawn(MemoryMonitor(raylet.pool, raylet.scheduler, options.memory_limit).run)
     return raylet

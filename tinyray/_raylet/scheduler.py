@@ -125,6 +125,20 @@ class Scheduler:
         self.reschedule()
         return [lease.worker for lease in leases if lease.worker]
 
+    async def retire_idle_workers(self, seconds: float) -> None:
+        """End those that own nothing. Each has `seconds` to answer, and as long again to exit."""
+        for lease in self.table.idle_leases():
+            self.table.revoke(lease)
+        workers = list(self.table.idle)
+        async with trio.open_nursery() as nursery:
+            for worker in workers:
+                nursery.start_soon(self._offer_retirement, worker, seconds)
+        self.reschedule()
+        with trio.move_on_after(2 * seconds):
+            for worker in workers:
+                if worker.order:
+                    await self._pool.death(worker.id)
+
     async def _request(self, request: m.RequestWorkerLease) -> Answer:
         job = await self._admit(request.job_id, request.holder)
         if request.head and not self._follow_head(request.head):  # after the wait, in which it can change
@@ -241,7 +255,7 @@ class Scheduler:
             if lease.state is LeaseState.REVOKED or worker.retired:
                 self.table.revoke(lease)
         if report.retired and worker.state is WorkerState.IDLE:
-            self._loop.spawn(self._offer_retirement, worker)
+            self._loop.spawn(self._offer_retirement, worker, self._kill_timeout)
         self.reschedule()
 
     async def _recheck(self) -> None:
@@ -261,18 +275,18 @@ class Scheduler:
             for worker in surplus:
                 worker.idle_rounds += 1
                 if worker.idle_rounds == _IDLE_ROUNDS:
-                    self._loop.spawn(self._offer_retirement, worker)
+                    self._loop.spawn(self._offer_retirement, worker, self._kill_timeout)
         self._is_trimming = False
 
-    async def _offer_retirement(self, worker: Worker) -> None:
+    async def _offer_retirement(self, worker: Worker, seconds: float) -> None:
         if worker not in self.table.idle:
             return
         del self.table.idle[worker]  # or it could take on work between its answer and its exit
         agreed: bool | Death = False
-        with trio.move_on_after(self._kill_timeout):
+        with trio.move_on_after(seconds):
             agreed = await self._pool.call(worker, m.OfferRetirement())
         if agreed is True:
-            self._pool.end(worker, "idle", self._kill_timeout)
+            self._pool.end(worker, "idle", seconds)
         elif worker.state is WorkerState.IDLE:
             worker.idle_rounds = 0
             self.table.idle[worker] = None

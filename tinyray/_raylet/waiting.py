@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tinyray._model.resources import GroupSlot, WorkerKind
+from tinyray._model.resources import Demand, GroupSlot, WorkerKind
 from tinyray._raylet.lease import Lease
 
 
@@ -31,7 +31,8 @@ class NoWorker(NamedTuple):
     is_for_actor: bool
 
 
-Obstacle = Shortage | NoWorker | None  # None for a lease that has yet to be tried
+# A demand stands for the limit on how many such tasks may run, and None for a lease yet to be tried.
+Obstacle = Shortage | NoWorker | Demand | None
 
 
 @dataclass(eq=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -38,6 +39,7 @@ class ExitOrder:
     cause: Cause
     given_at: float
     deadline: float
+    explain: Callable[[], Awaitable[str]] | None = None  # gives the detail of the death
     asked: bool = False  # whether the raylet has asked the worker to go by itself
 
 
@@ -53,6 +55,7 @@ class Worker:
     death: Death | None = None
     used: bool = False  # an actor gets only a worker that has run nothing
     actor: tuple[str, int] | None = None  # the id and the incarnation of the one that it has started
+    class_name: str = ""  # of that actor
     retired: bool = False  # it takes no more leases
     idle_rounds: int = 0
     report_sequence: int = 0

@@ -1,0 +1,203 @@
+"""Watches the memory of a node and of its workers, and kills a worker before the kernel has to."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import math
+import time
+
+import trio
+
+from tinyray._model.claims import Tally
+from tinyray._process import machine, usage
+from tinyray._raylet.pool import WorkerPool
+from tinyray._raylet.scheduler import Scheduler
+from tinyray._raylet.victims import Use, choose_victim
+from tinyray._raylet.workers import Worker, WorkerState
+from tinyray._wire import messages as m
+
+_FULL = 0.95  # of the host's or the cgroup's memory
+_BLAMELESS = 0.01  # of the same: workers that use less between them are left alone
+_SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 1.0
+_FASTEST_BYTES_PER_SECOND = 8e9  # at which memory is taken to fill up, in choosing the pause
+_PAUSE_PER_CPU_SECOND = 20  # so that looking takes at most a twentieth of a CPU
+_ANSWER_SECONDS = 0.2
+_EXIT_SECONDS = 2  # for which the next victim is spared, while the last one's memory is given back
+_SHORTEST_HOLD_SECONDS, _LONGEST_HOLD_SECONDS = 1, 32
+_MOST_LISTED = 10
+
+logger = logging.getLogger("tinyray")
+
+
+class MemoryMonitor:
+    def __init__(self, pool: WorkerPool, scheduler: Scheduler, limit: float | None) -> None:
+        """`limit` is in bytes, for all the workers together. With None, the machine's memory is the limit."""
+        self._pool = pool
+        self._scheduler = scheduler
+        self._table = scheduler.table
+        self._limit = limit
+        self._starts: dict[Worker, tuple[int, float]] = {}  # the number of its task, and when that was seen
+        self._hold_seconds = 0
+        self._held_until = -math.inf
+
+    async def run(self) -> None:
+        while True:
+            await self._pool.starts.until(lambda: self._pool.workers or self._table.task_limits)
+            began = time.thread_time()
+            self._enforce_max_memory()
+            self._note_task_starts()
+            headroom = self._headroom()
+            is_full = headroom < 0 and self._measure()[1] > 0
+            cost = time.thread_time() - began
+            if is_full and await self._relieve():
+                continue
+            if self._table.task_limits and trio.current_time() >= self._held_until:
+                self._table.task_limits.clear()
+                self._scheduler.reschedule()
+            await trio.sleep(max(_SHORTEST_PAUSE_SECONDS, cost * _PAUSE_PER_CPU_SECOND))
+            pause = min(headroom / _FASTEST_BYTES_PER_SECOND, _LONGEST_PAUSE_SECONDS)
+            with trio.move_on_after(max(0, pause - _SHORTEST_PAUSE_SECONDS)):
+                await self._pool.starts.until(self._limited_workers)
+
+    def _headroom(self) -> float:
+        """Below zero if the node may be out of memory. It is quick, and errs on that side."""
+        if self._limit is None:
+            return min((_FULL * total - used for used, total in machine.memory_in_use()), default=math.inf)
+        if self._limit == math.inf:
+            return math.inf
+        trees = _trees(list(self._pool.workers.values()))
+        return self._limit - sum(map(usage.most_memory_bytes, trees.values()))
+
+    def _limited_workers(self) -> list[Worker]:
+        return [worker for worker in self._pool.workers.values() if worker.kind.max_memory]
+
+    def _enforce_max_memory(self) -> None:
+        # One that has yet to start its work would only be replaced, again and again.
+        at_work = [worker for worker in self._limited_workers() if _has_started(worker)]
+        for worker, pids in _trees(at_work).items():
+            limit = worker.kind.max_memory
+            if usage.most_memory_bytes(pids) > limit and (used := usage.memory_bytes(pids)) > limit:
+                text = f"it used {_megabytes(used)}, and its max_memory is {_megabytes(limit)}"
+                self._pool.end(worker, "out_of_memory", 0, functools.partial(_say, text))
+
+    def _note_task_starts(self) -> None:
+        """A lease serves many tasks, and the raylet is not told when each starts."""
+        earlier, self._starts = self._starts, {}
+        for worker, lease in self._table.by_worker.items():
+            if lease.request.holder:
+                number = worker.process.claims.read().started
+                seen = earlier.get(worker)
+                self._starts[worker] = seen if seen and seen[0] == number else (number, trio.current_time())
+
+    def _measure(self) -> tuple[dict[Worker, int], int, str]:
+        """What each worker uses, by how much the node is over its limit, and the same in words."""
+        trees = _trees(list(self._pool.workers.values()))
+        sizes = {worker: usage.memory_bytes(pids) for worker, pids in trees.items()}
+        ours = sum(sizes.values())
+        if self._limit is not None:
+            text = (
+                f"the node's workers used {_megabytes(ours)}, and memory_limit is {_megabytes(self._limit)}"
+            )
+            return sizes, math.ceil(ours - self._limit), text
+        used, total = max(machine.memory_in_use(), key=lambda pair: pair[0] - _FULL * pair[1], default=(0, 0))
+        text = (
+            f"{_megabytes(used)} of the node's {_megabytes(total)} were in use, which is over {_FULL:.0%}. "
+            f"Its workers used {_megabytes(ours)}, and the object store and other processes the rest"
+        )
+        return sizes, math.ceil(used - _FULL * total) if ours > _BLAMELESS * total else 0, text
+
+    async def _relieve(self) -> bool:
+        """Kill one worker if the node is out of memory even without its idle ones. Say whether it did."""
+        await self._scheduler.retire_idle_workers(_ANSWER_SECONDS)
+        self._note_task_starts()
+        tallies = {worker: worker.process.claims.read() for worker in self._pool.workers.values()}
+        sizes, excess, summary = self._measure()
+        if excess <= 0:
+            return False
+        uses = [self._use(worker, size, tallies[worker]) for worker, size in sizes.items()]
+        victim, cause = choose_victim(uses, excess)
+        worker = self._pool.workers[victim.worker_id]
+        if (lease := self._table.by_worker.get(worker)) and lease.answer and lease.request.holder:
+            self._table.revoke(lease)
+            if worker.process.claims.read()[1:] != tallies[worker][1:]:  # that task is over: look again
+                self._scheduler.reschedule()
+                return False
+            others = sum(use.activity == "task" and use is not victim for use in uses)
+            self._table.task_limits[lease.request.demand] = max(1, others)
+            self._hold_longer()
+        workers = {worker.id: worker for worker in sizes}
+        self._pool.end(worker, cause, 0, functools.partial(self._explain, summary, uses, workers, victim))
+        with trio.move_on_after(_EXIT_SECONDS):
+            await worker.process.wait()
+        return True
+
+    def _hold_longer(self) -> None:
+        """Fewer such tasks run at once for a time, which doubles if its end leads to another kill."""
+        now = trio.current_time()
+        is_repeat = now < self._held_until + _LONGEST_HOLD_SECONDS
+        self._hold_seconds = (
+            min(2 * self._hold_seconds, _LONGEST_HOLD_SECONDS) if is_repeat else _SHORTEST_HOLD_SECONDS
+        )
+        self._held_until = now + self._hold_seconds
+
+    def _use(self, worker: Worker, size: int, tally: Tally) -> Use:
+        lease = self._table.by_worker.get(worker)
+        if lease and worker.actor:
+            return Use(worker.id, size, "actor", lease.request.demand.is_retriable, lease.granted_at)
+        if not (lease and lease.request.holder and tally.running):
+            return Use(worker.id, size, "idle", started_at=-math.inf)
+        started_at = self._starts[worker][1] if tally.finished > lease.finished_before else lease.granted_at
+        is_blocked, is_retriable = worker.state is WorkerState.BLOCKED, lease.request.demand.is_retriable
+        return Use(
+            worker.id,
+            size,
+            "blocked task" if is_blocked else "task",
+            is_retriable,
+            started_at,
+            not tally.finished,
+        )
+
+    async def _explain(self, summary: str, uses: list[Use], workers: dict[str, Worker], victim: Use) -> str:
+        """Only a worker knows the name of its task. It is asked after the kill, which cannot wait."""
+        largest = sorted(uses, key=lambda use: (use is not victim, -use.bytes))[:_MOST_LISTED]
+        names = {use: workers[use.worker_id].class_name for use in largest}
+
+        async def ask(use: Use) -> None:
+            answer = await self._pool.call(workers[use.worker_id], m.Inspect(()))
+            if isinstance(answer, dict) and answer["running"]:
+                names[use] = answer["running"][0]["name"]
+
+        with trio.move_on_after(_ANSWER_SECONDS):
+            async with trio.open_nursery() as nursery:
+                for use in largest:
+                    if use.activity.endswith("task") and use is not victim:
+                        nursery.start_soon(ask, use)
+        lines = [f"{summary}:"]
+        for use in sorted(largest, key=lambda use: -use.bytes):
+            peer = workers[use.worker_id].peer
+            words = use.activity, names[use], peer and f"(pid {peer.pid})", use is victim and "<- killed"
+            lines.append(f"{_megabytes(use.bytes):>12}  {' '.join(word for word in words if word)}")
+        if rest := len(uses) - len(largest):
+            lines.append(f"  and {rest} smaller workers")
+        logger.warning("a worker was killed, because %s", text := "\n".join(lines))
+        return text
+
+
+def _has_started(worker: Worker) -> bool:
+    return bool(worker.actor or worker.process.claims.read().started)
+
+
+def _trees(workers: list[Worker]) -> dict[Worker, list[int]]:
+    """Of those that have started, and that this monitor has not killed."""
+    pids = {w: w.peer.pid for w in workers if w.peer and not (w.order and w.order.explain)}
+    trees = usage.process_trees(pids.values())
+    return {worker: trees[pid] for worker, pid in pids.items()}
+
+
+def _megabytes(count: float) -> str:
+    return f"{count / 1e6:,.1f} MB"
+
+
+async def _say(text: str) -> str:
+    return text
