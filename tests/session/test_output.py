@@ -153,3 +153,17 @@ def test_a_crash_is_reported_with_its_stack_and_last_output(cluster, is_actor, c
     assert "on stdout:\n  opening cat.png\n" in text and "on stderr:\n  bad header" in text
     assert (f"in {frame}\n" in text) if frame else "Stack" not in text
     assert "runner.py" not in text
+
+
+def test_a_failed_constructor_is_printed_once_unless_a_call_reports_it(cluster, board, caplog):
+    def start(name):
+        board.pause(name)
+        raise ValueError(f"no {name} config")
+
+    heard, _unheard = Puppet.remote(lambda: start("heard")), Puppet.remote(lambda: start("unheard"))
+    call = heard.pid.remote()
+    board.resume("heard")
+    assert "no heard config" in str(error_of(call))
+    board.resume("unheard")
+    (message,) = wait_until(lambda: caplog.messages)
+    assert "in start\n" in message and message.endswith("ValueError: no unheard config")

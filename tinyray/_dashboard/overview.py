@@ -56,7 +56,8 @@ class Overview:
 
     def _bars(self, survey: Survey, tasks: list[Row]) -> list[Row]:
         """A worker that holds its GIL cannot say when its call began, so that bar starts when first seen."""
-        bars, stuck, earlier = [], set(), self._first_seen
+        bars, earlier = [], self._first_seen
+        stuck: set[str] = set()
         self._first_seen = {}
         for task in tasks:
             bar, key = (

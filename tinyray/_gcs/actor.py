@@ -45,6 +45,7 @@ class Actor:
     last_worker: Peer | None = None
     obeyed: Recent[str, int] = field(default_factory=lambda: Recent(64))
     constructor_error: str = ""
+    has_callers: bool = False
 
     @classmethod
     def from_row(cls, row: ActorRow) -> Actor:

@@ -13,7 +13,7 @@ from tinyray._gcs.journal import Journal, Table
 from tinyray._gcs.nodes import Nodes
 from tinyray._gcs.placement import Placer
 from tinyray._gcs.rows import ActorRow
-from tinyray._model.death import Cause, Death
+from tinyray._model.death import MEMORY_CAUSES, Cause, Death
 from tinyray._model.members import NodeRef, Peer
 from tinyray._model.recent import Recent
 from tinyray._model.specs import ActorSpec, ActorState, ActorView
@@ -26,6 +26,14 @@ from tinyray._wire.waits import Changes, keep_forgetting
 from tinyray.exceptions import ActorAlreadyExistsError, RaySystemError
 
 _ARMING_PATIENCE_SECONDS = 0.1
+_FIRST_CALL_SECONDS = 0.2  # a constructor can fail before its creator has got to the next line
+_FAILURES: tuple[Cause, ...] = (
+    "constructor_failed",
+    "setup_failed",
+    "crashed",
+    "unschedulable",
+    *MEMORY_CAUSES,
+)
 _MAX_STORED_BYTES = 128 << 20
 _UNBORN = (ActorState.DEPENDENCIES_UNREADY, ActorState.PENDING_CREATION)  # which is news to nobody
 
@@ -160,6 +168,15 @@ class Actors:
         del self._changes[actor]
         if actor.spec.detached:
             self._jobs.stop(actor.spec.job_id)
+        await self._report_unheard_failure(actor)
+
+    async def _report_unheard_failure(self, actor: Actor) -> None:
+        """Callers learn of a death from their calls. If there are none, nobody else would."""
+        if actor.death and actor.death.cause in _FAILURES and not actor.has_callers:
+            await trio.sleep(_FIRST_CALL_SECONDS)
+            if not actor.has_callers:
+                text = f"actor {actor.spec.class_name} has failed before anybody called it: {actor.death}"
+                self._jobs.warn(actor.spec.owner.job_id, text)
 
     def _publish(self, actor: Actor) -> None:
         spec = actor.spec
@@ -199,6 +216,7 @@ class Actors:
         actor = self.living.get(request.actor_id) or self.dead.get(request.actor_id)
         if actor is None:
             return _FORGOTTEN
+        actor.has_callers |= request.has_calls
         while actor in self._changes and (actor.version <= request.version or actor.state in _UNBORN):
             await self._changes[actor].next()
         view = actor.view

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tinyray._model.environments import Environment
 from tinyray._model.labels import Selector
+from tinyray._model.log_options import LogFormat
 from tinyray._model.record import Record
 from tinyray._model.resources import Amounts, Shape
 
@@ -91,6 +92,7 @@ class JobInfo(Record):
     environment: Environment | None = None  # of the process that holds this record
     detaches_actors: bool = False  # those that name no lifetime
     submission: str | None = None  # the id that `tinyray job submit` gave the driver's command
+    log_format: LogFormat | None = None
 
 
 class JobOptions(NamedTuple):
@@ -101,3 +103,4 @@ class JobOptions(NamedTuple):
     environment: Environment | None = None
     detaches_actors: bool = False
     search_path: tuple[str, ...] = ()
+    log_format: LogFormat | None = None

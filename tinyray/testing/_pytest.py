@@ -13,6 +13,7 @@ import cloudpickle
 import pytest
 
 from tinyray._api import checks, node_options
+from tinyray._model.log_options import CAPTURE_RECORDS, CAPTURE_VARIABLE
 from tinyray._process import machine
 from tinyray._process.tree import ProcessTree
 from tinyray.testing._report import Story
@@ -74,7 +75,7 @@ def _options(item: pytest.Item, defaults: dict[str, Any]) -> tuple[dict[str, Any
 def _host(item: pytest.Item, cluster: Sandbox, job: dict[str, Any]) -> Generator[Sandbox, None, list[str]]:
     assert cluster._embedded is not None
     vars(item)["_tinyray_story"] = Story(cluster._embedded)
-    with _pickled_by_value(item), cluster._job(**job) as problems:
+    with _pickled_by_value(item), _output_captured(item), cluster._job(**job) as problems:
         yield cluster
     return problems
 
@@ -82,6 +83,15 @@ def _host(item: pytest.Item, cluster: Sandbox, job: dict[str, Any]) -> Generator
 def _fail_for(problems: list[str]) -> None:
     if problems:
         pytest.fail("\n  ".join(["the test left these behind:", *problems]), pytrace=False)
+
+
+@contextlib.contextmanager
+def _output_captured(item: pytest.Item) -> Iterator[None]:
+    """Only for `caplog` do workers get a handler of ours, since it changes what `basicConfig` does."""
+    wants_records = "caplog" in getattr(item, "fixturenames", ())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv(CAPTURE_VARIABLE, CAPTURE_RECORDS if wants_records else "output")
+        yield
 
 
 @contextlib.contextmanager

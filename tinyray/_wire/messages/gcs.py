@@ -152,6 +152,7 @@ class FindActor(Request[ActorSpec | None]):
 class AwaitActorChange(Request[ActorView]):
     actor_id: str
     version: int
+    has_calls: bool = True  # which will fail with the cause of its death
 
 
 class DestroyActor(Request[int]):
