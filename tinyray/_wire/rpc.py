@@ -2,6 +2,8 @@
 
 An answer may rightly take hours, so silence says nothing. Instead, a caller now and then probes with the
 numbers of its open calls, and repeats those that the peer says are missing.
+
+Under `init()` the driver, the GCS and the raylet share a thread, and call one another's handlers directly.
 """
 
 from __future__ import annotations
@@ -15,13 +17,14 @@ from random import Random
 from types import CoroutineType
 from typing import Any, NoReturn, TypeVar, cast
 
+import tenacity
 import trio
 
 from tinyray import exceptions
 from tinyray._wire.codec import Frame
 from tinyray._wire.loop import Loop, sole
 from tinyray._wire.messages import Request
-from tinyray._wire.retry import Lost, retrying
+from tinyray._wire.sockets import SocketTransport
 from tinyray._wire.transport import Channel, ChannelClosed, Listener, Transport
 from tinyray._wire.waits import Changes, race
 
@@ -31,6 +34,8 @@ Handlers = Mapping[type[Request[Any]], Callable[[Any], Any]]
 
 REQUEST, REPLY, ERROR, ABANDON, PROBE, MISSING = range(6)
 
+_FIRST_PAUSE_SECONDS = 0.01
+_LONGEST_PAUSE_SECONDS = 0.5
 _FIRST_PROBE_SECONDS = 0.1
 _LONGEST_PROBE_SECONDS = 2.0
 _WATCH_DELAY_SECONDS = 0.05  # most calls are answered sooner, and should not pay for a watch
@@ -40,6 +45,13 @@ _MAX_OPEN_REQUESTS = 50_000
 _MAX_REPLY_BACKLOG_BYTES = 32 << 20
 
 logger = logging.getLogger("tinyray")
+
+
+class _Lost(Exception):
+    """The peer has no such request in hand, so the request or its reply was lost."""
+
+
+_WORTH_REPEATING = tenacity.retry_if_exception_type((_Lost, ChannelClosed))
 
 
 class _Call:
@@ -99,7 +111,7 @@ class _Connection:
         if frame[0] == MISSING:
             for number in frame[3]:
                 if call := self.calls.get(number):
-                    call.fail_attempt(Lost())
+                    call.fail_attempt(_Lost())
         elif call := self.calls.get(frame[1]):
             call.reply = frame
             call.changes.notify()
@@ -112,6 +124,7 @@ class Caller:
         self._loop = loop
         self._transport = transport
         self._random = random
+        self._may_call_directly = type(transport) is SocketTransport  # any other may have faults to apply
         self._numbers = itertools.count(1)
         self._connections: dict[str, _Connection] = {}
 
@@ -123,6 +136,9 @@ class Caller:
         watch: Callable[[], Awaitable[NoReturn]] | None = None,
     ) -> R:
         """Repeat the request until it is answered, or until `watch` raises because the peer has died."""
+        if self._may_call_directly and (server := _direct_servers().get(address)):
+            with contextlib.suppress(ChannelClosed):  # then the sockets tell what has become of it
+                return await server.answer(request)
         call = _Call(next(self._numbers), address, request)
         try:
             self._send(call)
@@ -146,7 +162,9 @@ class Caller:
         await call.attempt_ends()
         if call.reply:
             return  # the usual case, which does not pay for tenacity
-        async for attempt in retrying(self._random):
+        async for attempt in tenacity.AsyncRetrying(
+            sleep=trio.sleep, wait=self._pause, retry=_WORTH_REPEATING
+        ):
             if attempt.retry_state.attempt_number > 1 and not call.reply:
                 self._send(call)
                 await call.attempt_ends()
@@ -158,6 +176,10 @@ class Caller:
                     raise fresh
             else:
                 attempt.retry_state.set_result(None)
+
+    def _pause(self, state: tenacity.RetryCallState) -> float:
+        doubled = _FIRST_PAUSE_SECONDS * (1 << min(state.attempt_number - 1, 16))
+        return min(doubled, _LONGEST_PAUSE_SECONDS) * self._random.uniform(0.5, 1)
 
     def _send(self, call: _Call) -> None:
         connection = self._connections.get(call.address)
@@ -188,7 +210,52 @@ async def serve(listener: Listener, handlers: Handlers) -> None:
                         server.accept(*_checked(frame))
             nursery.cancel_scope.cancel()
 
-    await listener.serve(attend)
+    direct = _direct_servers()[listener.address] = _DirectServer(handlers)
+    try:
+        await listener.serve(attend)
+    finally:
+        _direct_servers().pop(listener.address, None)
+        direct.close()
+
+
+class _DirectServer:
+    """Runs a handler in its caller's task, with the same outcomes as over a socket."""
+
+    def __init__(self, handlers: Handlers) -> None:
+        self._handlers = handlers
+        self._open: dict[trio.CancelScope, None] = {}
+
+    async def answer(self, request: Request[R]) -> R:
+        with trio.CancelScope() as scope:
+            self._open[scope] = None
+            try:
+                reply = self._handlers[type(request)](request)
+                if isinstance(reply, CoroutineType):
+                    reply = await reply
+                await trio.lowlevel.checkpoint()  # or a loop of requests would let no other task run
+                return cast(R, reply)
+            except Exception as error:
+                failure = _describe(type(request).__name__, sole(error))
+            finally:
+                del self._open[scope]
+            raise _rebuild(*failure)
+        raise ChannelClosed("it has stopped serving")
+
+    def close(self) -> None:
+        for scope in self._open:
+            scope.cancel()
+
+
+_DIRECT_SERVERS: trio.lowlevel.RunVar[dict[str, _DirectServer]] = trio.lowlevel.RunVar("direct servers")
+
+
+def _direct_servers() -> dict[str, _DirectServer]:
+    """Those of this thread, by address."""
+    try:
+        return _DIRECT_SERVERS.get()
+    except LookupError:
+        _DIRECT_SERVERS.set(servers := {})
+        return servers
 
 
 class _Server:
@@ -215,21 +282,22 @@ class _Server:
                 else:
                     self._channel.send((REPLY, number, name, reply))
             except Exception as error:
-                self._refuse(number, name, error)
+                self._channel.send((ERROR, number, name, _describe(name, error)))
 
     async def _answer_later(self, number: int, name: str, reply: Awaitable[object]) -> None:
         with self._open[number]:
             try:
                 self._channel.send((REPLY, number, name, await reply))
             except Exception as error:
-                self._refuse(number, name, sole(error))
+                self._channel.send((ERROR, number, name, _describe(name, sole(error))))
         del self._open[number]
 
-    def _refuse(self, number: int, name: str, error: Exception) -> None:
-        if not isinstance(error, exceptions.RayError):
-            logger.error("handling %s failed", name, exc_info=error)
-            error = exceptions.RaySystemError(f"handling {name} failed: {error!r}")
-        self._channel.send((ERROR, number, name, (type(error).__name__, str(error))))
+
+def _describe(name: str, error: Exception) -> tuple[str, str]:
+    if not isinstance(error, exceptions.RayError):
+        logger.error("handling %s failed", name, exc_info=error)
+        error = exceptions.RaySystemError(f"handling {name} failed: {error!r}")
+    return type(error).__name__, str(error)
 
 
 def _checked(frame: object) -> Frame:
