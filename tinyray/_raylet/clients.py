@@ -47,12 +47,16 @@ class Clients:
         workers = [worker.peer for worker in self._workers.values() if worker.peer]
         return [driver for driver, _ in self.drivers.values()] + workers
 
-    async def admit(self, job_id: str, holder: Peer | None) -> JobInfo | None:
+    def knows_job(self, job_id: str) -> bool:
+        return job_id in self.jobs or job_id in self._stopped_jobs
+
+    async def look_up_job(self, job_id: str) -> None:
+        job = await self._directory.call_gcs(m.GetJob(job_id))
+        if job and job_id not in self._stopped_jobs:
+            self.jobs[job_id] = job
+
+    def admit(self, job_id: str, holder: Peer | None) -> JobInfo | None:
         """The job, unless it or the one who asks has ended."""
-        if job_id not in self.jobs and job_id not in self._stopped_jobs:
-            job = await self._directory.call_gcs(m.GetJob(job_id))
-            if job and job_id not in self._stopped_jobs:
-                self.jobs[job_id] = job
         return self.jobs.get(job_id) if holder is None or self.is_alive(holder) else None
 
     def is_alive(self, peer: Peer) -> bool:

@@ -74,7 +74,7 @@ class Raylet:
         clients = Clients(loop, directory, node.ref, pool.workers, launcher.await_exit, self._worker_died)
         self._head = HeadLink(directory, node.ref.id, settings, head)
         self.scheduler = scheduler = Scheduler(
-            loop, directory, node, pool, settings.kill_timeout, clients.admit, self._head.follow
+            loop, directory, node, pool, settings.kill_timeout, clients, self._head.follow
         )
         self.objects = objects = ObjectService(
             loop, directory, node.ref, arena, clients.is_alive, clients.on_this_node

@@ -8,8 +8,9 @@ from collections.abc import Awaitable, Callable
 import trio
 
 from tinyray._model.death import Death
-from tinyray._model.members import JobInfo, NodeInfo, NodeLoad, Peer
+from tinyray._model.members import NodeInfo, NodeLoad
 from tinyray._model.resources import UNIT
+from tinyray._raylet.clients import Clients
 from tinyray._raylet.lease import Answer, Lease, LeaseState
 from tinyray._raylet.leases import LeaseTable
 from tinyray._raylet.pool import WorkerPool
@@ -37,7 +38,7 @@ class Scheduler:
         node: NodeInfo,
         pool: WorkerPool,
         kill_timeout: float,
-        admit: Callable[[str, Peer | None], Awaitable[JobInfo | None]],
+        clients: Clients,
         follow_head: Callable[[m.HeadId], bool],
     ) -> None:
         self.table = LeaseTable(node, pool.start)
@@ -50,7 +51,7 @@ class Scheduler:
         self._node = node
         self._pool = pool
         self._kill_timeout = kill_timeout
-        self._admit = admit
+        self._clients = clients
         self._follow_head = follow_head
         self._news: dict[Lease, Changes] = {}
         self._recheck_is_due = False
@@ -139,9 +140,14 @@ class Scheduler:
                 if worker.order:
                     await self._pool.death(worker.id)
 
-    async def _request(self, request: m.RequestWorkerLease) -> Answer:
-        job = await self._admit(request.job_id, request.holder)
-        if request.head and not self._follow_head(request.head):  # after the wait, in which it can change
+    def _request(self, request: m.RequestWorkerLease) -> Answer | Awaitable[Answer]:
+        """Most are answered at once, and then need no task."""
+        is_known = self._clients.knows_job(request.job_id)
+        return self._decide(request) if is_known else self._request_for_new_job(request)
+
+    def _decide(self, request: m.RequestWorkerLease) -> Answer | Awaitable[Answer]:
+        job = self._clients.admit(request.job_id, request.holder)
+        if request.head and not self._follow_head(request.head):
             return HEAD_REPLACED
         if ended := self.table.ended.get(request.lease_id):
             return ended[0]
@@ -157,7 +163,12 @@ class Scheduler:
                 self.table.start_spare(lease)
             if not (self.is_alone and self.table.ledgers_for(request.demand)):
                 self._start_looking_elsewhere(lease)
-        return await self._answer(lease)
+        return lease.answer or self._answer(lease)
+
+    async def _request_for_new_job(self, request: m.RequestWorkerLease) -> Answer:
+        await self._clients.look_up_job(request.job_id)
+        answer = self._decide(request)
+        return await answer if isinstance(answer, Awaitable) else answer
 
     def _tell_news(self, lease: Lease) -> None:
         (self._news.pop(lease) if lease.answer else self._news[lease]).notify()

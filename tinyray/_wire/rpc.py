@@ -26,7 +26,7 @@ from tinyray._wire.loop import Loop, sole
 from tinyray._wire.messages import Request
 from tinyray._wire.sockets import SocketTransport
 from tinyray._wire.transport import Channel, ChannelClosed, Listener, Transport
-from tinyray._wire.waits import Changes, race
+from tinyray._wire.waits import Changes
 
 R = TypeVar("R")
 
@@ -38,7 +38,6 @@ _FIRST_PAUSE_SECONDS = 0.01
 _LONGEST_PAUSE_SECONDS = 0.5
 _FIRST_PROBE_SECONDS = 0.1
 _LONGEST_PROBE_SECONDS = 2.0
-_WATCH_DELAY_SECONDS = 0.05  # most calls are answered sooner, and should not pay for a watch
 
 # A request past either bound is ignored, as if it were lost, and its sender repeats it.
 _MAX_OPEN_REQUESTS = 50_000
@@ -121,7 +120,7 @@ class Caller:
     """Makes requests, over one connection for each address."""
 
     def __init__(self, loop: Loop, transport: Transport, random: Random) -> None:
-        self._loop = loop
+        self.loop = loop
         self._transport = transport
         self._random = random
         self._may_call_directly = type(transport) is SocketTransport  # any other may have faults to apply
@@ -129,26 +128,16 @@ class Caller:
         self._connections: dict[str, _Connection] = {}
 
     async def call(
-        self,
-        address: str,
-        request: Request[R],
-        give_up_on: tuple[type[ChannelClosed], ...] = (),
-        watch: Callable[[], Awaitable[NoReturn]] | None = None,
+        self, address: str, request: Request[R], give_up_on: tuple[type[ChannelClosed], ...] = ()
     ) -> R:
-        """Repeat the request until it is answered, or until `watch` raises because the peer has died."""
+        """Repeat it until it is answered. Give it a deadline, or call through a `Directory`."""
         if self._may_call_directly and (server := _direct_servers().get(address)):
             with contextlib.suppress(ChannelClosed):  # then the sockets tell what has become of it
                 return await server.answer(request)
         call = _Call(next(self._numbers), address, request)
         try:
             self._send(call)
-            if watch:
-                with trio.move_on_after(_WATCH_DELAY_SECONDS):
-                    await call.attempt_ends()
-                if not call.reply:
-                    await race(lambda: self._insist(call, give_up_on), watch)
-            else:
-                await self._insist(call, give_up_on)
+            await self._insist(call, give_up_on)
         finally:
             if call.connection:
                 call.connection.forget(call)
@@ -185,7 +174,7 @@ class Caller:
         connection = self._connections.get(call.address)
         if connection is None:
             connection = self._connections[call.address] = _Connection()
-            self._loop.spawn(self._maintain, call.address, connection)
+            self.loop.spawn(self._maintain, call.address, connection)
         connection.send(call)
 
     async def _maintain(self, address: str, connection: _Connection) -> None:
@@ -254,8 +243,8 @@ def _direct_servers() -> dict[str, _DirectServer]:
     try:
         return _DIRECT_SERVERS.get()
     except LookupError:
-        _DIRECT_SERVERS.set(servers := {})
-        return servers
+        _DIRECT_SERVERS.set({})
+        return _DIRECT_SERVERS.get()
 
 
 class _Server:
