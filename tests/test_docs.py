@@ -22,7 +22,16 @@ def code_on(page, language="python"):
         "README.md",
         *(
             f"docs/{name}.md"
-            for name in ("guide", "values", "lifecycle", "debugging", "scheduling", "environments", "serve")
+            for name in (
+                "guide",
+                "values",
+                "utilities",
+                "lifecycle",
+                "debugging",
+                "scheduling",
+                "environments",
+                "serve",
+            )
         ),
     ],
 )

@@ -1,4 +1,5 @@
 import os
+import threading
 
 import pytest
 
@@ -47,4 +48,29 @@ def test_a_dead_actor_leaves_and_its_values_wait_for_another():
     with pytest.raises(tinyray.exceptions.RayActorError, match="no live actor"):
         pool.get_next()
     pool.push(Puppet.remote())
+    assert pool.get_next() == 6
+
+
+def test_a_value_that_waits_is_used_as_it_was_submitted():
+    pool, batch, passed = ActorPool([Puppet.remote()]), [0], []
+
+    def start(actor, value):
+        passed.append(value)
+        return actor.run.remote(lambda x: x, value[0])
+
+    for number in range(3):
+        batch[0] = number
+        pool.submit(start, batch)
+    pool.submit(start, with_lock := (3, threading.Lock()))
+    assert [pool.get_next() for _ in range(4)] == [0, 1, 2, 3]
+    assert passed[2] is batch and passed[3] is with_lock  # what has not changed keeps its identity
+
+
+def test_a_value_that_cannot_be_started_fails_in_its_own_turn():
+    pool = ActorPool([Puppet.remote()])
+    for value in (1, threading.Lock(), 3):
+        pool.submit(doubled, value)
+    assert pool.get_next() == 2
+    with pytest.raises(TypeError, match="lock"):
+        pool.get_next()
     assert pool.get_next() == 6

@@ -6,6 +6,7 @@ import joblib
 import pytest
 
 from tests.support import PATIENCE, fetch, run, wait_ended
+from tinyray import put
 from tinyray.util.executor import Executor
 from tinyray.util.joblib import register_ray
 
@@ -51,3 +52,35 @@ def test_joblib_runs_in_workers_and_stops_at_an_error(board):
         with pytest.raises(ZeroDivisionError):
             joblib.Parallel()(calls)
     wait_ended(board.wait("stuck"))
+
+
+def test_arguments_are_captured_and_refs_arrive_as_their_values(board):
+    with Executor(1) as executor:
+        executor.submit(board.pause, "busy")
+        batch = [1]
+        future = executor.submit(lambda *args, **kwargs: (args, kwargs), put(2), batch, key=put(3))
+        nested = executor.submit(fetch, [put(4)])
+        batch.append("late")
+        board.resume("busy")
+    assert (future.result(), nested.result()) == (((2, [1]), {"key": 3}), [4])
+
+
+def test_a_task_may_wait_on_its_futures_in_any_way():
+    def gather():
+        executor = Executor(1)
+        futures = [executor.submit(abs, -n) for n in range(3)]
+        return sum(future.result() for future in concurrent.futures.as_completed(futures, PATIENCE))
+
+    assert fetch(run.options(num_cpus=2).remote(gather)) == 3
+
+
+@pytest.mark.processes
+def test_processes_of_its_own_are_replaced(board):
+    with Executor(1, max_tasks_per_child=2) as executor:
+        pids = [executor.submit(os.getpid).result() for _ in range(3)]
+        stuck = executor.submit(board.hang, "stuck")
+        board.wait("stuck")
+        assert stuck.cancel()
+        pids.append(executor.submit(os.getpid).result(PATIENCE))
+    assert [pids.index(pid) for pid in pids] == [0, 0, 2, 3]
+    wait_ended(*pids)

@@ -1,6 +1,7 @@
 import itertools
 import os
 
+import numpy as np
 import pytest
 
 import tinyray
@@ -51,3 +52,66 @@ def test_close_finishes_the_work_and_terminate_does_not(board):
     with pytest.raises(tinyray.exceptions.RayActorError):
         stuck.get(PATIENCE)
     wait_ended(*pids)
+
+
+def test_arguments_are_captured_when_they_are_submitted(board):
+    with Pool(1) as pool:
+        pool.apply_async(board.pause, ["busy"])
+        batch = [np.zeros(2)]
+        results = [pool.apply_async(np.sum, batch), pool.map_async(np.sum, batch)]
+        stream = pool.imap(np.sum, batch)
+        batch[0] += 1
+        board.resume("busy")
+        assert [result.get(PATIENCE) for result in results] == [0, [0]]
+        assert list(stream) == [0]
+
+
+def test_a_global_that_the_process_has_not_changed_follows_the_sender():
+    script = {"__name__": "script", "rate": 1, "seen": []}
+    exec("def read(_): seen.append(rate); return seen", script)
+    with Pool(1) as pool:
+        assert pool.map(script["read"], [0]) == [[1]]
+        script["rate"] = 2
+        assert pool.map(script["read"], [0]) == [[1, 2]]
+
+
+def test_a_crash_fails_only_the_call_that_was_running():
+    with Pool(1, os.umask, [0o123]) as pool:
+        crashed, after = pool.apply_async(os._exit, [1]), pool.apply_async(os.umask, [0])
+        with pytest.raises(tinyray.exceptions.RayActorError):
+            crashed.get(PATIENCE)
+        assert after.get(PATIENCE) == 0o123
+
+
+def test_an_initializer_that_fails_later_fails_the_calls(board):
+    def once():
+        board.post("started")
+        assert board.count("started") == 1, "only once"
+
+    with Pool(1, once, maxtasksperchild=1) as pool:
+        pool.apply(int)
+        with pytest.raises(tinyray.exceptions.RayActorError, match="only once"):
+            pool.apply_async(int).get(PATIENCE)
+
+
+def test_terminate_fails_what_waits(board):
+    with Pool(1) as pool:
+        stream = pool.imap(board.hang, itertools.repeat("stuck"))
+        board.wait("stuck")
+        waiting = pool.apply_async(int)
+    pool.join()
+    with pytest.raises(tinyray.exceptions.RayActorError):
+        waiting.get(0)
+    with pytest.raises(tinyray.exceptions.RayActorError):
+        stream.next(0)
+
+
+def test_a_callback_that_blocks_holds_up_no_other_result(board):
+    with Pool(1) as pool:
+        blocked = pool.apply_async(str, ["callback"], callback=board.pause)
+        board.wait("callback")
+        assert pool.apply_async(abs, [-1]).get(PATIENCE) == 1
+        assert tinyray.put(2).future().result(PATIENCE) == 2
+        assert not blocked.ready()
+        board.resume("callback")
+        assert blocked.get(PATIENCE) == "callback"

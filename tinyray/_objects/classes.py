@@ -95,6 +95,15 @@ def reduce_class(cls: type, reduce: Callable[[type], Any]) -> Any:
     return _find_or_make, (tracking_id, make, tuple(arguments)), state, None, None, _update
 
 
+def reduce_to_id(cls: type) -> Any:
+    """For a receiver that is known to have the class."""
+    return _find, (internals._DYNAMIC_CLASS_TRACKER_BY_CLASS[cls],)
+
+
+def _find(tracking_id: str) -> Any:
+    return internals._DYNAMIC_CLASS_TRACKER_BY_ID[tracking_id]
+
+
 def _find_or_make(tracking_id: str, make: Callable[..., type], arguments: tuple[Any, ...]) -> type:
     # Looked for first, since making a class runs its bases' `__init_subclass__`.
     cls: type | None = internals._DYNAMIC_CLASS_TRACKER_BY_ID.get(tracking_id)

@@ -4,16 +4,24 @@ from __future__ import annotations
 
 import concurrent.futures as _futures
 import contextlib
+import contextvars
 import functools
-import threading
-from collections import deque
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures.process import BrokenProcessPool
+from multiprocessing.pool import RemoteTraceback  # type: ignore[attr-defined]
 from typing import Any, ParamSpec, TypeVar
 
 from tinyray._api import checks
+from tinyray._api.cluster_info import cluster_resources
+from tinyray._api.context import get_runtime_context
 from tinyray._api.decorator import remote
 from tinyray._api.objects import cancel, wait
-from tinyray.exceptions import RayError
+from tinyray._core_worker.ref import ObjectRef
+from tinyray.exceptions import ActorDiedError, RayError, RayTaskError
+from tinyray.util._captured import Captured, capture
+from tinyray.util._dispatch import Call, Dispatcher, SerialThread
+from tinyray.util._processes import Processes
 
 __all__ = ["Executor"]
 
@@ -21,97 +29,172 @@ _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
 
+def _apply(function: Callable[..., Any], arguments: dict[Any, Any], keys: list[Any], *values: Any) -> Any:
+    """`arguments` are by position or keyword. Those under `keys` were refs, and `values` are theirs."""
+    arguments.update(zip(keys, values, strict=True))
+    args = [value for key, value in arguments.items() if isinstance(key, int)]
+    return function(*args, **{key: value for key, value in arguments.items() if isinstance(key, str)})
+
+
 @remote
-def _call(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    return function(*args, **kwargs)
+def _call(call: Captured, *values: Any) -> Captured:
+    function, *arguments = call.open()
+    return capture(function(*arguments, *values), "the result", copy=False)
+
+
+def _map_chunk(function: Callable[..., Any], chunk: list[tuple[Any, ...]]) -> list[Any]:
+    return list(itertools.starmap(function, chunk))
+
+
+def _as_at_home(error: BaseException) -> BaseException:
+    """As from the standard executor, a call's error has its own text, and the traceback as its cause."""
+    if isinstance(error, RayTaskError):
+        error.__cause__ = RemoteTraceback(f"\n{error.traceback_str}")
+        with contextlib.suppress(Exception):  # its `__str__` is broken
+            vars(error)["traceback_str"] = str(error.cause)
+    return error
+
+
+class _Tasks(Dispatcher):
+    def __init__(self, limit: int | None, options: dict[str, Any]) -> None:
+        super().__init__()
+        self._limit = limit
+        self._task = _call.options(**options)
+        self._taken = 0
+        self._lender = SerialThread("tinyray-executor-lender")
+
+    capture = staticmethod(capture)
+    _explained = staticmethod(_as_at_home)
+
+    def close(self) -> None:
+        pass
+
+    def _take_place(self) -> Any:
+        if self._taken == self._limit:
+            return None
+        self._taken += 1
+        return True
+
+    def _free_place(self, call: Call, error: BaseException | None) -> None:
+        self._taken -= bool(call.place)
+
+    def _start(self, call: Call) -> Any:
+        call.ref = self._task.remote(*call.arguments)
+        if get_runtime_context().get_task_id():
+            # A task may wait on futures in ways that we never see, while it holds the CPU that they need.
+            self._lender.hand(functools.partial(contextvars.copy_context().run, _lend_cpu, call))
+        return call.ref
+
+    def _interrupt(self, call: Call) -> None:
+        cancel(call.ref, force=True)
+
+
+def _lend_cpu(call: Call) -> None:
+    if (ref := call.ref) is not None:
+        with contextlib.suppress(RayError, ValueError):  # its session or its nursery has ended
+            wait([ref], fetch_local=False)
+
+
+class _OwnProcesses(Processes):
+    def _explained(self, error: BaseException) -> BaseException:
+        if type(error) is ActorDiedError:
+            return BrokenProcessPool(f"a process of the executor has died: {error}")
+        return _as_at_home(error)
 
 
 class _Future(_futures.Future[Any]):
     """It is never marked as running, since that would make `cancel` refuse."""
 
-    ref: Any = None
+    def __init__(self, callbacks: SerialThread, on_cancel: Callable[[], object]) -> None:
+        super().__init__()
+        self._callback_thread = callbacks
+        self._on_cancel = on_cancel
+        super().add_done_callback(_Future._on_done)  # type: ignore[arg-type]
 
-    def result(self, timeout: float | None = None) -> Any:
-        if timeout is None and (ref := self.ref) and not self.done():
-            wait([ref])  # which lets a task lend its CPU meanwhile
-        return super().result(timeout)
+    def _on_done(self) -> None:
+        on_cancel = vars(self).pop("_on_cancel")  # which would keep this future in a circle
+        if self.cancelled():
+            self.set_running_or_notify_cancel()  # wakes `wait` and `as_completed`
+            on_cancel()
+
+    def add_done_callback(self, fn: Callable[[Any], object]) -> None:
+        def call_back(future: Any) -> None:
+            if future.cancelled():
+                fn(future)
+            else:
+                future._callback_thread.hand(functools.partial(fn, future))
+
+        super().add_done_callback(fn if self.done() else call_back)
 
 
 class Executor(_futures.Executor):
     """`cancel()` on its futures succeeds until they are done, and kills the worker of a call that runs.
 
     `options` are a task's, such as `num_cpus`. `max_workers` bounds how many calls run at once.
+    With `initializer` or `max_tasks_per_child`, calls run in actors of its own, and `options` are theirs.
     """
 
-    def __init__(self, max_workers: int | None = None, **options: Any) -> None:
-        self._limit = float("inf") if max_workers is None else checks.whole("max_workers", max_workers, 1)
-        self._task = _call.options(**options)
-        self._changed = threading.Condition()
-        self._waiting: deque[tuple[_Future, Callable[[], Any]]] = deque()
-        self._running: set[_Future] = set()
+    def __init__(
+        self,
+        max_workers: int | None = None,
+        mp_context: object = None,
+        initializer: Callable[..., object] | None = None,
+        initargs: Iterable[Any] = (),
+        *,
+        max_tasks_per_child: int | None = None,
+        **options: Any,
+    ) -> None:
+        for name, value in (("max_workers", max_workers), ("max_tasks_per_child", max_tasks_per_child)):
+            if value is not None:
+                checks.whole(name, value, least=1)
+        self._dispatcher: _Tasks | _OwnProcesses
+        if initializer is None and max_tasks_per_child is None:
+            self._dispatcher = _Tasks(max_workers, options)
+        else:
+            count = max_workers or max(1, int(cluster_resources().get("CPU", 0)))
+            self._dispatcher = _OwnProcesses(count, initializer, initargs, max_tasks_per_child, options)
+        self._callbacks = SerialThread("tinyray-executor-callbacks")
         self._is_shut_down = False
 
     def submit(self, fn: Callable[_P, _T], /, *args: _P.args, **kwargs: _P.kwargs) -> _futures.Future[_T]:
-        future = _Future()
-        future.add_done_callback(self._end_if_cancelled)
-        with self._changed:
-            if self._is_shut_down:
-                raise RuntimeError("cannot schedule new futures after shutdown")
-            self._waiting.append((future, functools.partial(self._task.remote, fn, *args, **kwargs)))
-        self._start_waiting()
+        if self._is_shut_down:
+            raise RuntimeError("cannot schedule new futures after shutdown")
+        dispatcher = self._dispatcher
+        future = _Future(self._callbacks, lambda: dispatcher.cancel(call))
+        call = Call((), future)
+        arguments: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
+        refs = {key: value for key, value in arguments.items() if isinstance(value, ObjectRef)}
+        arguments.update(dict.fromkeys(refs))
+        try:
+            call.arguments = dispatcher.capture((_apply, fn, arguments, [*refs]), "the call"), *refs.values()
+        except TypeError as error:
+            future.set_exception(error)
+        else:
+            dispatcher.submit([call])
         return future
+
+    def map(  # type: ignore[override,unused-ignore]
+        self,
+        fn: Callable[..., _T],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
+        **more: Any,
+    ) -> Iterator[_T]:
+        if checks.whole("chunksize", chunksize, least=1) == 1:
+            return super().map(fn, *iterables, timeout=timeout, **more)
+        calls = zip(*iterables, strict=False)
+        chunks = iter(lambda: list(itertools.islice(calls, chunksize)), [])
+        results = super().map(functools.partial(_map_chunk, fn), chunks, timeout=timeout, **more)
+        return (value for chunk in results for value in chunk)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         """`cancel_futures` ends the calls that are running too."""
-        with self._changed:
-            self._is_shut_down = True
-            unfinished = [*(future for future, _ in self._waiting), *self._running]
+        self._is_shut_down = True
         if cancel_futures:
-            for future in unfinished:
-                future.cancel()
+            for call in self._dispatcher.unfinished():
+                call.future.cancel()
+        self._dispatcher.close()
         if wait:
-            for future in unfinished:
-                with contextlib.suppress(Exception):
-                    future.result()
-            with self._changed:
-                self._changed.wait_for(lambda: not self._running and not self._waiting)
-
-    def _start_waiting(self) -> None:
-        while True:
-            with self._changed:
-                self._changed.notify_all()
-                if not self._waiting or len(self._running) >= self._limit:
-                    return
-                future, start = self._waiting.popleft()
-                if future.cancelled():
-                    continue
-                self._running.add(future)
-            try:
-                future.ref = start()
-                future.ref.future().add_done_callback(functools.partial(self._finished, future))
-            except Exception as error:
-                self._settle(future, error, None)
-            if future.cancelled():
-                self._kill(future)
-
-    def _finished(self, future: _Future, outcome: _futures.Future[Any]) -> None:
-        error = outcome.exception()
-        self._settle(future, error, None if error is not None else outcome.result())
-        self._start_waiting()
-
-    def _settle(self, future: _Future, error: BaseException | None, value: Any) -> None:
-        future.ref = None
-        with contextlib.suppress(_futures.InvalidStateError):  # it was cancelled
-            future.set_result(value) if error is None else future.set_exception(error)
-        with self._changed:
-            self._running.discard(future)
-
-    def _end_if_cancelled(self, future: Any) -> None:
-        if future.cancelled():
-            future.set_running_or_notify_cancel()  # wakes `wait` and `as_completed`
-            self._kill(future)
-
-    def _kill(self, future: _Future) -> None:
-        if ref := future.ref:
-            with contextlib.suppress(RayError, ValueError):  # its session has ended, and the task with it
-                cancel(ref, force=True)
+            self._dispatcher.join()
+            self._callbacks.join()

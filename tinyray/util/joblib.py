@@ -41,6 +41,8 @@ class RayBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
         # `n_jobs` is the limit. If tasks took CPUs, those that wait for joblib could starve them.
         given = more.get("ray_remote_args") or self.ray_remote_args or {}
         self._options = {"num_cpus": 0, "scheduling_strategy": "SPREAD", **given}
+        settings = getattr(self, "backend_kwargs", {}) | more
+        self._options |= {name: settings[name] for name in ("initializer", "initargs") if name in settings}
         self._executor = Executor(self._n_jobs, **self._options)
         return self._n_jobs
 
@@ -58,7 +60,8 @@ class RayBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
 
     def abort_everything(self, ensure_ready: bool = True) -> None:
         if self._executor:
-            self._executor.shutdown(cancel_futures=True)
+            self._executor.shutdown(wait=False, cancel_futures=True)
+            self._executor._dispatcher.join()  # but not for the callbacks, which may be reading slow input
         self._executor = Executor(self._n_jobs, **self._options) if ensure_ready else None
 
     def terminate(self) -> None:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-import asyncio as _asyncio
+import contextlib
+import contextvars
+import os
 import queue as _queue
+import time
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,10 +14,12 @@ from tinyray._api import checks
 from tinyray._api.decorator import remote
 from tinyray._api.killing import kill
 from tinyray._api.objects import get, wait
+from tinyray.exceptions import RayActorError, RayError, RaySystemError
+from tinyray.util._leasing_queue import MOST_WAITERS, LeasingQueue
 
 __all__ = ["Empty", "Full", "Queue"]
 
-_MOST_WAITERS = 100_000  # or blocked getters could use up the actor's concurrency and shut putters out
+_ABANDON_SECONDS = 1
 
 
 class Empty(_queue.Empty):
@@ -26,11 +31,15 @@ class Full(_queue.Full):
 
 
 class Queue:
-    """It lives in an actor, which `actor_options` shapes. A `maxsize` of 0 means no limit."""
+    """It lives in an actor, which `actor_options` shapes. A `maxsize` of 0 means no limit.
+
+    A read that times out, is cancelled or interrupted, or whose process dies, leaves its item in the queue.
+    """
 
     def __init__(self, maxsize: int = 0, actor_options: dict[str, Any] | None = None) -> None:
         self.maxsize = maxsize
-        options = {"max_concurrency": _MOST_WAITERS, **(actor_options or {})}
+        # With less concurrency, readers that wait could use it all up and shut the writers out.
+        options = {"max_concurrency": MOST_WAITERS, **(actor_options or {})}
         self.actor: Any = _RemoteQueue.options(**options).remote(maxsize)
 
     @property
@@ -52,10 +61,24 @@ class Queue:
 
     def put(self, item: Any, block: bool = True, timeout: float | None = None) -> None:
         """Raises `Full` if there is no room in time."""
-        get(self._live_actor.put.remote(item, _patience(block, timeout)))
+        patience, attempt = _patience(block, timeout), _Attempt(self._live_actor)
+        try:
+            was_added = get(attempt.call("offer", item, patience))
+        except BaseException:
+            attempt.abandon(_ABANDON_SECONDS)
+            raise
+        if not was_added:
+            raise _no_room(1, self.maxsize)
 
     async def put_async(self, item: Any, block: bool = True, timeout: float | None = None) -> None:
-        await self._live_actor.put.remote(item, _patience(block, timeout))
+        patience, attempt = _patience(block, timeout), _Attempt(self._live_actor)
+        try:
+            was_added = await attempt.call("offer", item, patience)
+        except BaseException:
+            attempt.abandon(0)
+            raise
+        if not was_added:
+            raise _no_room(1, self.maxsize)
 
     def put_nowait(self, item: Any) -> None:
         self.put(item, block=False)
@@ -66,22 +89,46 @@ class Queue:
 
     def get(self, block: bool = True, timeout: float | None = None) -> Any:
         """Raises `Empty` if no item comes in time."""
-        return get(self._live_actor.get.remote(_patience(block, timeout)))
+        return self._read(1, _patience(block, timeout))[0]
 
     async def get_async(self, block: bool = True, timeout: float | None = None) -> Any:
-        return await self._live_actor.get.remote(_patience(block, timeout))
+        for read in _Reads(self._live_actor, _patience(block, timeout)):
+            try:
+                read.items = await read.call("lease", 1, read.patience)
+                if read.items is not None and await read.call("confirm"):
+                    return read.items[0]
+            except BaseException as error:
+                if (items := read.salvage(error, 0)) is not None:
+                    return items[0]
+                raise
+        raise _too_few(1)
 
     def get_nowait(self) -> Any:
         return self.get(block=False)
 
     def get_nowait_batch(self, num_items: int) -> list[Any]:
         """Take that many, or raise `Empty` and take none."""
-        return list(get(self._live_actor.get_nowait_batch.remote(checks.whole("num_items", num_items))))
+        return self._read(checks.whole("num_items", num_items), 0)
+
+    def _read(self, count: int, timeout: float | None) -> list[Any]:
+        for read in _Reads(self._live_actor, timeout):
+            try:
+                read.items = get(read.call("lease", count, read.patience))
+                if read.items is not None and get(read.call("confirm")):
+                    return read.items
+            except BaseException as error:
+                if (items := read.salvage(error, _ABANDON_SECONDS)) is not None:
+                    return items
+                raise
+        raise _too_few(count)
 
     def shutdown(self, force: bool = False, grace_period_s: float = 5) -> None:
         """End the queue's actor: at once with `force`, and else when its calls are done or time is up."""
         actor, self.actor = self.actor, None
-        if actor and (force or not wait([actor.__ray_terminate__.remote()], timeout=grace_period_s)[0]):
+        if actor is None:
+            return
+        has_ended = not force and wait([actor.__ray_terminate__.remote()], timeout=grace_period_s)[0]
+        if not has_ended:
             kill(actor)
 
 
@@ -89,40 +136,95 @@ def _patience(block: bool, timeout: float | None) -> float | None:
     return checks.seconds("timeout", timeout) if block else 0
 
 
-class _QueueActor:
-    def __init__(self, maxsize: int) -> None:
-        self.maxsize = maxsize
-        self.queue: _asyncio.Queue[Any] = _asyncio.Queue(maxsize)
+def _no_room(count: int, maxsize: int) -> Full:
+    return Full(f"the queue is too full for {count} more: it holds at most {maxsize}")
 
-    def qsize(self) -> int:
-        return self.queue.qsize()
+
+def _too_few(count: int) -> Empty:
+    return Empty("the queue is empty" if count == 1 else f"the queue holds fewer than {count} items")
+
+
+class _Attempt:
+    """One try at a read or a write, which the actor knows by its token."""
+
+    def __init__(self, actor: Any, patience: float | None = None) -> None:
+        self.patience = patience
+        self.items: list[Any] | None = None
+        self._actor = actor
+        self._token = os.urandom(12)
+
+    def call(self, name: str, *arguments: Any) -> Any:
+        if method := getattr(self._actor, name, None):
+            return method.remote(self._token, *arguments)
+        # The handle of a queue that version 0.1 stored lists only the methods of that time.
+        return self._actor.__ray_call__.remote(getattr(LeasingQueue, name), self._token, *arguments)
+
+    def abandon(self, seconds: float) -> None:
+        self._tell(seconds, "abandon", self.items)
+
+    def salvage(self, error: BaseException, seconds: float) -> list[Any] | None:
+        """Give back the items of a read that `error` has cut short, or return them if the queue is gone."""
+        if isinstance(error, RayActorError):
+            return self.items
+        if type(error) is RaySystemError and self.items is None:
+            self._tell(seconds, "confirm")  # they will not unpickle, and would block the queue for good
+        else:
+            self.abandon(seconds)
+        return None
+
+    def _tell(self, seconds: float, name: str, *arguments: Any) -> None:
+        def tell() -> None:
+            with contextlib.suppress(RayError, ValueError, TimeoutError):  # ValueError: the session has ended
+                self.call(name, *arguments).future().result(seconds)
+
+        contextvars.Context().run(tell)  # outside any nursery, which may be cancelling all that starts in it
+
+
+class _Reads:
+    """An attempt for each time that a reader is woken, and a last one when its time is up.
+
+    It is no generator, since closing one runs code in which an interrupt would be swallowed.
+    """
+
+    def __init__(self, actor: Any, timeout: float | None) -> None:
+        self._actor = actor
+        self._deadline = None if timeout is None else time.monotonic() + timeout
+        self._patience: float | None = None
+
+    def __iter__(self) -> _Reads:
+        return self
+
+    def __next__(self) -> _Attempt:
+        if self._patience == 0:
+            raise StopIteration
+        if self._deadline is not None:
+            self._patience = max(0, self._deadline - time.monotonic())
+        return _Attempt(self._actor, self._patience)
+
+
+class _QueueActor(LeasingQueue):
+    """Stored queues know it by this name. These methods serve a program that calls the actor itself."""
 
     async def put(self, item: Any, timeout: float | None = None) -> None:
-        try:
-            async with _asyncio.timeout(timeout):
-                await self.queue.put(item)
-        except TimeoutError:
-            raise Full(f"the queue is full, at {self.maxsize} items") from None
+        if not await self.offer(os.urandom(12), item, timeout):
+            raise _no_room(1, self.maxsize)
 
     async def get(self, timeout: float | None = None) -> Any:
-        try:
-            async with _asyncio.timeout(timeout):
-                return await self.queue.get()
-        except TimeoutError:
-            raise Empty("the queue is empty") from None
+        for read in _Reads(None, timeout):
+            if items := await self.lease(token := os.urandom(12), 1, read.patience):
+                self.confirm(token)
+                return items[0]
+        raise _too_few(1)
 
     def put_nowait_batch(self, items: list[Any]) -> None:
-        if 0 < self.maxsize < self.qsize() + len(items):
-            raise Full(
-                f"Cannot add {len(items)} items to queue of size {self.qsize()}: the limit is {self.maxsize}"
-            )
-        for item in items:
-            self.queue.put_nowait(item)
+        if not self._add(items):
+            raise _no_room(len(items), self.maxsize)
 
     def get_nowait_batch(self, num_items: int) -> list[Any]:
-        if num_items > self.qsize():
-            raise Empty(f"Cannot get {num_items} items from queue of size {self.qsize()}")
-        return [self.queue.get_nowait() for _ in range(num_items)]
+        if (items := self._reserve(token := os.urandom(12), num_items)) is None:
+            raise _too_few(num_items)
+        self.confirm(token)
+        return items
 
 
 _RemoteQueue = remote(_QueueActor)

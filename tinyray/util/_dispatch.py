@@ -1,0 +1,169 @@
+"""Keeps the calls of a pool or an executor in one queue, and starts each when there is room for it."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import functools
+import logging
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, InvalidStateError
+from typing import Any
+
+from tinyray._api.session import is_initialized
+from tinyray.exceptions import RaySystemError
+
+logger = logging.getLogger("tinyray")
+
+
+class SerialThread:
+    """Runs what it is handed, in order, on a thread that exists only while there is work."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._work: deque[Callable[[], object]] = deque()
+        self._thread: threading.Thread | None = None
+        self._lock = threading.Lock()
+
+    def hand(self, work: Callable[[], object]) -> None:
+        with self._lock:
+            self._work.append(work)
+            if self._thread is None:
+                thread = threading.Thread(target=self._run, name=self._name, daemon=True)
+                thread.start()
+                self._thread = thread
+
+    def join(self) -> None:
+        if (thread := self._thread) and thread is not threading.current_thread():
+            thread.join()
+
+    def _run(self) -> None:
+        while True:
+            with self._lock:
+                if not self._work:
+                    self._thread = None
+                    return
+            try:
+                self._work.popleft()()
+            except BaseException:
+                logger.exception("a callback on %s raised", self._name)
+
+
+class Call:
+    def __init__(self, arguments: tuple[Any, ...], future: Future[Any]) -> None:
+        self.arguments = arguments
+        self.future = future
+        self.context = contextvars.copy_context()  # so that it starts in its submitter's nursery
+        self.place: Any = None
+        self.ref: Any = None
+
+
+class Dispatcher:
+    """A subclass says where calls run. Futures are settled on the runtime's thread, so must not block it."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._waiting: deque[Call] = deque()
+        self._running: set[Call] = set()
+
+    def _take_place(self) -> Any:
+        """Room for one call, or None. It is called under the lock."""
+        raise NotImplementedError
+
+    def _start(self, call: Call) -> Any:
+        raise NotImplementedError
+
+    def _free_place(self, call: Call, error: BaseException | None) -> None:
+        """It is called under the lock."""
+
+    def _interrupt(self, call: Call) -> None:
+        raise NotImplementedError
+
+    def _explained(self, error: BaseException) -> BaseException:
+        return error
+
+    def submit(self, calls: Iterable[Call]) -> None:
+        with self._changed:
+            self._waiting += calls
+        self._start_waiting()
+
+    def cancel(self, call: Call) -> None:
+        """End a call whose future has been cancelled, if it runs."""
+        with self._changed:
+            if call.ref is not None:
+                with contextlib.suppress(RaySystemError, ValueError):  # its session has ended, and it too
+                    self._interrupt(call)
+
+    def unfinished(self) -> list[Call]:
+        with self._changed:
+            return [*self._waiting, *self._running]
+
+    def join(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._waiting and not self._running)
+
+    def _start_waiting(self) -> None:
+        while call := self._next_call():
+            try:
+                call.ref = call.context.run(self._start, call)
+                outcome = call.ref.future()
+            except BaseException as error:
+                self._finish(call, error, None)
+                if not isinstance(error, Exception):
+                    raise
+            else:
+                outcome.add_done_callback(functools.partial(self._on_outcome, call))
+                if call.future.cancelled():
+                    self.cancel(call)
+
+    def _next_call(self) -> Call | None:
+        with self._changed:
+            while self._waiting and self._waiting[0].future.cancelled():
+                self._waiting.popleft()
+            if not self._waiting:
+                self._changed.notify_all()
+                return None
+            if (place := self._take_place()) is None:
+                return None
+            call = self._waiting.popleft()
+            call.place = place
+            self._running.add(call)
+            return call
+
+    def _on_outcome(self, call: Call, outcome: Future[Any]) -> None:
+        error = outcome.exception()
+        self._finish(call, error, outcome.result() if error is None else None)
+        self._carry_on()
+
+    def _carry_on(self) -> None:
+        if is_initialized():
+            self._start_waiting()
+        else:  # a call now would start a new session
+            self._fail_waiting(RaySystemError("the session ended before this call could start"))
+
+    def _finish(self, call: Call, error: BaseException | None, result: Any) -> None:
+        with self._changed:
+            call.ref, call.arguments = None, ()
+            self._free_place(call, error)
+        if error is None:
+            try:
+                result = result.open()
+            except Exception as problem:
+                error = RaySystemError(f"a result would not unpickle: {type(problem).__name__}: {problem}")
+        with contextlib.suppress(InvalidStateError):  # it was cancelled
+            if error is None:
+                call.future.set_result(result)
+            else:
+                call.future.set_exception(self._explained(error))
+        with self._changed:
+            self._running.discard(call)
+            self._changed.notify_all()
+
+    def _fail_waiting(self, error: BaseException) -> None:
+        with self._changed:
+            calls, self._waiting = self._waiting, deque()
+            self._running.update(calls)
+        for call in calls:
+            self._finish(call, error, None)

@@ -1,0 +1,160 @@
+"""A fixed number of actors that each run one call at a time, like the processes of the standard pools."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from typing import Any
+
+from tinyray._api.decorator import remote
+from tinyray._api.killing import kill
+from tinyray._api.objects import get
+from tinyray._api.session import is_initialized
+from tinyray.exceptions import ActorDiedError, RayActorError, RayError, RaySystemError, RayTaskError
+from tinyray.util._captured import Captured, capture
+from tinyray.util._dispatch import Call, Dispatcher
+from tinyray.util._shared_globals import SharedGlobals, SharingPickler
+
+
+class PoolProcess:
+    def __init__(self, initializer: Captured) -> None:
+        self._globals = SharedGlobals()
+        function, arguments = self._globals.open(initializer)
+        if function is not None:
+            function(*arguments)
+
+    def run(self, call: Captured, *more: Any) -> Captured:
+        function, *arguments = self._globals.open(call)
+        return self._globals.capture_result(function(*arguments, *more))
+
+
+_RemoteProcess = remote(num_cpus=0, scheduling_strategy="SPREAD")(PoolProcess)
+
+
+class Processes(Dispatcher):
+    """A process that has died, or has run `most_calls`, is replaced when there is work for it."""
+
+    def __init__(
+        self,
+        count: int,
+        initializer: Callable[..., Any] | None,
+        initargs: Iterable[Any],
+        most_calls: int | None,
+        options: dict[str, Any],
+    ) -> None:
+        if initializer is not None and not callable(initializer):
+            raise TypeError(f"initializer must be a callable, not {initializer!r}")
+        super().__init__()
+        self.count = count
+        self._most_calls = most_calls
+        self._sent_classes: set[type] = set()
+        setup = self.capture((initializer, tuple(initargs)), "the initializer")
+        self._new_actor = functools.partial(_RemoteProcess.options(**options).remote, setup)
+        self.call_counts: dict[Any, int] = {}  # of the actors that are starting, idle or busy
+        self._idle: deque[Any] = deque()
+        self._ending: set[Any] = set()
+        self._is_closed = False
+        self._is_terminated = False
+
+    def capture(self, value: object, what: str) -> Captured:
+        return capture(value, what, SharingPickler(self._sent_classes))
+
+    def start_all(self) -> None:
+        """Raises if an initializer does."""
+        self._idle += (self._new_actor() for _ in range(self.count))
+        self.call_counts = dict.fromkeys(self._idle, 0)
+        try:
+            get([actor.__ray_ready__.remote() for actor in self._idle])
+        except BaseException:
+            self.terminate()
+            raise
+
+    def close(self) -> None:
+        """The processes end when no call is left for them."""
+        self._is_closed = True
+        self._start_waiting()
+
+    def terminate(self) -> None:
+        with self._changed:
+            self._is_closed = self._is_terminated = True
+            actors = [*self.call_counts, *self._ending]
+        self._start_waiting()
+        with contextlib.suppress(RaySystemError, ValueError):  # its session has ended, and they with it
+            for actor in actors:
+                kill(actor)
+
+    def join(self) -> None:
+        super().join()
+        with self._changed:
+            self._changed.wait_for(lambda: not self.call_counts and not self._ending)
+
+    def _start_waiting(self) -> None:
+        if self._is_terminated:
+            self._fail_waiting(ActorDiedError("the pool was terminated before this call could start"))
+        super()._start_waiting()
+        try:
+            self._resize()
+        except Exception as error:
+            self._fail_waiting(error)
+
+    def _carry_on(self) -> None:
+        super()._carry_on()
+        if not is_initialized():
+            self._resize()
+
+    def _resize(self) -> None:
+        with self._changed:
+            while self._is_closed and self._idle and not self._waiting:
+                self._retire(self._idle.pop())
+            while self._waiting and len(self.call_counts) < self.count and not self._is_terminated:
+                # It takes no call until it is ready, since another may be free sooner.
+                ready = (actor := self._new_actor()).__ray_ready__.remote().future()
+                self.call_counts[actor] = 0
+                ready.add_done_callback(functools.partial(self._on_ready, actor))
+
+    def _on_ready(self, actor: Any, ready: Future[Any]) -> None:
+        if (error := ready.exception()) is not None:
+            self._fail_waiting(error)  # its successors would fail in the same way, without end
+        with self._changed:
+            if error is None:
+                self._idle.append(actor)
+            else:
+                del self.call_counts[actor]
+                self._changed.notify_all()
+        self._carry_on()
+
+    def _retire(self, actor: Any) -> None:
+        def ended(_: object) -> None:
+            with self._changed:
+                self._ending.discard(actor)
+                self._changed.notify_all()
+
+        del self.call_counts[actor]
+        self._ending.add(actor)
+        try:
+            actor.__ray_terminate__.remote().future().add_done_callback(ended)
+        except (RayError, ValueError):  # its session has ended
+            ended(None)
+
+    def _take_place(self) -> Any:
+        return self._idle.popleft() if self._idle else None
+
+    def _start(self, call: Call) -> Any:
+        return call.place.run.remote(*call.arguments)
+
+    def _interrupt(self, call: Call) -> None:
+        kill(call.place)
+
+    def _free_place(self, call: Call, error: BaseException | None) -> None:
+        if (actor := call.place) is None:
+            return
+        call.place = None
+        self.call_counts[actor] += 1
+        has_died = isinstance(error, RayActorError) and not isinstance(error, RayTaskError)
+        if has_died or call.future.cancelled() or self.call_counts[actor] == self._most_calls:
+            self._retire(actor)
+        else:
+            self._idle.append(actor)
