@@ -66,6 +66,7 @@ def test_an_unfinished_line_and_a_bar_show_while_the_task_runs(cluster, board, c
         (["a one", "b two\n", "a \n", "a \n"], ["a: one", "b: two", "a:", ""]),
         (["a \r10 of 99", "b \r1", "a \r11 of 99", "b \r2"], ["b: 2"]),
         (["a \r1", "b news\n", "a \r2\n"], ["a: 1", "b: news", "a: 2", ""]),
+        (["a 0", "b \n", "b \r1", "a \n2\n3\n4"], ["a: 0", "b:", "b: 1", "a: 2", "a: 3", "a: 4"]),
         (["a text", "b \r1"], ["a: text", "b: 1"]),
     ],
 )

@@ -16,6 +16,17 @@ class MarkedLines:
 
     def add(self, writer: Hashable, mark: str, text: str, keep: Callable[[str], bool] | None = None) -> str:
         """Return what to write. `keep` is asked about each line that comes whole."""
+        first, _, rest = text.partition("\n")
+        whole, found, last = rest.rpartition("\n")
+        if keep or not found or "\r" in whole:
+            return self._add_each(writer, mark, text, keep)
+        start = self._add_each(writer, mark, f"{first}\n") + self.end()
+        middle = whole.replace("\n", f"\n{mark}")  # a flood of lines must not slow the cluster's thread
+        return f"{start}{mark}{middle}\n{self._add_each(writer, mark, last)}"
+
+    def _add_each(
+        self, writer: Hashable, mark: str, text: str, keep: Callable[[str], bool] | None = None
+    ) -> str:
         parts = []
         for segment in _SEGMENT.findall(text):
             is_redraw, is_finished = segment[0] == "\r", segment[-1] == "\n"

@@ -25,6 +25,7 @@ from tinyray._wire.waits import Doorbell
 logger = logging.getLogger("tinyray")
 
 _FOLDING_VARIABLES = ("TINYRAY_DEDUP_LOGS", "RAY_DEDUP_LOGS")
+_LONGEST_FOLDED = 16 << 10  # more at once is a flood, in which looking at each line would cost too much
 _EXPIRY_SECONDS = 0.5
 
 Pause = Callable[[], contextlib.AbstractContextManager[object]]
@@ -77,7 +78,8 @@ class Console:
             lines, parts = self._streams[stream], []
             for mark, text in request.pieces:
                 keep = functools.partial(self._folder.admit, worker_id, stream, mark, now)
-                parts.append(lines.add(worker_id, mark, text, keep if self._folds else None))
+                folds = self._folds and len(text) <= _LONGEST_FOLDED
+                parts.append(lines.add(worker_id, mark, text, keep if folds else None))
             if text := "".join(parts):
                 self._write(3 - stream, self._streams[3 - stream].end())  # the two may share a terminal
                 self._write(stream, text + (lines.end() if _overlays else ""))
