@@ -7,6 +7,7 @@ new head undoes whatever an old one left half done by ordering, once more, what 
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -37,6 +38,7 @@ _POLL_SECONDS = 0.05  # a raylet does not see a lease fall idle, so it has to be
 class Group:
     view: GroupView
     created_at: float
+    turn: int
     reserving: trio.CancelScope = field(default_factory=trio.CancelScope)  # until it is removed
     changes: Changes = field(default_factory=Changes)
 
@@ -50,6 +52,7 @@ class Groups:
         self._nodes = nodes
         self._jobs = jobs
         self._planner = Planner()
+        self._turns = itertools.count()
         self._plans: dict[Group, Plan] = {}  # while raylets are being ordered to follow them
         self._names: dict[tuple[str, str], Group] = {}
         self._watched: dict[object, None] = {}
@@ -90,13 +93,14 @@ class Groups:
                     f"a placement group with the name {spec.name!r} already exists in namespace "
                     f"{spec.namespace!r}: fetch it with get_placement_group(), or choose another name"
                 )
-            self._enqueue(self._add(GroupView(spec, "PENDING", ("",) * len(spec.bundles)), is_resumed=False))
+            group = self._add(GroupView(spec, "PENDING", ("",) * len(spec.bundles)), is_resumed=False)
+            self._planner.add(group.view, group.turn)
             self._plan()
         await self._table.saved(spec.id)
 
     def _add(self, view: GroupView, *, is_resumed: bool) -> Group:
         spec = view.spec
-        group = self.living[spec.id] = Group(view, trio.current_time())
+        group = self.living[spec.id] = Group(view, trio.current_time(), next(self._turns))
         self._update(group)
         if view.state == "REMOVED":
             group.reserving.cancel()
@@ -122,10 +126,6 @@ class Groups:
         group.view = group.view.replace(**changes)
         self._table.put(group.view.spec.id, group.view)
         group.changes.notify()
-
-    def _enqueue(self, group: Group) -> None:
-        self._planner.discard(group.view.spec.id)
-        self._set_feasible(group, self._planner.add(group.view))
 
     def _start_removal(self, group: Group) -> None:
         spec = group.view.spec
@@ -201,7 +201,7 @@ class Groups:
             for node_id in filter(None, nodes):
                 self._watch(self._move_after_death, node_id)
             if state != "CREATED":
-                self._enqueue(group)
+                self._planner.add(group.view, group.turn)
             self._plan()
 
     def _is_alive(self, node_id: str) -> bool:
@@ -241,14 +241,14 @@ class Groups:
 
     def _plan(self) -> None:
         """What plans under way will take is left out, so that two never block each other."""
-        if not self._planner.has_groups:
+        if not self._planner.waiting:
             return
         nodes = self._nodes.alive()
         whole = {node.info.ref.id: Room(node.info.labels, node.info.resources) for node in nodes}
         rooms = {node.info.ref.id: Room(node.info.labels, dict(node.load.available)) for node in nodes}
         for group, plan in self._plans.items():
             take_planned(rooms, group.view, plan)
-        for group_id, outcome in self._planner.plan(rooms, whole):
+        for group_id, outcome in self._planner.plan(rooms, whole).items():
             group = self.living[group_id]
             if isinstance(outcome, bool):
                 self._set_feasible(group, outcome)

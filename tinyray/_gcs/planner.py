@@ -1,101 +1,96 @@
-"""Chooses nodes for the placement groups that wait, oldest first. It does no I/O.
-
-Groups that ask for the same stand in one line, and a line that found no room is tried again only when some
-node has more. So a new group costs the same however many are waiting.
-"""
+"""Chooses nodes for the placement groups that wait, oldest first. It does no I/O."""
 
 from __future__ import annotations
 
-import heapq
-import itertools
-from collections import OrderedDict
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Mapping
+from typing import NamedTuple
 
-from tinyray._gcs.packing import Room, pack, take
+from tinyray._gcs.packing import Room, pack, take, total
 from tinyray._model.groups import GroupView
 from tinyray._model.resources import fits
+from tinyray._model.waiting import Queue, WaitingQueues
 
 Plan = tuple[str, ...]  # a node's id for each bundle
+Rooms = Mapping[str, Room]
+
+_INFEASIBLE = "infeasible"  # no nodes could hold it even if they were idle
 
 
-@dataclass(eq=False)
-class _Line:
-    kind: object
-    groups: OrderedDict[str, tuple[int, GroupView]] = field(default_factory=OrderedDict)  # with their turns
+class _Shortage(NamedTuple):
+    name: str
+    is_on_one_node: bool
 
-    @property
-    def first(self) -> tuple[int, GroupView]:
-        return next(iter(self.groups.values()))
+    def free(self, rooms: Rooms) -> int:
+        amounts = [max(0, room.free.get(self.name, 0)) for room in rooms.values()]
+        return max(amounts, default=0) if self.is_on_one_node else sum(amounts)
 
 
 class Planner:
     def __init__(self) -> None:
-        self._lines: dict[object, _Line] = {}
-        self._places: dict[str, _Line] = {}
-        self._untried: dict[_Line, None] = {}
-        self._infeasible: dict[_Line, None] = {}  # no nodes could hold these even if they were idle
-        self._turns = itertools.count()
-        self._rooms: Mapping[str, Room] = {}  # what the last round left
-
-    @property
-    def has_groups(self) -> bool:
-        return bool(self._lines)
+        self.waiting: dict[str, tuple[int, GroupView]] = {}  # with their turns
+        self._queues: WaitingQueues[str] = WaitingQueues(lambda group_id: self.waiting[group_id][:1])
+        self._rooms: Rooms = {}  # what the last round left
 
     @property
     def waits_for_room(self) -> bool:
-        return len(self._lines) > len(self._infeasible)
+        return any(queue.obstacle != _INFEASIBLE for queue in self._queues.queues.values())
 
-    def add(self, view: GroupView) -> bool:
-        """Return False if it is known that no nodes can hold it."""
-        spec = view.spec
-        kind = (spec.bundles, spec.strategy, spec.common_label, view.nodes)
-        if (line := self._lines.get(kind)) is None:
-            line = self._lines[kind] = _Line(kind)
-            self._untried[line] = None
-        line.groups[spec.id] = next(self._turns), view
-        self._places[spec.id] = line
-        return line not in self._infeasible
+    def add(self, view: GroupView, turn: int) -> None:
+        self.discard(view.spec.id)
+        self.waiting[view.spec.id] = turn, view
+        self._queues.add(view.spec.id)
 
     def discard(self, group_id: str) -> None:
-        if line := self._places.pop(group_id, None):
-            del line.groups[group_id]
-            if not line.groups:
-                del self._lines[line.kind]
-                self._untried.pop(line, None)
-                self._infeasible.pop(line, None)
+        self._queues.discard(group_id)
+        self.waiting.pop(group_id, None)
 
-    def plan(self, rooms: Mapping[str, Room], whole: Mapping[str, Room]) -> Iterator[tuple[str, Plan | bool]]:
-        """Yield each group that leaves with a plan, or that stays with news of whether it is feasible.
+    def plan(self, rooms: Rooms, whole: Rooms) -> dict[str, Plan | bool]:
+        """For each group that was tried, the plan with which it leaves, or else whether it is feasible.
 
         What the plans take is taken from `rooms`. `whole` is what the same nodes have when they are idle.
         """
-        if rooms.keys() != self._rooms.keys():
-            self._untried = dict.fromkeys(self._lines.values())
-        elif not all(fits(tuple(room.free.items()), self._rooms[n].free) for n, room in rooms.items()):
-            self._untried |= {line: None for line in self._lines.values() if line not in self._infeasible}
-        heads = sorted((line.first[0], line) for line in self._untried)
-        self._untried, self._rooms = {}, rooms
-        while heads:
-            _, line = heapq.heappop(heads)
-            _, view = line.first
-            plan = pack(view.spec, view.nodes, rooms)
-            is_feasible = bool(plan or pack(view.spec, ("",) * len(view.nodes), whole))
-            if is_feasible == (line in self._infeasible):
-                if is_feasible:
-                    del self._infeasible[line]
-                else:
-                    self._infeasible[line] = None
-                yield from ((group_id, is_feasible) for group_id in line.groups)
-            if plan:
+        earlier, self._rooms = self._rooms, rooms
+        has_other_nodes = rooms.keys() != earlier.keys()
+        has_more = has_other_nodes or not all(
+            fits(tuple(rooms[n].free.items()), earlier[n].free) for n in rooms
+        )
+        outcomes: dict[str, Plan | bool] = {}
+        stuck: dict[str, tuple[Hashable, int]] = {}
+        met: set[Hashable] = set()
+
+        def may_move(queue: Queue[str]) -> bool:
+            if queue.obstacle is None or has_other_nodes:
+                return True
+            if isinstance(queue.obstacle, _Shortage):
+                return queue.obstacle.free(rooms) >= queue.least
+            return has_more and queue.obstacle != _INFEASIBLE and queue.obstacle not in met
+
+        for group_id in self._queues.take_while(may_move):
+            _, view = self.waiting[group_id]
+            if plan := pack(view.spec, view.nodes, rooms):
                 take_planned(rooms, view, plan)
-                self.discard(view.spec.id)
-                if line.groups:
-                    heapq.heappush(heads, (line.first[0], line))
-                yield view.spec.id, plan
+                del self.waiting[group_id]
+                outcomes[group_id] = plan
+            else:
+                outcomes[group_id] = pack(view.spec, ("",) * len(view.nodes), whole) is not None
+                stuck[group_id] = _obstacle(view, rooms) if outcomes[group_id] else (_INFEASIBLE, 0)
+                met.add(stuck[group_id][0])
+        for group_id, (obstacle, amount) in stuck.items():
+            self._queues.add(group_id, obstacle, amount)
+        return outcomes
 
 
-def take_planned(rooms: Mapping[str, Room], view: GroupView, plan: Plan) -> None:
+def _obstacle(view: GroupView, rooms: Rooms) -> tuple[Hashable, int]:
+    """If no one resource is to blame, it queues with the groups that ask for just the same."""
+    spec = view.spec
+    missing = [bundle for bundle, node in zip(spec.bundles, view.nodes, strict=True) if not node]
+    needs = [(_Shortage(name, spec.strategy == "STRICT_PACK"), amount) for name, amount in total(missing)]
+    needs += [(_Shortage(name, True), amount) for bundle in missing for name, amount in bundle.shape]
+    lacking = (need for need in needs if need[0].free(rooms) < need[1])
+    return next(lacking, ((spec.bundles, spec.strategy, spec.common_label, view.nodes), 0))
+
+
+def take_planned(rooms: Rooms, view: GroupView, plan: Plan) -> None:
     for bundle, node, old in zip(view.spec.bundles, plan, view.nodes, strict=True):
         if node in rooms and not old:
             take(rooms[node].free, bundle.shape)

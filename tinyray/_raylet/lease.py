@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import NamedTuple
 
 from tinyray._model.members import JobInfo, NodeRef
+from tinyray._model.resources import Demand, GroupSlot, WorkerKind
 from tinyray._model.transitions import advance
 from tinyray._raylet.ledger import Allocation
 from tinyray._raylet.workers import Worker
@@ -33,6 +35,24 @@ TRANSITIONS = {
 Answer = m.LeaseGrant | NodeRef | m.LeaseDenied
 
 
+class Shortage(NamedTuple):
+    """Of one resource, on the node or in a group's bundles."""
+
+    group: GroupSlot | None
+    name: str
+
+
+class NoWorker(NamedTuple):
+    """None is idle, and too many are starting."""
+
+    job_id: str
+    kind: WorkerKind
+    is_for_actor: bool
+
+
+Obstacle = Shortage | NoWorker | Demand  # a demand stands for the limit on how many such tasks may run
+
+
 @dataclass(eq=False)
 class Lease:
     request: m.RequestWorkerLease
@@ -48,6 +68,10 @@ class Lease:
     granted_at: float = 0.0
     finished_before: int = 0  # the worker's tally at the grant
     started: int = 0  # final from the revocation on
+
+    def rank(self) -> tuple[int, int]:
+        """Children go before their parents' siblings, which keeps the number of blocked workers small."""
+        return -self.request.depth, self.arrival
 
     def move_to(self, state: LeaseState) -> None:
         self.state = advance(TRANSITIONS, self.state, state)

@@ -13,9 +13,9 @@ from tinyray._model.labels import NODE_ID_LABEL, LabelTest, Selector
 from tinyray._model.members import JobInfo, NodeInfo, NodeRef
 from tinyray._model.recent import Recent
 from tinyray._model.resources import Amounts, Demand, GroupSlot, Shape, fits
-from tinyray._raylet.lease import Answer, Lease, LeaseState
+from tinyray._model.waiting import Queue, WaitingQueues
+from tinyray._raylet.lease import Answer, Lease, LeaseState, NoWorker, Obstacle, Shortage
 from tinyray._raylet.ledger import Ledger
-from tinyray._raylet.waiting import NoWorker, Obstacle, Queue, Shortage, WaitingQueues
 from tinyray._raylet.workers import Worker, WorkerState
 from tinyray._wire import messages as m
 from tinyray._wire.calls import LeaseTerms
@@ -45,7 +45,7 @@ class LeaseTable:
         self._only_here = ((LabelTest(NODE_ID_LABEL, (node.ref.id,)),),)
         self._start_worker = start_worker
         self._starting: dict[Worker, None] = {}
-        self._queues = WaitingQueues()
+        self._queues = WaitingQueues(Lease.rank)
         self._arrivals = itertools.count()
         self._granted_to_tasks: dict[Lease, None] = {}
 
@@ -151,7 +151,7 @@ class LeaseTable:
                     lease.on_news(lease)
             before = len(self.active)
             short = [queue for queue in self._queues.queues.values() if isinstance(queue.obstacle, Shortage)]
-            patient = [self._reclaim_for(queue.leases, now) for queue in short]
+            patient = [self._reclaim_for(queue.items, now) for queue in short]
             if len(self.active) == before:
                 return any(patient)
 
@@ -183,8 +183,8 @@ class LeaseTable:
             return [bundles[group.index]] if group.index in bundles else []
         return list(bundles.values())
 
-    def _may_move(self, queue: Queue) -> bool:
-        obstacle, first = queue.obstacle, queue.leases[0]
+    def _may_move(self, queue: Queue[Lease]) -> bool:
+        obstacle, first = queue.obstacle, queue.items[0]
         if isinstance(obstacle, Shortage):
             ledgers = self._ledgers(obstacle.group)
             return any(ledger.available.get(obstacle.name, 0) >= queue.least for ledger in ledgers)
@@ -217,7 +217,7 @@ class LeaseTable:
         if ledger is None:
             lacking = (need for need in demand.shape if not any(fits((need,), o.available) for o in ledgers))
             name, amount = next(lacking, ("", 0))  # if no one resource is to blame, it is tried every time
-            return Shortage(demand.group, name, amount.bit_length()), amount
+            return Shortage(demand.group, name), amount
         if self._is_held_back(lease):
             return demand, 0
         worker = self._idle_worker(lease)
