@@ -22,6 +22,7 @@ from tinyray._wire.calls import LeaseTerms
 
 _MAX_STARTING_WORKERS = 8
 _MAX_START_FAILURES = 3
+_SPARE_WORKERS = 2
 _TURN_SECONDS = 0.05  # how long a busy lease is safe from other work that wants its resources
 _FIRST_TASK_SECONDS = 0.5  # how long an unused one is, so that its first task has time to arrive
 
@@ -134,11 +135,12 @@ class LeaseTable:
             else:
                 self.revoke(lease)
 
-    def start_spare(self, like: Lease) -> None:
-        """Start a worker for the next such request, unless there is one."""
-        if not any(self._suits(worker, like) for worker in self.idle):
-            with contextlib.suppress(OSError):
-                self._starting_worker(like)
+    def start_spares(self, like: Lease) -> None:
+        """Start workers for the next such requests. Two, since a start takes longer than a short life."""
+        spares = sum(self._suits(worker, like) for worker in (*self.idle, *self._starting))
+        with contextlib.suppress(OSError):
+            for _ in range(_SPARE_WORKERS - spares):
+                self._starting[self._start_worker(like.job, like.request.demand)] = None
 
     def schedule(self, now: float) -> bool:
         """Grant what can be granted. Say whether time alone could let more be."""

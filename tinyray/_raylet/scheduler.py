@@ -27,7 +27,7 @@ HEAD_REPLACED = m.LeaseDenied("the head that asked has been replaced")
 _RECHECK_SECONDS = 0.005
 _TRIM_SECONDS = 0.5
 _IDLE_ROUNDS = 3
-_CHURN_ACTORS, _CHURN_SECONDS = 4, 0.5  # while that many end in that time, a worker is started ahead
+_CHURN_ACTORS, _CHURN_SECONDS = 4, 0.5  # while that many end in that time, workers are started ahead
 
 
 class Scheduler:
@@ -160,7 +160,7 @@ class Scheduler:
             self.table.add(lease)
             self.reschedule()
             if lease.worker and self._expects_more_like(request):
-                self.table.start_spare(lease)
+                self.table.start_spares(lease)
             if not (self.is_alone and self.table.ledgers_for(request.demand)):
                 self._start_looking_elsewhere(lease)
         return lease.answer or self._answer(lease)
