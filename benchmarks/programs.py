@@ -15,7 +15,7 @@ EXAMPLES = ROOT / "examples"
 MIN_ACCURACY_PERCENT = 95
 
 
-def _run(engine: str, *arguments: str | Path) -> tuple[float, str]:
+def run(engine: str, *arguments: str | Path) -> tuple[float, str]:
     """Returns the seconds from start to exit, and the output."""
     start = time.perf_counter()
     with launch(engine, *arguments) as program:
@@ -23,41 +23,46 @@ def _run(engine: str, *arguments: str | Path) -> tuple[float, str]:
         return time.perf_counter() - start, program.output()
 
 
-def _figure(pattern: str, output: str) -> float:
+def figure(pattern: str, output: str) -> float:
     if match := re.search(pattern, output):
         return float(match[1])
     raise BenchmarkError(f"no {pattern!r} in the output\n{output}")
 
 
 def cold(engine: str) -> list[float]:
-    seconds, _ = _run(engine, STARTUP, engine, "cold")
+    seconds, _ = run(engine, STARTUP, engine, "cold")
     return [1000 * seconds]
 
 
 def fixture(engine: str) -> list[float]:
-    _, output = _run(engine, STARTUP.with_name("fixture.py"))
+    _, output = run(engine, STARTUP.with_name("fixture.py"))
     return [1000 * float(seconds) for seconds in output.rpartition("seconds:")[2].split()]
 
 
 def memory(engine: str) -> list[float]:
-    with launch(engine, STARTUP, engine, "hold") as program:
+    return [held_megabytes(engine, STARTUP, engine, "hold")]
+
+
+def held_megabytes(engine: str, *arguments: str | Path) -> float:
+    """The PSS of all its processes, once the program has made the folder `ready`."""
+    with launch(engine, *arguments) as program:
         ready = program.folder / "ready"
-        wait_until(lambda: ready.exists() or program.process.poll() is not None, "two workers")
+        wait_until(lambda: ready.exists() or program.process.poll() is not None, "its workers")
         pss = 0
         for process in descendants():
             with contextlib.suppress(psutil.NoSuchProcess):
                 pss += process.memory_full_info().pss
         program.finish()
-        return [pss / 1e6]
+        return pss / 1e6
 
 
 def index(engine: str) -> list[float]:
-    seconds, output = _run(engine, EXAMPLES / "inverted_index.py", f"--cpus={CPUS}")
-    return [seconds - _figure(r"same index.*the check took ([\d.]+) s", output)]
+    seconds, output = run(engine, EXAMPLES / "inverted_index.py", f"--cpus={CPUS}")
+    return [seconds - figure(r"same index.*the check took ([\d.]+) s", output)]
 
 
 def parameter_server(engine: str) -> list[float]:
-    seconds, output = _run(engine, EXAMPLES / "parameter_server.py", f"--cpus={CPUS}")
-    if (accuracy := _figure(r"Accuracy .* to ([\d.]+)%", output)) < MIN_ACCURACY_PERCENT:
+    seconds, output = run(engine, EXAMPLES / "parameter_server.py", f"--cpus={CPUS}")
+    if (accuracy := figure(r"Accuracy .* to ([\d.]+)%", output)) < MIN_ACCURACY_PERCENT:
         raise BenchmarkError(f"the model reached only {accuracy}%")
     return [seconds]

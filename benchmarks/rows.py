@@ -29,6 +29,11 @@ class Row:
     def higher_is_better(self) -> bool:
         return self.unit.endswith("/s")
 
+    @property
+    def is_program(self) -> bool:
+        """Whether its function takes an engine and starts a program, where the others run in a driver."""
+        return self.module in ("programs", "warm")
+
     def applies_to(self, engine: str) -> bool:
         return engine in self.runtimes or engine in self.peers
 
@@ -61,6 +66,9 @@ ROWS = (
     Row("cold", "cold run: import, init, one task, shutdown", "programs", "ms", 8, POOLS),
     Row("fixture", "pytest fixture: set-up, one task, teardown", "programs", "ms", runtimes=("tinyray",)),
     Row("memory", "memory with two workers, PSS", "programs", "MB", 7, POOLS),
+    Row("pandas_actors", "8 new actors that use pandas", "warm", "ms", 6, slow=True),
+    Row("pandas_tasks", "12 pandas tasks with `max_calls=1`", "warm", "ms", 8, slow=True),
+    Row("pandas_memory", "memory with 20 pandas actors, PSS", "warm", "MB", slow=True),
     Row("index", "whole program: inverted index", "programs", "s", slow=True),
     Row("parameter_server", "whole program: parameter server", "programs", "s", slow=True),
 )

@@ -6,6 +6,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from importlib import import_module
 from multiprocessing.connection import wait
 
 from benchmarks import programs
@@ -52,13 +53,15 @@ def _drive(engine: str, rows: list[Row], seconds: float, results: Results) -> li
 
 
 def _take_turn(engine: str, rows: list[Row], seconds: float, results: Results) -> None:
-    in_driver = [row for row in rows if row.module != "programs"]
+    in_driver = [row for row in rows if not row.is_program]
     while in_driver:
         in_driver = _drive(engine, in_driver, seconds, results)
     for row in rows:
-        if row.module == "programs":
+        if row.is_program:
             with results.blaming(engine, row):
-                results.samples[row, engine] += getattr(programs, row.name)(engine)
+                results.samples[row, engine] += getattr(import_module(f"benchmarks.{row.module}"), row.name)(
+                    engine
+                )
 
 
 def run(rows: list[Row], engines: list[str], rounds: int, seconds: float) -> Results:
