@@ -192,8 +192,8 @@ def test_serve_is_tinyrays(ray_program):
         serve.start(http_options={"port": reserved_port()})
         handle = serve.run(Doubler.bind())
         assert isinstance(handle, DeploymentHandle) and handle.remote(2).result() == 4
-        with pytest.raises(NotImplementedError, match="ray.serve.batch"):
-            serve.batch()
+        with pytest.raises(NotImplementedError, match="ray.serve.config.gRPCOptions"):
+            serve.config.gRPCOptions()
         serve.shutdown()
         """
     ).succeed()

@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import signal
@@ -22,6 +23,25 @@ def hello(request):
 app = hello.bind()
 """
 
+FOR_RAY = """
+import pydantic, ray
+from ray import serve
+
+class Arguments(pydantic.BaseModel):
+    count: int
+
+@serve.deployment
+class Hello:
+    def __init__(self, count):
+        self.count = count
+
+    def __call__(self):
+        return f"{self.count + 1} {ray.__commit__}"
+
+def app(arguments: Arguments):
+    return Hello.bind(arguments.count)
+"""
+
 
 @pytest.fixture
 def command(tmp_path, python):
@@ -30,19 +50,38 @@ def command(tmp_path, python):
     return lambda *more: python("-m", "tinyray", "serve", "run", "hello:app", "--app-dir", tmp_path, *more)
 
 
-def test_it_serves_on_a_new_cluster_until_it_is_stopped(command):
-    program = command("--port", "0", "--route-prefix", "/hi")
+@pytest.mark.parametrize(
+    ("source", "arguments", "text"),
+    [(HELLO, (), "hello"), pytest.param(FOR_RAY, ("count=2",), "3 tinyray", marks=pytest.mark.long)],
+    ids=["tinyray", "ray"],
+)
+def test_it_serves_on_a_new_cluster_until_it_is_stopped(command, tmp_path, source, arguments, text):
+    (tmp_path / "hello.py").write_text(source)
+    program = command(*arguments, "--port", "0", "--route-prefix", "/hi")
     port = wait_until(lambda: re.search(r"http://127.0.0.1:(\d+)/hi\n", program.stdout), 4 * PATIENCE)[1]
-    assert web.request(port, "/hi").text == "hello"
+    assert web.request(port, "/hi").text == text
     os.kill(program.pid, signal.SIGTERM)
     program.succeed()
 
 
-def test_what_it_deploys_outlives_it_and_imports_from_its_folder(cluster, command):
+def test_what_it_deploys_outlives_it_and_imports_from_its_folder(cluster, command, python):
     port = web.start()
     command("--address", cluster.address, "--non-blocking").succeed()
     assert web.request(port).text == "hello"
     assert serve.status().applications["default"].status == "RUNNING"
+
+    def ask(*words):
+        return python("-m", "tinyray", "serve", *words, "--address", cluster.address).succeed().stdout
+
+    assert re.search(
+        rf"default +/ +RUNNING +hello +HEALTHY +1 running\n(?s:.*)HEALTHY +127.0.0.1 +{port}", ask("status")
+    )
+    assert (
+        json.loads(ask("status", "--json"))["applications"]["default"]["replicas"][0]["pid"]
+        in web.healthy_pids()
+    )
+    ask("shutdown")
+    assert serve.status() == serve.ServeStatus()
 
 
 @pytest.mark.parametrize(
@@ -52,10 +91,13 @@ def test_what_it_deploys_outlives_it_and_imports_from_its_folder(cluster, comman
         (["absent.module:app"], "no module 'absent.module'"),
         (["json:app"], "has no 'app'"),
         (["json:loads"], "is a function"),
+        (["json:loads", "a=1"], "takes no KEY=VALUE"),
+        (["html:unescape", "a"], "KEY=VALUE, not as 'a'"),
         (["json:app", "--non-blocking"], "needs --address"),
     ],
 )
 def test_it_names_a_mistake(arguments, cause, monkeypatch):
+    monkeypatch.setattr("sys.meta_path", list(sys.meta_path))
     monkeypatch.setattr("sys.path", list(sys.path))
     result = CliRunner().invoke(main, ["serve", "run", *arguments], env={"TINYRAY_ADDRESS": None})
     assert (result.exit_code, cause in result.output) == (2, True), result.output

@@ -10,7 +10,16 @@ from click.testing import CliRunner
 
 import tinyray
 from tests.serve import web
-from tests.support import PATIENCE, UserError, fetch, is_running, pinned_to, reserved_port, wait_until
+from tests.support import (
+    PATIENCE,
+    UserError,
+    fetch,
+    hold_gil,
+    is_running,
+    pinned_to,
+    reserved_port,
+    wait_until,
+)
 from tinyray import serve
 from tinyray._cli.main import main
 from tinyray.exceptions import ActorDiedError
@@ -162,7 +171,7 @@ def test_stored_state_with_an_unknown_node_is_cleaned_up(cluster, log):
     assert not log.about("WARNING")
 
 
-@pytest.mark.parametrize(("stored", "complaint"), [('{"format": 2}', "has format 2"), ("[", "is damaged")])
+@pytest.mark.parametrize(("stored", "complaint"), [('{"format": 3}', "has format 3"), ("[", "is damaged")])
 def test_state_that_cannot_be_read_is_refused_and_kept(cluster, stored, complaint):
     _internal_kv_put("state", stored, namespace="serve")
     with pytest.raises(ActorDiedError, match=complaint):
@@ -244,3 +253,32 @@ def test_an_update_with_room_for_one_more_replica_rolls_and_rolls_back(cluster, 
         assert {answer["label"] for answer in load.more()} == {"old"}
         serve.run(pair.bind("new"))
         assert load.more()[-1]["label"] == "new"
+
+
+def test_a_replica_that_keeps_the_gil_is_neither_killed_nor_relieved_of_its_request(cluster, board):
+    @serve.deployment(num_replicas=2, health_check_period_s=0.1, health_check_timeout_s=1)
+    async def compute():
+        board.post("ran")
+        hold_gil(5)  # longer than both limits on silence
+
+    cluster.add_node()
+    port = web.start()
+    serve.run(compute.bind())
+    pids = web.healthy_pids()
+    for runs in (1, 2):  # one is on the proxy's node, and one is not
+        assert web.request(port).status_code == 200
+        assert board.count("ran") == runs
+    assert set(board.read("ran")) == web.healthy_pids() == pids
+
+
+def test_a_health_check_that_hangs_has_its_replica_replaced(cluster, board):
+    class Stuck:
+        def check_health(self):
+            if os.getpid() in board.read("stuck"):
+                board.hang("checking")
+
+    web.start()
+    serve.run(serve.deployment(Stuck, health_check_period_s=0.1, health_check_timeout_s=1).bind())
+    (pid,) = web.healthy_pids()
+    board.post("stuck", pid)
+    wait_until(lambda: web.healthy_pids() - {pid})

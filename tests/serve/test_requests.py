@@ -1,11 +1,18 @@
 """What a client sees. One cluster serves the whole module."""
 
 import asyncio
+import collections
+import dataclasses
+import datetime
+import enum
 import os
 import socket
 import sys
 import threading
+import uuid
 
+import numpy
+import pydantic
 import pytest
 from starlette.responses import JSONResponse, StreamingResponse
 
@@ -16,6 +23,27 @@ from tinyray import serve
 from tinyray.exceptions import ActorDiedError
 
 MAX_BODY = 2 * LARGE
+
+
+class Colour(enum.Enum):
+    RED = "red"
+
+
+class Label(pydantic.BaseModel):
+    on: datetime.date
+
+
+@dataclasses.dataclass
+class Scores:
+    values: object
+
+
+RICH = [
+    Label(on=datetime.date(2020, 1, 2)),
+    Scores(numpy.array([1, 2])),
+    {uuid.UUID(int=1): {Colour.RED}},
+    collections.ChainMap({"a": numpy.float32(0.5)}),
+]
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -36,6 +64,7 @@ def port():
                 "stream": StreamingResponse(iter(["a", "b"])),
                 "none": None,
                 "odd": object(),
+                "rich": RICH,
                 "pid": os.getpid(),
             }[kind]
 
@@ -72,6 +101,8 @@ def test_what_a_handler_may_return(port):
         assert data.headers["content-type"] == "application/json"
         made = http.patch("/kinds/response")
         assert (made.status_code, made.json(), made.headers["x-made"]) == (201, ["PATCH"], "here")
+        rich = [{"on": "2020-01-02"}, {"values": [1, 2]}, {str(uuid.UUID(int=1)): ["red"]}, {"a": 0.5}]
+        assert http.get("/kinds/rich").json() == rich
         assert http.get("/kinds/stream").text == "ab"
         assert http.get("/kinds/none").raise_for_status().content == b""
         assert http.head("/kinds/text").headers["content-length"] == "5"
@@ -83,6 +114,18 @@ def test_bodies_arrive_whole(port, size):
     body = os.urandom(size)
     assert web.request(port, "/kinds/bytes", "POST", content=body).content == body
     assert web.request(port, "/kinds/bytes", "POST", content=iter([body[:5], body[5:]])).content == body
+
+
+@pytest.mark.parametrize(
+    "body", [b"content-length: 2\r\n\r\nhi", b"transfer-encoding: chunked\r\n\r\n2\r\nhi\r\n0\r\n\r\n"]
+)
+def test_a_post_that_offers_an_upgrade_keeps_its_body_and_its_connection(port, body):
+    with socket.create_connection(("127.0.0.1", port), PATIENCE) as connection:
+        for _ in range(2):
+            connection.sendall(
+                b"POST /kinds/bytes HTTP/1.1\r\nconnection: Upgrade\r\nupgrade: h2c\r\n" + body
+            )
+            assert web.read_until(connection, b"\r\n\r\nhi").startswith(b"HTTP/1.1 200")
 
 
 def test_too_large_a_body_gets_413(port):
@@ -271,8 +314,10 @@ def test_a_request_that_may_have_run_is_repeated_only_if_idempotent(port, board)
     serve.run(web.Steered.options(num_replicas=2).bind("a", board))
     assert web.request(port, "/crash/post", "POST").status_code == 502
     assert board.count("post") == 1
+    pids = wait_until(lambda: len(pids := web.healthy_pids() - set(board.read("post"))) == 2 and pids)
     assert web.request(port, "/crash/get").status_code == 502
-    assert board.count("get") == 3
+    assert board.count("get") == 2
+    assert sum(map(is_running, pids)) == 1  # its second run was on the replacement
     assert web.request(port).status_code == 200
 
 
@@ -288,3 +333,22 @@ def test_a_replica_that_fails_its_health_check_is_replaced(port, board):
     wait_until(lambda: web.healthy_pids() - {pid})
     assert not is_running(pid)
     assert web.request(port).json()["pid"] != pid
+
+
+@pytest.mark.parametrize("kind", ["plain", "async", "circular"])
+def test_the_destructor_runs_once(board, kind):
+    class Plain:
+        def __init__(self):
+            self.me = self if kind == "circular" else None
+
+        def __del__(self):
+            board.post("deleted")
+
+    class Async(Plain):
+        async def __del__(self):
+            await asyncio.sleep(0)
+            board.post("deleted")
+
+    serve.run(serve.deployment(Async if kind == "async" else Plain).bind())
+    serve.delete("default")
+    assert board.count("deleted") == 1

@@ -1,6 +1,8 @@
 """An application that tests can steer, and real HTTP clients for it."""
 
+import asyncio
 import os
+import socket
 import ssl
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -114,3 +116,43 @@ class Load:
         for thread in self._threads:
             thread.join()
         assert failure or not self.failures
+
+
+def begin(port, path, method="GET", body=b""):
+    """A client that has sent its request, and reads nothing until it is told to."""
+    connection = socket.create_connection(("127.0.0.1", port), PATIENCE)
+    connection.sendall(f"{method} {path} HTTP/1.1\r\ncontent-length: {len(body)}\r\n\r\n".encode() + body)
+    return connection
+
+
+def read_until(connection, wanted):
+    data = b""
+    while wanted not in data:
+        more = connection.recv(1 << 16)
+        assert more, data
+        data += more
+    return data
+
+
+async def hang(board, name):
+    """Post under `name`, wait to be cancelled, and then post under `name`.cancelled."""
+    board.post(name)
+    try:
+        await asyncio.Future()
+    except asyncio.CancelledError:
+        board.post(f"{name}.cancelled")
+        raise
+
+
+async def pause(board, name):
+    """`Board.pause`, without blocking the loop."""
+    board.post(name)
+    while not board.is_resumed(name):
+        await asyncio.sleep(0.005)
+
+
+def block_until_cancelled(board, name):
+    try:
+        board.hang(name)
+    finally:
+        board.post(f"{name}.cancelled")

@@ -3,16 +3,23 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
+import dataclasses
+import importlib.util
+import inspect
+import json
 import os
 import signal
 import sys
 import time
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
 
 import click
 
 import tinyray
 from tinyray import serve
+from tinyray._cli.connection import looks_at_a_cluster
+from tinyray._cli.tables import echo_table
 from tinyray.exceptions import RayError
 
 
@@ -23,6 +30,7 @@ def serve_command() -> None:
 
 @serve_command.command("run")
 @click.argument("path", metavar="MODULE:APP")
+@click.argument("arguments", nargs=-1, metavar="[KEY=VALUE]...")
 @click.option(
     "--address",
     envvar="TINYRAY_ADDRESS",
@@ -39,6 +47,7 @@ def serve_command() -> None:
 @click.option("--non-blocking", is_flag=True, help="Exit once it serves, and leave it running.")
 def run(
     path: str,
+    arguments: tuple[str, ...],
     address: str | None,
     app_dir: str,
     name: str,
@@ -47,11 +56,15 @@ def run(
     port: int | None,
     non_blocking: bool,
 ) -> None:
-    """Deploy or update an application, and serve it until Ctrl-C."""
+    """Deploy or update an application, and serve it until Ctrl-C.
+
+    APP may also be a function that takes a dict of the KEY=VALUE pairs and returns an application.
+    """
     owns_cluster = address in (None, "local")
     if non_blocking and owns_cluster:
         raise click.UsageError("--non-blocking needs --address: a new cluster would end with this command")
-    app = _load(path, app_dir)
+    sys.meta_path.insert(0, _AliasOnDemand())
+    app = _load(path, app_dir, arguments)
     try:
         with tinyray.init(address, ignore_reinit_error=True):
             serve.start(http_options={"host": host, "port": port})
@@ -68,6 +81,55 @@ def run(
         raise click.ClickException(str(error)) from None
 
 
+@serve_command.command("status")
+@click.option("--json", "as_json", is_flag=True, help="Print all of serve.status() as JSON.")
+@looks_at_a_cluster
+def status(address: str, as_json: bool) -> None:
+    """Show the applications, their deployments and the proxies."""
+    with tinyray.init(address, log_to_driver=False):
+        found = serve.status()
+    if as_json:
+        click.echo(json.dumps(dataclasses.asdict(found), indent=2))
+        return
+    if found == serve.ServeStatus():
+        click.echo("Serve is not running on this cluster.")
+        return
+    rows = []
+    for app_name, app in found.applications.items():
+        for name, deployment in app.deployments.items():
+            counts = ", ".join(f"{n} {state.lower()}" for state, n in deployment.replica_states.items())
+            last_line = deployment.message.strip().rpartition("\n")[2]
+            route = app.route_prefix or "-"
+            rows.append((app_name, route, app.status, name, deployment.status, counts or "none", last_line))
+    echo_table(("APPLICATION", "ROUTE", "STATUS", "DEPLOYMENT", "STATUS", "REPLICAS", "MESSAGE"), rows)
+    click.echo()
+    proxies = [(node, p.status, p.host, p.port or "-", p.message) for node, p in found.proxies.items()]
+    echo_table(("PROXY'S NODE", "STATUS", "HOST", "PORT", "MESSAGE"), proxies)
+
+
+@serve_command.command("shutdown")
+@click.option("--yes", "-y", is_flag=True, help="Do not ask first. It asks only at a terminal.")
+@looks_at_a_cluster
+def shutdown(address: str, yes: bool) -> None:
+    """Drain and remove every application, and stop the proxies. The cluster goes on."""
+    if not yes and sys.stdin.isatty():
+        click.confirm(f"Remove every application from the cluster at {address}?", abort=True)
+    with tinyray.init(address, log_to_driver=False):
+        serve.shutdown()
+    click.echo("Serve is shut down.")
+
+
+class _AliasOnDemand:
+    """Turns the alias on when the application imports `ray`. One that does not keeps tinyray's own ways."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        if name != "ray" or tinyray.is_initialized() or os.environ.get("TINYRAY_ENGINE") == "ray":
+            return None
+        sys.meta_path.remove(self)
+        tinyray.alias_as_ray()
+        return importlib.util.find_spec(name)
+
+
 def _announce(name: str, route_prefix: str) -> None:
     for proxy in serve.status().proxies.values():
         if proxy.status == "HEALTHY":
@@ -75,7 +137,7 @@ def _announce(name: str, route_prefix: str) -> None:
             click.echo(f"Serving {name!r} at http://{host}:{proxy.port}{route_prefix}")
 
 
-def _load(path: str, app_dir: str) -> serve.Application:
+def _load(path: str, app_dir: str, arguments: tuple[str, ...]) -> serve.Application:
     module_name, _, attribute = path.partition(":")
     if not all(part.isidentifier() for part in (*module_name.split("."), attribute)):
         raise click.UsageError(f"write the application as MODULE:APP, such as hello:app, not {path!r}")
@@ -92,8 +154,30 @@ def _load(path: str, app_dir: str) -> serve.Application:
         raise click.UsageError(
             f"{path} is a deployment: add `app = {attribute}.bind(...)`, and run {module_name}:app"
         )
+    if inspect.isfunction(app) and len(inspect.signature(app).parameters) <= 1:
+        app = _build(app, arguments)
+    elif arguments:
+        raise click.UsageError(f"{path} is no function of one argument, so it takes no KEY=VALUE pairs")
     if not isinstance(app, serve.Application):
         raise click.UsageError(
             f"{path} is a {type(app).__name__}, and must be what a deployment's bind() returns"
         )
     return app
+
+
+def _build(builder: Callable[..., object], arguments: tuple[str, ...]) -> object:
+    """If its parameter is annotated with a pydantic model, it gets one of those."""
+    for argument in arguments:
+        if "=" not in argument:
+            raise click.UsageError(f"write each argument as KEY=VALUE, not as {argument!r}")
+    values = dict(argument.split("=", 1) for argument in arguments)
+    parameters = list(inspect.signature(builder, eval_str=True).parameters.values())
+    if not parameters:
+        if values:
+            raise click.UsageError(f"{builder.__name__} takes no arguments")
+        return builder()
+    try:
+        given = getattr(parameters[0].annotation, "model_validate", dict)(values)
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
+    return builder(given)

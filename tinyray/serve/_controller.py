@@ -1,6 +1,7 @@
 """The detached actor that reconciles what is wanted with what exists.
 
 It may restart at any point, and its callers then repeat their calls, so every method is safe to repeat.
+A stored actor keeps the signatures that its first release gave it, so no method or parameter can be added.
 """
 
 from __future__ import annotations
@@ -8,21 +9,24 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import copy
+import dataclasses
 import logging
 import uuid
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
+from time import monotonic
 
 import tinyray
 from tinyray.exceptions import RayTaskError
 from tinyray.serve import _state
+from tinyray.serve._autoscaling import clamped
 from tinyray.serve._options import HttpOptions
 from tinyray.serve._proxy_set import ProxySet
-from tinyray.serve._replica_set import ReplicaSet
-from tinyray.serve._router import Route, Table
+from tinyray.serve._rollout import Rollout
 from tinyray.serve._state import Stage, State, Version
-from tinyray.serve._status import ApplicationStatus, ServeStatus
+from tinyray.serve._status import ApplicationStatus, DeploymentStatus, ServeStatus
 from tinyray.serve._supervisor import logger
+from tinyray.serve._table import Report, Table
 from tinyray.serve._waiting import Changes, spawn
 
 _ROUND_SECONDS = 0.25
@@ -45,10 +49,10 @@ class Controller:
         self._state = _state.load()
         self._editing = asyncio.Lock()
         self._changes = Changes()
-        self._proxies = ProxySet(lambda: self._state, self._changes)
-        self._sets: dict[str, ReplicaSet] = {}
+        self._proxies = ProxySet(lambda: self._state, self._changes, self._note_loads)
+        self._rollouts: dict[str, Rollout] = {}
         self._errors: dict[str, Exception] = {}  # by version, until its `deploy` has returned
-        self._stamp = ""  # of the table
+        self._stamp = uuid.uuid4().hex  # of the table
         self._proxies.see(tinyray.nodes())
         self._follow()
         spawn(self._reconcile())
@@ -67,6 +71,8 @@ class Controller:
         def have_settled() -> list[bool]:
             return [proxy.is_ready or bool(proxy.error) for proxy in proxies.supervisors.values()]
 
+        if options.location == "Disabled":
+            return options
         if not await self._changes.until(lambda: any(have_settled()), _FIRST_PROXY_SECONDS):
             raise TimeoutError(f"no proxy started within {_FIRST_PROXY_SECONDS} s")
         if is_first:
@@ -80,7 +86,7 @@ class Controller:
                     )
         return options
 
-    async def deploy(self, version_id: str, version: Version, code: bytes) -> Exception | None:
+    async def deploy(self, version_id: str, version: Version, code: dict[str, bytes]) -> Exception | None:
         """Return when the version serves, or with the reason why it never will."""
         async with self._edit() as state:
             if state.http is None:
@@ -90,20 +96,28 @@ class Controller:
                 if is_rival and version.route_prefix and other.route_prefix == version.route_prefix:
                     return ValueError(f"the application {other.app!r} has the route {other.route_prefix!r}")
             if version_id not in state.versions:
-                await asyncio.to_thread(_state.save_code, version_id, code)
+                for part_id, packed in code.items():
+                    await asyncio.to_thread(_state.save_code, part_id, packed)
+                for part in version.parts:
+                    if part.options.logging_config is None:
+                        part.options = dataclasses.replace(
+                            part.options, logging_config=state.http.logging_config
+                        )
+                for old in state.versions_of(version.app, "serving").values():
+                    _carry_scale_over(old, version)
                 state.retire(version.app, "starting")
                 state.versions[version_id] = version
-        replicas = self._sets[version_id]
-        await self._changes.until(lambda: replicas.version.stage != "starting")
-        if replicas.version.stage == "retiring":
-            await self._changes.until(replicas.is_gone, _CLOSING_SECONDS)
+        rollout = self._rollouts[version_id]
+        await self._changes.until(lambda: rollout.version.stage != "starting")
+        if rollout.version.stage == "retiring":
+            await self._changes.until(rollout.is_gone, _CLOSING_SECONDS)
             overtaken = RuntimeError(
                 f"{version.app!r} was replaced or deleted before this version had started"
             )
             return self._errors.pop(version_id, overtaken)
         await self._changes.until(lambda: self._proxies.table is not None)
         await self._proxies.spread()
-        earlier = self._sets_of(version.app, "retiring")
+        earlier = [old.ingress for old in self._rollouts_of(version.app, "retiring")]
         await self._changes.until(lambda: all(old.is_closed() for old in earlier), _CLOSING_SECONDS)
         return None
 
@@ -120,27 +134,47 @@ class Controller:
             state.http = None
         await self._changes.until(lambda: self._state.http or self._state == State())
 
-    async def table(self, known_stamp: str | None) -> tuple[str, Table]:
-        """A long poll, for handles."""
+    async def table(self, report: Report) -> tuple[str, Table | None]:
+        """A long poll, for handles. There is no table if the caller's is still the latest."""
+        self._note_loads(report)
         await self._changes.until(lambda: self._proxies.table is not None)
-        await self._changes.until(lambda: self._stamp != known_stamp, _POLL_SECONDS)
-        return self._stamp, self._proxies.table or {}
+        self._refresh_table()
+        await self._changes.until(lambda: self._stamp != report.stamp, _POLL_SECONDS)
+        return self._stamp, None if self._stamp == report.stamp else self._proxies.table
 
     async def status(self) -> ServeStatus:
         apps = dict.fromkeys(version.app for version in self._state.versions.values())
         return ServeStatus(self._proxies.status(), {app: self._status_of(app) for app in apps})
 
     def _status_of(self, app: str) -> ApplicationStatus:
-        sets, serving = self._sets_of(app), self._sets_of(app, "serving")
-        details = (serving or sets)[-1].version.route_prefix, [row for each in sets for row in each.status()]
-        if self._sets_of(app, "starting"):
-            return ApplicationStatus("DEPLOYING", *details)
-        if not serving:
-            return ApplicationStatus("DELETING", *details)
-        return ApplicationStatus("RUNNING" if serving[0].is_ready() else "UNHEALTHY", *details)
+        rollouts, serving, starting = (self._rollouts_of(app, *s) for s in ((), ["serving"], ["starting"]))
+        statuses = {
+            rollout: {n: each.status(is_starting=rollout in starting) for n, each in rollout.sets.items()}
+            for rollout in rollouts
+        }
+        replicas = [row for status in statuses.values() for each in status.values() for row in each.replicas]
+        latest = (starting or serving or rollouts)[-1]
+        unhealthy = [n for n, each in statuses[latest].items() if each.status == DeploymentStatus.UNHEALTHY]
+        if starting or not serving:
+            status, message = ApplicationStatus.DEPLOYING if starting else ApplicationStatus.DELETING, ""
+        elif unhealthy:
+            status, message = ApplicationStatus.UNHEALTHY, f"replicas of {', '.join(unhealthy)} are missing"
+        else:
+            status, message = ApplicationStatus.RUNNING, ""
+        prefix = (serving or rollouts)[-1].version.route_prefix
+        return ApplicationStatus(
+            status, prefix, replicas, statuses[latest], message, latest.version.deployed_at
+        )
 
-    def _sets_of(self, app: str, *stages: Stage) -> list[ReplicaSet]:
-        return [self._sets[version_id] for version_id in self._state.versions_of(app, *stages)]
+    def _rollouts_of(self, app: str, *stages: Stage) -> list[Rollout]:
+        return [self._rollouts[version_id] for version_id in self._state.versions_of(app, *stages)]
+
+    def _note_loads(self, report: Report) -> None:
+        for each in (each for rollout in self._rollouts.values() for each in rollout.sets.values()):
+            if each.autoscaler and each.part.id in report.loads:
+                each.autoscaler.report(report.sender, report.loads[each.part.id], monotonic())
+                if not each.part.target:
+                    self._changes.notify()
 
     @contextlib.asynccontextmanager
     async def _edit(self) -> AsyncIterator[State]:
@@ -154,13 +188,14 @@ class Controller:
                 self._follow()
 
     def _follow(self) -> None:
-        for version_id in self._sets.keys() - self._state.versions.keys():
-            for replica in self._sets.pop(version_id).replicas:
-                replica.task.cancel()
+        for version_id in self._rollouts.keys() - self._state.versions.keys():
+            for each in self._rollouts.pop(version_id).sets.values():
+                for replica in each.replicas:
+                    replica.task.cancel()
         for version_id, version in self._state.versions.items():
-            if version_id not in self._sets:
-                self._sets[version_id] = ReplicaSet(version_id, version, self._changes, self._spread)
-            self._sets[version_id].version = version
+            if version_id not in self._rollouts:
+                self._rollouts[version_id] = Rollout(version_id, version, self._changes, self._spread)
+            self._rollouts[version_id].follow(version)
         self._proxies.follow()
         self._refresh_table()
         self._changes.notify()
@@ -180,37 +215,54 @@ class Controller:
 
     def _has_work(self) -> bool:
         return any(
-            replicas.is_gone()
-            or (replicas.version.stage == "starting" and (replicas.is_ready() or replicas.start_error()))
-            for replicas in self._sets.values()
+            rollout.is_gone()
+            or (rollout.version.stage == "starting" and (rollout.is_ready() or rollout.start_error()))
+            or any(
+                s.autoscaler and s.autoscaler.has_news and not s.part.target for s in rollout.sets.values()
+            )
+            for rollout in self._rollouts.values()
         )
 
     async def _advance(self, state: State, version_id: str) -> None:
-        version, replicas = state.versions[version_id], self._sets[version_id]
-        if replicas.is_gone():
-            await asyncio.to_thread(_state.delete_code, version_id)
+        version, rollout = state.versions[version_id], self._rollouts[version_id]
+        if rollout.is_gone():
+            for part in version.parts:
+                await asyncio.to_thread(_state.delete_code, part.id)
             del state.versions[version_id]
-        elif state.http is None:
+            return
+        if state.http is None:
             if not state.sites or version.stage == "starting":
                 version.stage = "retiring"
         elif version.stage == "serving":
-            if replicas.given_up and not state.versions_of(version.app, "starting"):
-                replicas.given_up = 0  # the update failed
+            if not state.versions_of(version.app, "starting"):
+                rollout.take_room_back()  # in case an update failed
         elif version.stage == "starting":
-            if replicas.is_ready():
+            if rollout.is_ready():
                 logger.info("%r now serves version %s", version.app, version_id)
                 state.retire(version.app, "serving")
                 version.stage = "serving"
-            elif error := replicas.start_error():
+            elif error := rollout.start_error():
                 self._errors[version_id] = error
                 version.stage = "retiring"
-            elif replicas.lacks_room():
-                for old in self._sets_of(version.app, "serving"):
-                    old.given_up = max(old.given_up, min(len(replicas.ready()), len(old.replicas)))
+            else:
+                for old in self._rollouts_of(version.app, "serving"):
+                    old.make_room_for(rollout)
+        for part in version.parts:
+            autoscaler = rollout.sets[part.options.name].autoscaler
+            if autoscaler and (target := autoscaler.decide(part.target, monotonic())) != part.target:
+                logger.info(
+                    "%s of %r goes from %d replicas to %d",
+                    part.options.name,
+                    version.app,
+                    part.target,
+                    target,
+                )
+                part.target, part.highest_target = target, max(target, part.highest_target)
 
     async def _publish(self) -> None:
         """Proxies keep their table until the replicas that it names have been adopted."""
-        inherited = [r for s in self._sets.values() if s.version.stage == "serving" for r in s.replicas]
+        serving = [rollout for rollout in self._rollouts.values() if rollout.version.stage == "serving"]
+        inherited = [r for rollout in serving for s in rollout.sets.values() for r in s.replicas[: s.size]]
         await self._changes.until(lambda: all(r.is_ready or r.is_new for r in inherited), _ADOPTION_SECONDS)
         self._proxies.table = {}
         self._refresh_table()
@@ -229,12 +281,21 @@ class Controller:
             self._changes.notify()
 
     def _routes(self) -> Table:
-        table = {}
-        for replicas in self._sets.values():
-            version = replicas.version
-            if version.stage == "serving":
-                heirs = self._sets_of(version.app, "starting") if replicas.given_up else []
-                ready = tuple(actor for each in (replicas, *heirs) for actor in each.ready())
-                limits = version.options.max_ongoing_requests, version.options.max_queued_requests
-                table[version.app] = Route(version.route_prefix, *limits, ready)
+        table: Table = {}
+        for rollout in self._rollouts.values():
+            heirs = (
+                self._rollouts_of(rollout.version.app, "starting")
+                if rollout.version.stage == "serving"
+                else []
+            )
+            table |= rollout.routes(heirs[0] if heirs else None)
         return table
+
+
+def _carry_scale_over(old: Version, new: Version) -> None:
+    """An update under load starts with as many replicas as the load had brought about."""
+    targets = {part.options.name: part.target for part in old.parts}
+    for part in new.parts:
+        config = part.options.autoscaling_config
+        if config and config.initial_replicas is None and part.options.name in targets:
+            part.target = part.highest_target = clamped(config, targets[part.options.name])

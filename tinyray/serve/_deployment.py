@@ -1,27 +1,24 @@
-"""What `@serve.deployment` makes of a class or a function, and how that travels to a replica."""
+"""What `@serve.deployment` makes of a class or a function, and the graph that `bind` makes of those."""
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 import inspect
-import io
-import marshal
-import os
-import pickle
-import sys
+import itertools
 from collections.abc import Callable
-from types import CodeType
-from typing import Any, NoReturn, overload
-
-import cloudpickle
+from typing import Any, NamedTuple, NoReturn, overload
 
 from tinyray.actor import ActorClass
 from tinyray.remote_function import RemoteFunction
-from tinyray.serve._options import DeploymentOptions, amended
+from tinyray.serve._options import DeploymentOptions, amended_deployment
 
 Target = Callable[..., Any]
 
 
 class Deployment:
+    """Its options can be read as attributes."""
+
     def __init__(self, target: Target, options: DeploymentOptions) -> None:
         self._target = target
         self._options = options
@@ -36,12 +33,13 @@ class Deployment:
 
     def options(self, **options: Any) -> Deployment:
         """The same code with other options."""
-        return Deployment(self._target, amended(self._options, options, "a deployment's options"))
+        return Deployment(self._target, amended_deployment(self._options, options))
 
     def bind(self, /, *args: Any, **kwargs: Any) -> Application:
-        """An application for `serve.run`. Each replica passes these arguments to the constructor."""
-        if any(isinstance(value, Application) for value in (*args, *kwargs.values())):
-            raise TypeError("applications do not nest: run the inner one first, and bind its handle")
+        """An application for `serve.run`. Each replica passes these arguments to the constructor.
+
+        Applications among them, also inside lists and dicts, are deployed too and arrive as handles.
+        """
         if isinstance(self._target, type):
             try:
                 inspect.signature(self._target).bind(*args, **kwargs)
@@ -52,6 +50,11 @@ class Deployment:
         elif args or kwargs:
             raise TypeError(f"{self.name} is a function, so bind() takes no arguments")
         return Application(self, args, kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in DeploymentOptions.__dataclass_fields__:
+            return getattr(self._options, name)
+        raise AttributeError(f"a Deployment has no attribute {name!r}; its class is .func_or_class")
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise TypeError(f"a deployment cannot be called directly: write serve.run({self.name}.bind(...))")
@@ -64,6 +67,12 @@ class Application:
         self._deployment = deployment
         self._args = args
         self._kwargs = kwargs
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(
+            f"an Application has no attribute {name!r}. It becomes a handle when it is given to serve.run(), "
+            "or to bind() as an argument or inside lists, tuples, sets, dicts and dataclasses"
+        )
 
 
 @overload
@@ -87,24 +96,75 @@ def deployment(*targets: Any, **options: Any) -> Any:
     return decorate(*targets) if targets else decorate
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def reducer_override(self, value: object) -> object:
-        if type(value) is CodeType:  # cloudpickle drops the file's name, which tracebacks need
-            return marshal.loads, (marshal.dumps(value),)
-        return super().reducer_override(value)
+class Bound(NamedTuple):
+    """A deployment under its name in the application, with handles in place of what was bound into it."""
+
+    options: DeploymentOptions
+    target: Target
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    callees: list[str]
 
 
-def pack(app: Application) -> bytes:
-    """With this process's import path: a replica would otherwise have that of whoever started Serve."""
-    try:
-        _Pickler(code := io.BytesIO()).dump((app._deployment._target, app._args, app._kwargs))
-    except Exception as error:
-        raise TypeError(f"{app._deployment.name} or its arguments would not pickle: {error}") from error
-    return pickle.dumps(([os.path.abspath(entry) for entry in sys.path], code.getvalue()))
+def flatten(root: Application, make_handle: Callable[[Bound], object]) -> list[Bound]:
+    """Each deployment comes after those that are bound into it, so the ingress is the last."""
+    found: dict[str, Bound] = {}
+    visited: dict[Application, tuple[str, object]] = {}
+
+    def visit(app: Application) -> tuple[str, object]:
+        if app not in visited:
+            callees: list[str] = []
+
+            def as_handle(inner: Application) -> object:
+                name, handle = visit(inner)
+                callees.append(name)
+                return handle
+
+            args, kwargs = _replaced((app._args, app._kwargs), as_handle, {})
+            wanted = app._deployment.name
+            names = itertools.chain([wanted], (f"{wanted}_{number}" for number in itertools.count(1)))
+            name = next(name for name in names if name not in found)
+            options = dataclasses.replace(app._deployment._options, name=name)
+            if options.user_config is not None and not hasattr(app._deployment._target, "reconfigure"):
+                raise ValueError(
+                    f"{wanted} has a user_config, and so needs a method reconfigure(self, config)"
+                )
+            found[name] = Bound(options, app._deployment._target, args, kwargs, callees)
+            visited[app] = name, make_handle(found[name])
+        return visited[app]
+
+    visit(root)
+    return list(found.values())
 
 
-def unpack(packed: bytes) -> tuple[Target, tuple[Any, ...], dict[str, Any]]:
-    entries, code = pickle.loads(packed)
-    sys.path[:] = dict.fromkeys([*filter(os.path.exists, entries), *sys.path])
-    target, args, kwargs = pickle.loads(code)
-    return target, args, kwargs
+def _replaced(value: Any, replace: Callable[[Application], object], done: dict[int, Any]) -> Any:
+    """A container is copied only if it holds an application."""
+    if isinstance(value, Application):
+        return replace(value)
+    parts: dict[Any, Any]
+    if isinstance(value, dict):
+        parts = value
+    elif isinstance(value, list | tuple | set | frozenset):
+        parts = dict(enumerate(value))
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        parts = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    else:
+        return value
+    if id(value) not in done:
+        done[id(value)] = value  # in case it holds itself
+        new = {key: _replaced(part, replace, done) for key, part in parts.items()}
+        if any(new[key] is not part for key, part in parts.items()):
+            done[id(value)] = _rebuilt(value, new)
+    return done[id(value)]
+
+
+def _rebuilt(value: Any, parts: dict[Any, Any]) -> Any:
+    if isinstance(value, list | tuple | set | frozenset):
+        return getattr(value, "_make", type(value))(parts.values())  # named tuples have _make
+    twin = copy.copy(value)
+    for key, part in parts.items():
+        if isinstance(twin, dict):
+            twin[key] = part
+        else:
+            object.__setattr__(twin, key, part)
+    return twin

@@ -1,125 +1,197 @@
-"""Calling an application from Python, without HTTP."""
+"""Calling a deployment from Python, without HTTP."""
 
 from __future__ import annotations
 
 import asyncio
-import concurrent.futures
-import contextlib
-import threading
-from collections.abc import Generator
-from typing import Any, NoReturn
+from collections.abc import Callable, Generator
+from typing import Any, Generic, NoReturn, Self, TypeVar
 
-import tinyray
-from tinyray.exceptions import RayError, TaskCancelledError
-from tinyray.serve._router import Router, follow
-from tinyray.serve._state import CONTROLLER, NAMESPACE
+from tinyray import ObjectRef, ObjectRefGenerator
+from tinyray.serve._calls import Arguments, Call, RemoteCall
+from tinyray.serve._checks import check_keys, check_text
+from tinyray.serve._context import current_replica
+from tinyray.serve._dispatcher import Dispatcher
+from tinyray.serve._table import Key
+from tinyray.serve.exceptions import RayServeException
 
-_RETRY_SECONDS = 0.1
+T = TypeVar("T")
 
-
-class DeploymentResponse:
-    """Call `result()`, or await it under asyncio."""
-
-    def __init__(self, future: concurrent.futures.Future[Any]) -> None:
-        self._future = future
-
-    def result(self, *, timeout_s: float | None = None) -> Any:
-        return self._future.result(timeout_s)
-
-    def __await__(self) -> Generator[Any, None, Any]:
-        return asyncio.shield(asyncio.wrap_future(self._future)).__await__()
+# The last two are hints about Ray's transport, and have no effect.
+_OPTIONS = ("method_name", "stream", "multiplexed_model_id", "_prefer_local_routing", "_by_reference")
 
 
-class DeploymentHandle:
+class _Response:
+    def __init__(self, call: Call) -> None:
+        self._call = call
+
+    @property
+    def request_id(self) -> str:
+        return self._call.header.request_id
+
+    def cancel(self) -> None:
+        """Cancel the call, queued or running, and the calls that it has made."""
+        self._call.future.cancel()
+
+    def cancelled(self) -> bool:
+        return self._call.future.cancelled()
+
+    def _remote_call(self) -> RemoteCall:
+        if not isinstance(self._call, RemoteCall):
+            raise RuntimeError("with _local_testing_mode there is no cluster, and so there are no refs")
+        return self._call
+
+    def __reduce__(self) -> NoReturn:
+        raise RayServeException(
+            f"a {type(self).__name__} stays in the process that made the call. Await it, or give a response "
+            "to another call on a handle as an argument of its own, outside any list or dict"
+        )
+
+
+class DeploymentResponse(_Response, Generic[T]):
+    """Call `result()`, await it under asyncio, or pass it to another call, which then gets its result."""
+
+    def result(self, *, timeout_s: float | None = None) -> T:
+        result: T = self._call.result(timeout_s)
+        return result
+
+    def __await__(self) -> Generator[Any, None, T]:
+        return self._call.wait().__await__()
+
+    async def _to_object_ref(self) -> ObjectRef[T]:
+        """A ref to the result, as soon as a replica has taken the call."""
+        return await self._remote_call().final_ref()
+
+    def _to_object_ref_sync(
+        self, _timeout_s: float | None = None, _allow_running_in_asyncio_loop: bool = True
+    ) -> ObjectRef[T]:
+        call = self._remote_call()
+        ref: ObjectRef[T] = Dispatcher.submit(
+            lambda _: asyncio.wait_for(call.final_ref(), _timeout_s)
+        ).result()
+        return ref
+
+
+class DeploymentResponseGenerator(_Response, Generic[T]):
+    """Gives what the method yields, in a `for` or an `async for`. Dropping it half read cancels the call."""
+
+    _was_read = False
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __aiter__(self) -> Self:
+        return self
+
+    def __next__(self) -> T:
+        self._was_read = True
+        item: T = self._call.next_item()
+        return item
+
+    async def __anext__(self) -> T:
+        self._was_read = True
+        item: T = await self._call.await_item()
+        return item
+
+    def __await__(self) -> NoReturn:
+        raise TypeError("a stream cannot be awaited: read it with `async for`")
+
+    async def _to_object_ref_gen(self) -> ObjectRefGenerator:
+        return await self._remote_call().await_items()
+
+    def _to_object_ref_gen_sync(self) -> ObjectRefGenerator:
+        return self._remote_call().items()
+
+    def __del__(self) -> None:
+        if self._was_read:
+            self.cancel()
+        else:
+            self._call.let_run()
+
+
+class DeploymentHandle(Generic[T]):
     """`handle.remote(...)` calls `__call__`, and `handle.method.remote(...)` another method.
 
     It follows its application through updates, and can be passed to tasks, actors and `bind`.
     """
 
+    # A handle in stored code may lack these.
+    _deployment = ""  # or else the ingress, whatever its name is by then
+    _label = ""
+    _is_stream = False
+    _model_id = ""
+    _start_locally: Callable[[str, str, bool, Arguments], Call] | None = None
+
     def __init__(self, app: str, method: str = "__call__") -> None:
         self._app = app
         self._method = method
 
-    def remote(self, /, *args: Any, **kwargs: Any) -> DeploymentResponse:
-        return DeploymentResponse(_Dispatcher.submit(self._app, self._method, args, kwargs))
+    @property
+    def app_name(self) -> str:
+        return self._app
 
-    def __getattr__(self, name: str) -> DeploymentHandle:
+    @property
+    def deployment_name(self) -> str:
+        return self._deployment or self._label
+
+    @property
+    def options(self) -> _Reserved:
+        """`options(method_name=..., stream=..., multiplexed_model_id=...)` gives a changed handle."""
+        return _Reserved(self._with_options, self._with(_method="options"))
+
+    def remote(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Start a call, with the arguments as they are now. Return its response, or its stream."""
+        arguments: Arguments = {**dict(enumerate(args)), **kwargs}  # type: ignore[dict-item]
+        for place, value in arguments.items():
+            if isinstance(value, DeploymentResponse):
+                arguments[place] = value._call
+        details = self._method, self._model_id, self._is_stream, arguments
+        call = self._start_locally(*details) if self._start_locally else RemoteCall(self._key(), *details)
+        return DeploymentResponseGenerator(call) if self._is_stream else DeploymentResponse(call)
+
+    def _key(self) -> Key:
+        caller = current_replica() if self._deployment else None
+        is_own = caller and caller.app_name == self._app
+        return Key(self._app, self._deployment, caller.code_version if caller and is_own else "")
+
+    def _with(self, **changes: Any) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), **changes)
+        return twin
+
+    def __getattr__(self, name: str) -> Self:
         if name.startswith("_"):
             raise AttributeError(name)
-        return DeploymentHandle(self._app, name)
+        return self._with(_method=name)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise TypeError(
-            "a handle is not called directly: write handle.remote(...) or handle.METHOD.remote(...)"
-        )
+    @property
+    def __call__(self) -> _Reserved:
+        return _Reserved(_refuse_direct_call, self._with(_method="__call__"))
+
+    def _with_options(self, **options: Any) -> Self:
+        check_keys("a handle's options", options, _OPTIONS)
+        check_text("method_name", method := options.get("method_name", self._method))
+        if model_id := options.get("multiplexed_model_id", self._model_id):
+            check_text("multiplexed_model_id", model_id)
+        is_stream = bool(options.get("stream", self._is_stream))
+        return self._with(_method=method, _is_stream=is_stream, _model_id=model_id or "")
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self._with()
 
     def __repr__(self) -> str:
-        return f"DeploymentHandle({self._app!r}, {self._method!r})"
+        return f"DeploymentHandle({self._app!r}, {self._method!r}, deployment={self.deployment_name!r})"
 
 
-class _Dispatcher:
-    """The thread that routes this process's calls. It ends with the controller, or with the session."""
+class _Reserved:
+    """A method of the handle's own, whose `.remote` still reaches the deployment's method of that name."""
 
-    _lock = threading.Lock()
-    _current: _Dispatcher | None = None
+    def __init__(self, own: Callable[..., DeploymentHandle[Any]], other: DeploymentHandle[Any]) -> None:
+        self._own = own
+        self.remote = other.remote
 
-    @classmethod
-    def submit(cls, *call: Any) -> concurrent.futures.Future[Any]:
-        worker_id = tinyray.get_runtime_context().get_worker_id()
-        with cls._lock:
-            if cls._current is None or cls._current._worker_id != worker_id:
-                cls._current = cls(worker_id)
-            return asyncio.run_coroutine_threadsafe(cls._current._call(*call), cls._current._loop)
-
-    @classmethod
-    def dismiss(cls) -> None:
-        with cls._lock:
-            cls._current = None
-
-    def __init__(self, worker_id: str) -> None:
-        try:
-            self._controller = tinyray.get_actor(CONTROLLER, NAMESPACE)
-        except ValueError:
-            raise RuntimeError("Serve is not running on this cluster") from None
-        self._worker_id = worker_id
-        self._routers: dict[str, Router] = {}
-        self._stamp: str | None = None
-        self._loop = asyncio.new_event_loop()
-        threading.Thread(target=self._run, name="tinyray-serve", daemon=True).start()
-
-    def _run(self) -> None:
-        with contextlib.closing(self._loop):
-            self._loop.run_until_complete(self._follow_controller())
-
-    async def _follow_controller(self) -> None:
-        with contextlib.suppress(RayError, ValueError):  # the latter once the session has ended
-            while True:
-                try:
-                    await self._refresh(self._stamp)
-                except TaskCancelledError:  # along with the task that this worker was running
-                    await asyncio.sleep(_RETRY_SECONDS)
-        with self._lock:
-            if _Dispatcher._current is self:
-                _Dispatcher._current = None
-        follow(self._routers, {})
-        for _ in range(2):  # for calls that were submitted at the last moment to become tasks
-            await asyncio.sleep(0)
-        while unfinished := asyncio.all_tasks() - {asyncio.current_task()}:
-            await asyncio.wait(unfinished)
-
-    async def _refresh(self, known_stamp: str | None) -> None:
-        self._stamp, table = await self._controller.table.remote(known_stamp)
-        follow(self._routers, table)
-
-    async def _call(self, app: str, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if app not in self._routers:
-            await self._refresh(None)
-        if app not in self._routers:
-            raise ValueError(f"no application named {app!r} is serving")
-        return await self._routers[app].send(
-            lambda replica, must_take: replica.call.remote(must_take, method, *args, **kwargs),
-            repeatable=False,
-        )
+    def __call__(self, *args: Any, **kwargs: Any) -> DeploymentHandle[Any]:
+        return self._own(*args, **kwargs)
 
 
-dismiss_dispatcher = _Dispatcher.dismiss
+def _refuse_direct_call(*args: Any, **kwargs: Any) -> NoReturn:
+    raise TypeError("a handle is not called directly: write handle.remote(...) or handle.METHOD.remote(...)")

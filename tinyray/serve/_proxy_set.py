@@ -11,10 +11,10 @@ from typing import Any
 import tinyray
 from tinyray.actor import ActorHandle
 from tinyray.serve._proxy import Proxy
-from tinyray.serve._router import Table
 from tinyray.serve._state import Site, State
-from tinyray.serve._status import ProxyStatus
+from tinyray.serve._status import ProxyStatus, StatusName
 from tinyray.serve._supervisor import CHECK_PERIOD_SECONDS, Supervisor
+from tinyray.serve._table import Report, Table
 from tinyray.serve._waiting import Changes, within
 from tinyray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -25,16 +25,19 @@ _SPREAD_SECONDS = 3
 _DOUBT_SECONDS = 2
 _LONGEST_DOUBT_SECONDS = 20
 
-_ProxyActor = tinyray.remote(Proxy)
+_ProxyActor = tinyray.remote(max_concurrency=1_000_000)(Proxy)  # each stream may have a call waiting
 
 
 class ProxySet:
-    def __init__(self, state: Callable[[], State], changes: Changes) -> None:
+    def __init__(
+        self, state: Callable[[], State], changes: Changes, on_report: Callable[[Report], None]
+    ) -> None:
         self.supervisors: dict[str, ProxySupervisor] = {}
         self.table: Table | None = None  # None until the replicas of an earlier controller have been found
         self.nodes: dict[str, dict[str, Any]] = {}  # the live ones
         self.state = state
         self.changes = changes
+        self.on_report = on_report
         self._first_seen: dict[str, float] = {}
 
     def see(self, nodes: list[dict[str, Any]]) -> None:
@@ -50,7 +53,7 @@ class ProxySet:
             elif proxy.port:
                 state.sites[node_id].port = proxy.port
         for node_id, node in self.nodes.items():
-            if state.http and node_id not in state.sites:
+            if state.http and node_id not in state.sites and _has_proxy(node, state.http.location):
                 site = Site(_machine_of(node), node["NodeManagerAddress"], state.http.port)
                 if holder := self._holder(state, site):
                     # It may be lost and not yet declared dead, and then its port is this node's to take.
@@ -82,7 +85,7 @@ class ProxySet:
         host = state.http.host if state.http else ""
         return {
             node_id: ProxyStatus(
-                proxy.health,
+                StatusName(proxy.health),
                 state.sites[node_id].ip if host in ("0.0.0.0", "::", "") else host,
                 proxy.port or state.sites[node_id].port or None,
                 proxy.pid,
@@ -136,13 +139,22 @@ class ProxySupervisor(Supervisor):
             lambda: self.table is not self._proxies.table, CHECK_PERIOD_SECONDS
         )
         table = self._proxies.table
-        await within(_CHECK_SECONDS, "it did not answer", actor.check.remote(table if is_stale else None))
+        report = await within(
+            _CHECK_SECONDS, "it did not answer", actor.check.remote(table if is_stale else None)
+        )
+        self._proxies.on_report(report)
         self.table, self.last_answer = table, monotonic()
         if is_stale:
             self._changes.notify()
 
     async def _wind_down(self, actor: ActorHandle[Any]) -> None:
         await within(_SHUTDOWN_SECONDS, "it did not shut down", actor.shutdown.remote())
+
+
+def _has_proxy(node: dict[str, Any], location: str) -> bool:
+    return location == "EveryNode" or (
+        location == "HeadOnly" and "node:__internal_head__" in node["Resources"]
+    )
 
 
 def _machine_of(node: dict[str, Any]) -> str:

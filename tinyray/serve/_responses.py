@@ -1,71 +1,63 @@
-"""In a replica: makes a Starlette request of what the proxy sent, and plain data of what the user returns."""
+"""Makes an HTTP response of what a handler returns."""
 
 from __future__ import annotations
 
-import asyncio
+import contextlib
 import json
-import logging
-from collections.abc import Awaitable, Callable
-from typing import Any
+from collections.abc import AsyncGenerator, AsyncIterator
+from typing import Any, Protocol, runtime_checkable
 
-from starlette.requests import Request
-from starlette.responses import PlainTextResponse, Response
-from starlette.types import Message
+from starlette.responses import PlainTextResponse, Response, StreamingResponse
 
-from tinyray.serve._router import Reply
-
-_MAX_STREAMED_BYTES = 256 << 20
-
-logger = logging.getLogger("tinyray.serve")
+_END = object()
 
 
-async def respond(handler: Callable[[Request], Awaitable[Any]], scope: dict[str, Any], body: bytes) -> Reply:
-    unread = [body]
+@runtime_checkable
+class _Array(Protocol):
+    """Or one of its scalars."""
 
-    async def receive() -> Message:
-        if not unread:
-            await asyncio.Future()  # the next message could only be a disconnect
-        return {"type": "http.request", "body": unread.pop(), "more_body": False}
-
-    try:
-        response = _as_response(await handler(Request(scope, receive)))
-        if type(response).__call__ is Response.__call__ and response.background is None:
-            return response.status_code, response.raw_headers, bytes(response.body)
-        return await _collect(response, scope, receive)
-    except Exception:
-        logger.exception("%s %r failed", scope["method"], scope["path"])
-        response = PlainTextResponse("Internal Server Error", 500)
-        return response.status_code, response.raw_headers, bytes(response.body)
+    def tolist(self) -> Any: ...
 
 
-def _as_response(value: object) -> Response:
+async def as_response(value: object) -> Response:
     if isinstance(value, Response):
         return value
     if isinstance(value, str) or value is None:
         return PlainTextResponse(value)
     if isinstance(value, bytes | bytearray | memoryview):
         return Response(bytes(value), media_type="application/octet-stream")
-    return Response(json.dumps(value, allow_nan=False, default=_as_plain_data), media_type="application/json")
+    if isinstance(value, AsyncGenerator):
+        return await _streaming(value)
+    return Response(_as_json(value), media_type="application/json")
+
+
+async def _streaming(items: AsyncGenerator[Any, None]) -> Response:
+    """The first piece is made before the status is sent, so that an early error is still a 500."""
+    first = await anext(items, _END)
+
+    async def pieces() -> AsyncIterator[str | bytes]:
+        async with contextlib.aclosing(items):
+            item = first
+            while item is not _END:
+                yield item if isinstance(item, str | bytes) else _as_json(item) + "\n"
+                item = await anext(items, _END)
+
+    if isinstance(first, bytes):
+        return StreamingResponse(pieces(), media_type="application/octet-stream")
+    is_text = first is _END or isinstance(first, str)
+    return StreamingResponse(pieces(), media_type="text/plain" if is_text else "application/x-ndjson")
+
+
+def _as_json(value: object) -> str:
+    try:
+        return json.dumps(value, allow_nan=False, default=_as_plain_data)
+    except TypeError:  # `default` is not asked about keys
+        return json.dumps(_as_plain_data(value), allow_nan=False, default=_as_plain_data)
 
 
 def _as_plain_data(value: Any) -> Any:
-    if hasattr(value, "tolist"):  # an array, or one of its scalars
+    if hasattr(value, "tolist"):
         return value.tolist()
-    raise TypeError(f"a {type(value).__name__} is not JSON data: return text, bytes, JSON data or a Response")
+    from fastapi.encoders import jsonable_encoder
 
-
-async def _collect(
-    response: Response, scope: dict[str, Any], receive: Callable[[], Awaitable[Message]]
-) -> Reply:
-    start: dict[str, Any] = {}
-    body = bytearray()
-
-    async def send(message: Message) -> None:
-        if message["type"] == "http.response.start":
-            start.update(message)
-        body.extend(message.get("body", b""))
-        if len(body) > _MAX_STREAMED_BYTES:
-            raise ValueError(f"a response is sent whole, and this one passed {_MAX_STREAMED_BYTES >> 20} MiB")
-
-    await response(scope, receive, send)
-    return start["status"], list(start.get("headers", ())), bytes(body)
+    return jsonable_encoder(value, custom_encoder={_Array: _as_plain_data})

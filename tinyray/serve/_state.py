@@ -9,18 +9,29 @@ from __future__ import annotations
 import dataclasses
 import json
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from tinyray.experimental.internal_kv import _internal_kv_del, _internal_kv_get, _internal_kv_put
 from tinyray.serve._options import DeploymentOptions, HttpOptions
 
 NAMESPACE = "serve"  # of the keys and of the actors' names
 CONTROLLER = "controller"
-FORMAT = 1
+FORMAT = 2
 
 _KEY = "state"
 
 Stage = Literal["starting", "serving", "retiring"]
+
+
+@dataclass
+class Part:
+    """One deployment of one version."""
+
+    id: str  # of its code and its replicas; the ingress has that of the version
+    options: DeploymentOptions
+    depth: int  # the longest chain of deployments from the ingress to this one
+    target: int  # how many replicas it should have
+    highest_target: int  # so that a new controller also finds those that are on their way out
 
 
 @dataclass
@@ -29,7 +40,8 @@ class Version:
 
     app: str
     route_prefix: str | None
-    options: DeploymentOptions
+    parts: list[Part]  # the ingress comes first
+    deployed_at: float
     stage: Stage = "starting"
 
 
@@ -69,20 +81,33 @@ def load() -> State:
         return State()
     try:
         record = json.loads(stored)
-        if record["format"] != FORMAT:
+        if record["format"] not in range(1, FORMAT + 1):
             raise RuntimeError(
-                f"Serve's stored state has format {record['format']}, and this tinyray reads {FORMAT}"
+                f"Serve's stored state has format {record['format']}, and this tinyray reads up to {FORMAT}"
             )
+        versions = record["versions"]
+        if record["format"] == 1:
+            versions = {version_id: _from_format_1(version_id, **row) for version_id, row in versions.items()}
         return State(
             record["http"] and HttpOptions(**record["http"]),
-            {
-                version_id: Version(**row | {"options": DeploymentOptions(**row["options"])})
-                for version_id, row in record["versions"].items()
-            },
+            {version_id: _read_version(**row) for version_id, row in versions.items()},
             {node_id: Site(**row) for node_id, row in record["sites"].items()},
         )
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise RuntimeError(f"Serve's stored state is damaged: {error!r}") from error
+
+
+def _from_format_1(version_id: str, options: dict[str, Any], **rest: Any) -> dict[str, Any]:
+    """There a version was one deployment. Its code and its replicas keep their names."""
+    count = options["num_replicas"]
+    part = {"id": version_id, "options": options, "depth": 0, "target": count, "highest_target": count}
+    return {**rest, "parts": [part], "deployed_at": 0}
+
+
+def _read_version(parts: list[dict[str, Any]], **rest: Any) -> Version:
+    for row in parts:
+        row["options"] = DeploymentOptions(**row["options"])
+    return Version(parts=[Part(**row) for row in parts], **rest)
 
 
 def save(state: State) -> None:
@@ -94,15 +119,15 @@ def save(state: State) -> None:
         )
 
 
-def save_code(version_id: str, code: bytes) -> None:
-    _internal_kv_put(f"code/{version_id}", code, namespace=NAMESPACE)
+def save_code(part_id: str, code: bytes) -> None:
+    _internal_kv_put(f"code/{part_id}", code, namespace=NAMESPACE)
 
 
-def load_code(version_id: str) -> bytes:
-    if (code := _internal_kv_get(f"code/{version_id}", namespace=NAMESPACE)) is None:
+def load_code(part_id: str) -> bytes:
+    if (code := _internal_kv_get(f"code/{part_id}", namespace=NAMESPACE)) is None:
         raise RuntimeError("this version's code is no longer in the key-value table")
     return code
 
 
-def delete_code(version_id: str) -> None:
-    _internal_kv_del(f"code/{version_id}", namespace=NAMESPACE)
+def delete_code(part_id: str) -> None:
+    _internal_kv_del(f"code/{part_id}", namespace=NAMESPACE)

@@ -1,14 +1,24 @@
 """What `serve.status()` returns."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import ClassVar, Literal
 
 Health = Literal["STARTING", "HEALTHY", "UNHEALTHY", "DRAINING"]
 
 
+class StatusName(str):
+    """Plain text that can also be read as Ray Serve's enums are."""
+
+    @property
+    def value(self) -> str:
+        return str(self)
+
+    name = value
+
+
 @dataclass(frozen=True)
 class ProxyStatus:
-    status: Health
+    status: StatusName  # a `Health`
     host: str
     port: int | None
     pid: int | None
@@ -24,10 +34,32 @@ class ReplicaStatus:
 
 
 @dataclass(frozen=True)
-class ApplicationStatus:
-    status: Literal["DEPLOYING", "RUNNING", "UNHEALTHY", "DELETING"]
-    route_prefix: str | None
+class DeploymentStatus:
+    UPDATING: ClassVar = StatusName("UPDATING")
+    HEALTHY: ClassVar = StatusName("HEALTHY")
+    UNHEALTHY: ClassVar = StatusName("UNHEALTHY")
+    UPSCALING: ClassVar = StatusName("UPSCALING")
+    DOWNSCALING: ClassVar = StatusName("DOWNSCALING")
+
+    status: StatusName
+    replica_states: dict[StatusName, int]  # how many are STARTING, RUNNING and STOPPING
+    message: str
     replicas: list[ReplicaStatus]
+
+
+@dataclass(frozen=True)
+class ApplicationStatus:
+    DEPLOYING: ClassVar = StatusName("DEPLOYING")
+    RUNNING: ClassVar = StatusName("RUNNING")
+    UNHEALTHY: ClassVar = StatusName("UNHEALTHY")
+    DELETING: ClassVar = StatusName("DELETING")
+
+    status: StatusName
+    route_prefix: str | None
+    replicas: list[ReplicaStatus]  # of all its deployments
+    deployments: dict[str, DeploymentStatus] = field(default_factory=dict)  # the ingress comes first
+    message: str = ""
+    last_deployed_time_s: float = 0
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,10 @@ _LONGEST_PAUSE_SECONDS = 5
 logger = logging.getLogger("tinyray.serve")
 
 
+class Misplaced(Exception):
+    """The actor has to be made again elsewhere. It is no failure."""
+
+
 class Supervisor(ABC):
     def __init__(self, name: str, is_wanted: Callable[[], bool], changes: Changes) -> None:
         self.name = name
@@ -64,6 +68,9 @@ class Supervisor(ABC):
     @abstractmethod
     async def _wind_down(self, actor: ActorHandle[Any]) -> None: ...
 
+    async def _clean_up(self) -> None:  # noqa: B027
+        """Release what `_create` made besides the actor, which has ended."""
+
     async def _run(self) -> None:
         while True:
             try:
@@ -86,6 +93,7 @@ class Supervisor(ABC):
         self.actor = actor
         if actor is not None and await self._tend(actor) and await self._stop_gracefully(actor):
             await self._kill(actor)
+        await self._clean_up()
         if not self.is_wanted():
             self.actor = self.pid = self.error = None
             self.is_absent, self.failures = True, 0
@@ -110,7 +118,8 @@ class Supervisor(ABC):
         self._changes.notify()
         if not checks.done():
             return True
-        self._fail(error := checks.result())
+        if not isinstance(error := checks.result(), Misplaced):
+            self._fail(error)
         return not _is_end(error)
 
     async def _start_and_check(self, actor: ActorHandle[Any]) -> Exception:

@@ -52,7 +52,7 @@ _SOURCES = {
     "ray.experimental.tqdm_ray": "_compat.alias.progress",
     "ray.ray_constants": "_compat.alias.constants",
     "ray.runtime_env.runtime_env": "runtime_env",
-    **{f"ray.serve.{part}": "serve" for part in ("api", "exceptions", "handle")},
+    **{f"ray.serve.{part}": "serve" for part in ("api", "context")},
     "ray.state": "_compat.alias.state",
     "ray.types": "_compat.alias.top",
     "ray.util": "_compat.alias.util",

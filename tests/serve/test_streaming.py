@@ -1,0 +1,169 @@
+"""Responses that leave piece by piece, and clients that leave."""
+
+import os
+import signal
+
+import httpx
+import pytest
+from starlette.background import BackgroundTask
+from starlette.responses import Response, StreamingResponse
+
+import tinyray
+from tests.serve import web
+from tests.support import LARGE, UserError, fetch, wait_until
+from tinyray import serve
+
+PIECE = bytes(32 << 10)
+
+
+@pytest.fixture
+def no_leaked_process():
+    """The shared cluster's workers outlive a test."""
+
+
+def deploy(handler, **options):
+    return serve.run(serve.deployment(handler, **options).bind())
+
+
+def test_each_piece_leaves_as_it_is_made(served, board):
+    def plain(name):
+        yield "first"
+        yield {"second": 2}
+        board.pause(name)
+        yield "last"
+
+    async def blocking(name):
+        for piece in plain(name):  # which blocks the loop
+            yield piece
+
+    def handler(request):
+        name = request.url.path[1:]
+        if name == "response":
+            return StreamingResponse(map(str, plain(name)))
+        return plain(name) if name == "plain" else blocking(name)
+
+    deploy(handler)
+    for name in ("plain", "blocking", "response"):
+        with web.begin(served, f"/{name}") as client:
+            assert b"first" in web.read_until(client, b"second")
+            board.resume(name)
+            assert b"last" in web.read_until(client, b"0\r\n\r\n")
+
+
+def test_an_error_is_a_500_before_the_first_piece_and_a_cut_connection_after_it(served, board):
+    def handler(request):
+        if request.url.path != "/early":
+            yield "first"
+            board.post("ran")
+        if request.url.path == "/crash":
+            board.pause("seen")
+            os._exit(1)
+        raise UserError
+
+    deploy(handler, num_replicas=2)
+    assert web.request(served, "/early").status_code == 500
+    with pytest.raises(httpx.RemoteProtocolError):
+        web.request(served, "/late")
+    with web.begin(served, "/crash") as client:
+        web.read_until(client, b"first\r\n")
+        board.resume("seen")
+        assert client.recv(100) == b""
+    assert board.count("ran") == 2  # a response that has begun is not repeated
+
+
+def test_a_slow_client_slows_the_producer_and_one_that_leaves_closes_it(served, board):
+    class Endless:
+        made = 0
+
+        async def __call__(self):
+            try:
+                while True:
+                    self.made += len(PIECE)
+                    yield PIECE
+            finally:
+                board.post("closed")
+
+        async def count(self):
+            return self.made
+
+    handle = deploy(Endless)
+    with web.begin(served, "/") as client:
+        counts = [0]
+
+        def has_stalled():
+            counts.append(handle.count.remote().result())
+            return counts[-1] and counts[-20:] == [counts[-1]] * 20
+
+        wait_until(has_stalled)
+        assert counts[-1] < 32 * LARGE  # the kernel's buffers hold some megabytes
+        read = 0
+        while read < counts[-1] + LARGE:
+            read += len(client.recv(LARGE))
+    board.wait("closed")
+
+
+def test_a_client_that_leaves_cancels_its_request_and_the_calls_that_it_made(served, board):
+    @serve.deployment
+    async def inner(name):
+        await web.hang(board, name)
+
+    @serve.deployment(max_ongoing_requests=1)
+    class Outer:
+        def __init__(self, inner):
+            self.inner = inner
+
+        async def __call__(self, request):
+            name = request.url.path[1:]
+            board.post("ran", name)
+            if name == "task":
+                await tinyray.remote(lambda: web.block_until_cancelled(board, name)).remote()
+            elif name == "stream":
+                return self.pieces()
+            elif name:
+                await self.inner.remote(name)
+            return None
+
+        async def pieces(self):
+            yield "first"
+            await self.inner.remote("stream")
+
+    def queued():
+        proxy = tinyray.get_actor(f"proxy/{tinyray.get_runtime_context().get_node_id()}", "serve")
+        return fetch(proxy.__ray_call__.remote(lambda proxy: len(proxy._routers["default"]._queue)))
+
+    serve.run(Outer.bind(inner.bind()))
+    for name, body in (("plain", b""), ("large", bytes(LARGE)), ("stream", b""), ("task", b"")):
+        with web.begin(served, f"/{name}", "POST", body):
+            board.wait(name)
+            with web.begin(served, "/queued"):
+                wait_until(queued)
+            wait_until(lambda: not queued())
+        board.wait(f"{name}.cancelled")
+    assert web.request(served).status_code == 200
+    assert "queued" not in board.read("ran")
+
+
+def test_a_background_task_runs_after_the_response_even_if_the_client_then_leaves(served, board):
+    async def later():
+        await web.pause(board, "later")
+        board.post("done")
+
+    deploy(lambda: Response("sent", background=BackgroundTask(later)))
+    assert web.request(served).text == "sent"
+    board.resume("later")
+    board.wait("done")
+
+
+@pytest.mark.long
+def test_a_proxy_that_dies_takes_its_requests_with_it(served, board):
+    async def handler():
+        await web.hang(board, "polling")
+
+    deploy(handler)
+    ((node_id, proxy),) = serve.status().proxies.items()
+    with web.begin(served, "/"):
+        board.wait("polling")
+        os.kill(proxy.pid, signal.SIGKILL)
+        board.wait("polling.cancelled")
+    wait_until(lambda: serve.status().proxies[node_id].pid not in (None, proxy.pid))
+    assert web.port_of(node_id) == served
