@@ -1,4 +1,4 @@
-"""Sends GETs to the same application on tinyray.serve and on Ray Serve, and checks every answer."""
+"""Sends GETs to the same applications on tinyray.serve and on Ray Serve, and checks every answer."""
 
 import argparse
 import asyncio
@@ -23,6 +23,7 @@ from benchmarks.measure import BenchmarkError, check, wait_until
 
 SERVER = Path(__file__).parent / "scripts" / "echo_server.py"
 CONNECTIONS = (1, 32)
+ROWS = {"plain": 1, "fastapi": 1, "chain": 1, "stream": 10}  # with how often an answer has the number
 # On a busy machine, Ray would give up on its own start.
 RAY_PATIENCE = {"RAY_raylet_start_wait_time_s": "120", "RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "60"}
 # Each contender's engine, and the variables that it runs with.
@@ -51,7 +52,7 @@ class _Response:
         self.is_complete = True
 
 
-async def _converse(port: int, numbers: Iterator[int], end: float, latencies: list[float]) -> None:
+async def _converse(port: int, row: str, numbers: Iterator[int], end: float, latencies: list[float]) -> None:
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
     while (sent := perf_counter()) < end:
         number = b"%d" % next(numbers)
@@ -62,34 +63,34 @@ async def _converse(port: int, numbers: Iterator[int], end: float, latencies: li
                 raise BenchmarkError("the server closed a connection")
             parser.feed_data(data)
         latencies.append(perf_counter() - sent)
-        check((parser.get_status_code(), response.body), (200, number))
+        check((parser.get_status_code(), response.body), (200, number * ROWS[row]))
     writer.close()
 
 
-async def _load(port: int, connections: int, seconds: float) -> Sample:
+async def _load(port: int, row: str, connections: int, seconds: float) -> Sample:
     latencies: list[float] = []
     numbers, start = itertools.count(), perf_counter()
     async with asyncio.timeout(seconds + 60):
         await asyncio.gather(
-            *(_converse(port, numbers, start + seconds, latencies) for _ in range(connections))
+            *(_converse(port, row, numbers, start + seconds, latencies) for _ in range(connections))
         )
     rate = len(latencies) / (perf_counter() - start)
     return Sample(rate, 1000 * sorted(latencies)[int(0.99 * len(latencies))])
 
 
-def _measure(contender: str, seconds: float) -> Iterator[tuple[int, Sample]]:
+def _measure(contender: str, row: str, seconds: float) -> Iterator[tuple[int, Sample]]:
     engine, variables = CONTENDERS[contender]
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    with mock.patch.dict(os.environ, variables), launch(engine, SERVER, engine, str(port)) as server:
+    with mock.patch.dict(os.environ, variables), launch(engine, SERVER, engine, str(port), row) as server:
         wait_until(
             lambda: "serving\n" in server.output() or server.process.poll() is not None, contender, 400
         )
         if server.process.poll() is not None:
             raise server.error(f"{contender} did not start")
-        asyncio.run(_load(port, max(CONNECTIONS), seconds / 2))  # to warm up
+        asyncio.run(_load(port, row, max(CONNECTIONS), seconds / 2))  # to warm up
         for connections in CONNECTIONS:
-            yield connections, asyncio.run(_load(port, connections, seconds))
+            yield connections, asyncio.run(_load(port, row, connections, seconds))
 
 
 def _has_ray_serve() -> bool:
@@ -98,7 +99,8 @@ def _has_ray_serve() -> bool:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.serve", description=__doc__)
-    parser.add_argument("--engines", nargs="+", choices=list(CONTENDERS), default=["tinyray", "ray"])
+    parser.add_argument("--engines", nargs="+", choices=list(CONTENDERS), default=list(CONTENDERS))
+    parser.add_argument("--rows", nargs="+", choices=list(ROWS), default=list(ROWS))
     parser.add_argument("--rounds", type=int, default=2, choices=range(1, 100), metavar="N")
     parser.add_argument("--seconds", type=float, default=2, help="for each row, in each round")
     options = parser.parse_args()
@@ -115,19 +117,19 @@ def main() -> None:
     isolation.adopt_orphans()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # clean up as after Ctrl-C
 
-    samples: dict[tuple[int, str], list[Sample]] = {}
-    for _, contender in itertools.product(range(options.rounds), options.engines):
-        for connections, sample in _measure(contender, options.seconds):
-            samples.setdefault((connections, contender), []).append(sample)
+    samples: dict[tuple[str, int, str], list[Sample]] = {}
+    for _, row, contender in itertools.product(range(options.rounds), options.rows, options.engines):
+        for connections, sample in _measure(contender, row, options.seconds):
+            samples.setdefault((row, connections, contender), []).append(sample)
 
     print(f"Medians of {options.rounds} interleaved rounds of {options.seconds:g} s.\n{report.machine()}.\n")
-    print("| connections | engine | requests a second | p99 latency, ms | tinyray's rate over this |")
-    print("| ---: | --- | ---: | ---: | ---: |")
+    print("| row | connections | engine | requests a second | p99 latency, ms | tinyray's rate over this |")
+    print("| --- | ---: | --- | ---: | ---: | ---: |")
     medians = {key: Sample(*map(statistics.median, zip(*rows, strict=True))) for key, rows in samples.items()}
-    for connections, contender in itertools.product(CONNECTIONS, options.engines):
-        own, ours = medians[connections, contender], medians.get((connections, "tinyray"))
+    for row, connections, contender in itertools.product(options.rows, CONNECTIONS, options.engines):
+        own, ours = medians[row, connections, contender], medians.get((row, connections, "tinyray"))
         ratio = f"{ours.rate / own.rate:.1f}x" if ours and ours is not own else ""
-        print(f"| {connections} | {contender} | {own.rate:,.0f} | {own.p99_ms:.1f} | {ratio} |")
+        print(f"| {row} | {connections} | {contender} | {own.rate:,.0f} | {own.p99_ms:.1f} | {ratio} |")
 
 
 if __name__ == "__main__":
