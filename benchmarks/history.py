@@ -11,7 +11,7 @@ import tinyray
 from benchmarks import calls
 from benchmarks.measure import CPUS
 from benchmarks.rows import ROWS, Row
-from tinyray._api import session
+from tinyray._api import worker
 
 RATES = [row for row in ROWS if row.module == "calls" and row.unit == "/s"]
 
@@ -28,7 +28,7 @@ def compare(rows: list[Row], pairs: int, seconds: float) -> dict[Row, list[tuple
     """Rates with and without."""
     rates: dict[Row, list[tuple[float, float]]] = {row: [] for row in rows}
     with tinyray.init("local", num_cpus=CPUS):
-        history = session.client().tasks.history
+        history = worker.require().tasks.history
         recording = history.add_run
         if recording is None:
             raise SystemExit("the history is off: unset TINYRAY_HISTORY")

@@ -144,7 +144,7 @@ def nodes(count: int) -> object:
 
 
 async def where(user: User) -> str:
-    return user.client.node.ref.id
+    return user.core.me.node.ref.id
 
 
 def simulated_nodes(count: int) -> object:

@@ -12,7 +12,6 @@ from tinyray._api.actors import get_actor, method
 from tinyray._api.cluster_info import available_resources, cluster_resources, nodes
 from tinyray._api.context import get_gpu_ids, get_runtime_context
 from tinyray._api.decorator import remote
-from tinyray._api.generators import ObjectRefGenerator
 from tinyray._api.killing import kill
 from tinyray._api.nursery import nursery
 from tinyray._api.objects import cancel, get, put, wait
@@ -20,6 +19,7 @@ from tinyray._api.progress import progress
 from tinyray._api.session import init, is_initialized, shutdown
 from tinyray._api.state import timeline
 from tinyray._compat.alias import alias_as_ray
+from tinyray._core_worker.generator import ObjectRefGenerator
 from tinyray._core_worker.ref import DynamicObjectRefGenerator, ObjectRef
 from tinyray.actor import exit_actor
 

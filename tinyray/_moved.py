@@ -16,6 +16,7 @@ _MOVED = {
     "tinyray._alias": ("tinyray._compat.alias",),
     "tinyray._api.cluster": ("tinyray.testing._cluster",),
     "tinyray._api.faults": ("tinyray.testing._faults",),
+    "tinyray._api.hosts": ("tinyray._api.context",),
     "tinyray._client": ("tinyray._core_worker",),
     "tinyray._state": ("tinyray._observe",),
 }

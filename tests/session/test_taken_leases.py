@@ -2,12 +2,12 @@ import os
 
 import tinyray
 from tests.support import Puppet, echo, fetch, run, wait_until
-from tinyray._core_worker import task_queue
+from tinyray._core_worker import normal_submitter
 from tinyray.util import state
 
 
 def test_a_task_is_not_left_behind_whatever_took_its_idle_lease(cluster, monkeypatch):
-    monkeypatch.setattr(task_queue, "_IDLE_TICKS", 10**9)  # this driver would keep its lease for ever
+    monkeypatch.setattr(normal_submitter, "_IDLE_TICKS", 10**9)  # this driver would keep its lease for ever
     whole_node = run.options(num_cpus=2)
 
     def block():

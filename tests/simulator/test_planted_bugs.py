@@ -3,7 +3,7 @@
 import pytest
 import trio
 
-from tinyray._core_worker.ownership import Ownership
+from tinyray._core_worker.reference_counter import ReferenceCounter
 from tinyray._raylet.leases import LeaseTable
 from tinyray._raylet.pool import WorkerPool
 from tinyray._simulator import checkers
@@ -80,8 +80,10 @@ def resource_returned_twice(monkeypatch):
 
 
 def object_freed_while_borrowed(monkeypatch):
-    update = Ownership.update
-    monkeypatch.setattr(Ownership, "update", lambda self, request: update(self, request.replace(added=())))
+    update = ReferenceCounter.on_update
+    monkeypatch.setattr(
+        ReferenceCounter, "on_update", lambda self, request: update(self, request.replace(added=()))
+    )
 
 
 @pytest.mark.timeout(600)

@@ -53,7 +53,7 @@ async def ref_to_large_value(user):
 
 
 async def outcome(user, ref):
-    await user.client.results.any_ready([ref])
+    await user.core.results.any_ready([ref])
     return ref._payload
 
 
@@ -135,7 +135,7 @@ def delay_first(world, kind, name, seconds):
 
 @story
 async def a_grant_arrives_after_a_later_one_of_the_same_worker(world):
-    """Seed 2637. The client took the later lease for the one that had been taken back, and kept it."""
+    """Seed 2637. The caller took the later lease for the one that had been taken back, and kept it."""
 
     async def program(user):
         delay_first(world, rpc.REPLY, "RequestWorkerLease", 0.65)
@@ -160,7 +160,7 @@ async def a_group_is_removed_between_an_actors_lease_and_its_start(world):
         delay_first(world, rpc.REQUEST, "StartActor", 0.5)
         actor = await user.create(nothing, demand=Demand(group=GroupSlot(group, 0, False)))
         await trio.sleep(0.3)
-        await user.client.ask(m.RemoveGroup(group))
+        await user.core.ask(m.RemoveGroup(group))
         await outcome(user, await user.call(actor, nothing))
         world.network.tamper = None
 
@@ -185,7 +185,7 @@ async def a_job_ends_under_a_task_that_uses_an_object(world):
         (worker,) = world.workers
         kill_after = worker.kill_after
         worker.kill_after = lambda seconds: kill_after(seconds + 0.01)  # SIGKILL takes a moment
-        await user.client.ask(m.FinishJob(user.client.job.id))
+        await user.core.ask(m.FinishJob(user.core.me.job.id))
 
     await run_job(world, program)
 
@@ -196,7 +196,7 @@ async def a_driver_puts_before_it_hears_that_its_job_was_ended(world):
 
     async def program(user):
         delay_first(world, rpc.REPLY, "AwaitJobEnd", 1)
-        await user.client.ask(m.FinishJob(user.client.job.id))
+        await user.core.ask(m.FinishJob(user.core.me.job.id))
         with pytest.raises(RaySystemError, match="job has ended"):
             await user.put(LARGE)
         world.network.tamper = None
@@ -240,7 +240,7 @@ async def a_job_ends_with_a_circle_of_refs_between_two_owners(world):
         await trio.sleep(1)
         assert len(world.nodes[0].raylet.tenants.objects.store.blocks) == 2
         user.let_go()
-        await user.client.ask(m.FinishJob(user.client.job.id))
+        await user.core.ask(m.FinishJob(user.core.me.job.id))
 
     await run_job(world, program)
 

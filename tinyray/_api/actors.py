@@ -2,79 +2,18 @@
 
 from __future__ import annotations
 
-import inspect
-import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar, cast, overload
+from typing import Any, Generic, NoReturn, TypeVar, overload
 
-from tinyray._api import checks, engines, session
+from tinyray._api import checks, runtime
 from tinyray._api import options as opts
-from tinyray._api.calls import pickle_code
-from tinyray._api.demands import demand
-from tinyray._api.handles import ActorHandle, Interface, check_group
+from tinyray._api.described import METHOD_OPTIONS, _Class
+from tinyray._api.handles import ActorHandle
 from tinyray._api.killing import exit_actor, kill  # noqa: F401 (stored code may know them by this module)
-from tinyray._api.signatures import Parameters, Signature, parameters_of
-from tinyray._model.ids import new_id
-from tinyray._model.specs import ActorSpec, ActorState
-from tinyray._wire import messages as m
 from tinyray.exceptions import ActorAlreadyExistsError
-
-if TYPE_CHECKING:
-    from tinyray._core_worker.blocking import BlockingClient
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
-
-_METHOD_OPTIONS = "__tinyray_options__"
-_ASYNC_CONCURRENCY = 1000
-_BUILTIN_METHODS = {
-    "__ray_terminate__": parameters_of(lambda: None),
-    "__ray_ready__": parameters_of(lambda: None),
-    "__ray_call__": parameters_of(lambda function, /, *args, **kwargs: None),
-}
-
-
-class _Class:
-    """What an actor class shares with its `.options()` variants. It is pickled once a session."""
-
-    def __init__(self, cls: type) -> None:
-        self.cls = cls
-        self.name = cls.__name__
-        self.module = opts.module_of(cls)
-        constructor = cls.__init__  # type: ignore[misc]
-        takes_nothing = constructor is object.__init__ and not any(
-            "__new__" in vars(c) for c in cls.__mro__[:-1]
-        )
-        self.signature = Signature(
-            self.name, () if takes_nothing else parameters_of(constructor, skip_first=True)
-        )
-        self.methods: dict[str, tuple[Parameters, opts.Options]] = {
-            n: (p, {}) for n, p in _BUILTIN_METHODS.items()
-        }
-        self.is_async = False
-        for name, member in inspect.getmembers(cls, _is_method):
-            is_unbound = not inspect.ismethod(member) and not isinstance(
-                inspect.getattr_static(cls, name), staticmethod
-            )
-            self.methods[name] = (
-                parameters_of(member, skip_first=is_unbound),
-                opts.for_code(member) | getattr(member, _METHOD_OPTIONS, {}),
-            )
-            self.is_async |= inspect.iscoroutinefunction(member) or inspect.isasyncgenfunction(member)
-        self._exported: tuple[str, bytes] | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_exported": None}
-
-    def code(self, client: BlockingClient) -> bytes:
-        if self._exported is None or self._exported[0] != client.peer.id:
-            self._exported = client.peer.id, pickle_code(self.cls, f"the class {self.name}")
-        return self._exported[1]
-
-
-def _is_method(member: object) -> bool:
-    is_wrapped = callable(member) and hasattr(member, "__wrapped__") and hasattr(member, "__get__")
-    return inspect.isfunction(member) or inspect.ismethod(member) or is_wrapped
 
 
 class ActorClassInheritanceException(TypeError):
@@ -117,75 +56,16 @@ class ActorClass(Generic[T]):
         options = self._options
         self._class.signature.check(args, kwargs)
         if not options.get("get_if_exists"):
-            return self._create(args, kwargs)
+            return runtime.get().create_actor(self._class, options, args, kwargs)
         while True:
-            if handle := _find(_name_in(options), options.get("namespace")):
+            if handle := runtime.get().find_actor(
+                _name_in(options), options.get("namespace"), must_stay=True
+            ):
                 return handle
             try:
-                return self._create(args, kwargs)
+                return runtime.get().create_actor(self._class, options, args, kwargs)
             except ActorAlreadyExistsError:
                 continue
-
-    def _create(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ActorHandle[T]:
-        if engine := engines.other():
-            return cast(ActorHandle[T], engine.create(self._class, self._options, args, kwargs))
-        client = session.client()
-        client.check_running()
-        spec = self._spec(client)
-        # A detached actor may restart when its creator's objects are long gone.
-        values, dependencies, pins = client.values.arguments(
-            spec.class_name, args, kwargs, inline=spec.detached
-        )
-        with client.guard:
-            family = client.families.current()
-        return ActorHandle(
-            client.loop.run(client.actors.create, spec, values, dependencies, pins, family), spec.interface
-        )
-
-    def _spec(self, client: BlockingClient) -> ActorSpec:
-        options, described = self._options, self._class
-        backend = options.get("async_backend", "asyncio" if described.is_async else None)
-        concurrency = options.get("max_concurrency", _ASYNC_CONCURRENCY if backend else 1)
-        inherited = {"max_task_retries": options.get("max_task_retries", 0)}
-        methods = {
-            name: (parameters, inherited | own) for name, (parameters, own) in described.methods.items()
-        }
-        groups = options.get("concurrency_groups", {})
-        for name, (_, own) in methods.items():
-            check_group(f"{described.name}.{name}", own.get("concurrency_group", ""), groups)
-        is_concurrent = concurrency > 1 or backend is not None
-        in_order = not options.get("allow_out_of_order_execution", is_concurrent)
-        if in_order and is_concurrent:
-            raise ValueError(
-                f"{'async' if backend else 'multi-threaded'} actors cannot run their calls in order: "
-                "leave allow_out_of_order_execution unset, or set it to True"
-            )
-        interface = Interface(
-            described.name,
-            in_order,
-            methods,
-            described.module,
-            tuple(groups),
-            options.get("max_pending_calls", 0),
-        )
-        names_a_resource = "num_gpus" in options or any(map(options.get, ("resources", "accelerator_type")))
-        return ActorSpec(
-            id=new_id(client.random),
-            class_name=described.name,
-            code=described.code(client),
-            interface=pickle_code(interface, f"the options of {described.name}"),
-            owner=client.peer,
-            demand=demand(options, default_cpus=int(names_a_resource)),
-            namespace=options.get("namespace", client.job.namespace),
-            name=options.get("name"),
-            detached=options["lifetime"] == "detached"
-            if "lifetime" in options
-            else client.job.detaches_actors,
-            max_restarts=min(options.get("max_restarts", 0), sys.maxsize),
-            max_concurrency=concurrency,
-            async_backend=backend,
-            concurrency_groups=tuple(groups.items()),
-        )
 
 
 def _name_in(options: opts.Options) -> str:
@@ -213,7 +93,7 @@ def method(function: Any = None, /, **options: Any) -> Any:
     def mark(function: F) -> F:
         target = getattr(function, "__func__", function)
         opts.check_yields(checked, opts.yields(target))
-        setattr(target, _METHOD_OPTIONS, getattr(target, _METHOD_OPTIONS, {}) | checked)
+        setattr(target, METHOD_OPTIONS, getattr(target, METHOD_OPTIONS, {}) | checked)
         return function
 
     if function is not None and (options or not callable(function)):
@@ -226,29 +106,14 @@ def get_actor(name: str, namespace: str | None = None) -> ActorHandle[Any]:
     if not name:
         raise ValueError(f"get_actor() needs a non-empty value for the name, not {name!r}")
     checks.text("name", name)
-    if handle := _find(name, None if namespace is None else checks.text("namespace", namespace)):
+    if namespace is not None:
+        checks.text("namespace", namespace)
+    if handle := runtime.get().find_actor(name, namespace, must_stay=False):
         return handle
     place = "this job's namespace" if namespace is None else f"namespace {namespace!r}"
     raise ValueError(f"Failed to look up actor with name {name!r}: no live actor has it in {place}")
 
 
-@engines.forwarded("util")
 def list_named_actors(all_namespaces: bool = False) -> list[Any]:
     """The names in this job's namespace, or a `{"name": ..., "namespace": ...}` for each in any."""
-    from tinyray._api.state import list_actors
-
-    named = [
-        {"name": row["name"], "namespace": row["ray_namespace"]}
-        for row in list_actors(filters=[("name", "!=", "")], detail=True, limit=sys.maxsize)
-        if row["state"] not in (ActorState.EXITING, ActorState.DEAD)
-    ]
-    ours = session.client().job.namespace
-    return named if all_namespaces else [actor["name"] for actor in named if actor["namespace"] == ours]
-
-
-def _find(name: str, namespace: str | None) -> ActorHandle[Any] | None:
-    if engine := engines.other():
-        return cast("ActorHandle[Any] | None", engine.call("find_actor", name, namespace))
-    client = session.client()
-    spec = client.request(m.FindActor(namespace or client.job.namespace, name))
-    return ActorHandle(client.loop.run(client.actors.adopt, spec), spec.interface) if spec else None
+    return runtime.get().named_actors(all_namespaces)

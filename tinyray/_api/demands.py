@@ -7,9 +7,9 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tinyray._api import checks, labels, session
+from tinyray._api import checks, labels, worker
 from tinyray._api.environments import check_runtime_env, inherit
-from tinyray._api.groups import PlacementGroup, get_current_placement_group
+from tinyray._api.group_handle import PlacementGroup, current_group
 from tinyray._api.strategies import (
     NodeAffinitySchedulingStrategy,
     NodeLabelSchedulingStrategy,
@@ -78,9 +78,9 @@ def demand(options: Mapping[str, Any], default_cpus: float) -> Demand:
     }
     if accelerator := options.get("accelerator_type"):
         quantities[f"accelerator_type:{accelerator}"] = _ACCELERATOR_SHARE
-    client = session.client()
-    plain = _plain(tuple(quantities.items()), client.job.environment)
-    if options.keys().isdisjoint(_SPECIAL_OPTIONS) and not (client.terms and client.terms.group):
+    core = worker.require()
+    plain = _plain(tuple(quantities.items()), core.me.job.environment)
+    if options.keys().isdisjoint(_SPECIAL_OPTIONS) and not (core.me.terms and core.me.terms.group):
         return plain
     shape, strategy = plain.shape, options.get("scheduling_strategy")
     affinity = None
@@ -125,10 +125,10 @@ def _slot(options: Mapping[str, Any], shape: Shape, *, is_plain_actor: bool) -> 
         text = "the placement_group options are deprecated: use PlacementGroupSchedulingStrategy"
         warnings.warn(text, DeprecationWarning, stacklevel=5)
     if captures is None:
-        terms = session.client().terms
+        terms = worker.require().me.terms
         captures = terms and terms.group and terms.group.captures
     if _group("placement_group", group) == "default":
-        group = get_current_placement_group() if captures else None
+        group = current_group() if captures else None
     checks.limit("placement_group_bundle_index", index)
     if group is None or group.is_empty:
         if index != -1:

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from tinyray._api import checks
 from tinyray._api.runtime_env import DEFAULT_SETUP_SECONDS, SUPPORTED_FIELDS, RuntimeEnv
+from tinyray._boundary import is_interrupt
 from tinyray._model.environments import CHUNK_BYTES, FILE_SCHEME, HOOK, PACKAGE_SCHEME, Environment
+from tinyray._objects.serialization import dump_code
 from tinyray._wire import messages as m
 
 if TYPE_CHECKING:
-    from tinyray._core_worker.blocking import BlockingClient
+    from tinyray._core_worker.core_worker import CoreWorker
 
 _FOR_EVER = 2**31
 
@@ -48,7 +51,6 @@ def for_job(value: Any) -> tuple[Environment | None, dict[str, bytes]]:
     if value == {}:
         return None, {}
     from tinyray._api import packages
-    from tinyray._api.calls import pickle_code
 
     if isinstance(value, dict):
         value = dict(value)
@@ -69,14 +71,26 @@ def for_job(value: Any) -> tuple[Environment | None, dict[str, bytes]]:
     if places := fields.py_modules():
         fields["py_modules"] = [p if "://" in p else stage(packages.pack_module(p, excludes)) for p in places]
     if callable(hook := fields.get(HOOK)):
-        fields[HOOK] = stage(pickle_code(hook, HOOK), ".pickle")
+        fields[HOOK] = stage(pickle_code(hook, HOOK, dump_code), ".pickle")
     return inherit(None, fields), uploads
 
 
-def upload(client: BlockingClient, packages: dict[str, bytes]) -> None:
+def pickle_code(code: object, name: str, dump: Callable[[object], bytes]) -> bytes:
+    try:
+        return dump(code)
+    except Exception as error:
+        if is_interrupt(error):
+            raise
+        raise TypeError(
+            f"Could not serialize {name}: {type(error).__name__}: {error}. "
+            "Look at the globals and the enclosing variables that it uses."
+        ) from error
+
+
+def upload(core: CoreWorker, packages: dict[str, bytes]) -> None:
     for uri, data in packages.items():
         for index, start in enumerate(range(0, len(data) + 1, CHUNK_BYTES)):
-            client.request(m.PutChunk(client.job.origin, uri, index, data[start : start + CHUNK_BYTES]))
+            core.request(m.PutChunk(core.me.job.origin, uri, index, data[start : start + CHUNK_BYTES]))
 
 
 def _read(name: str, value: Any) -> RuntimeEnv:

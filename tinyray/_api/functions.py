@@ -5,19 +5,13 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, NoReturn, ParamSpec, Protocol, TypeVar, overload
+from typing import Any, Concatenate, Generic, NoReturn, ParamSpec, Protocol, TypeVar, overload
 
-from tinyray._api import engines, session
 from tinyray._api import options as opts
-from tinyray._api.calls import Route, pickle_code
-from tinyray._api.demands import demand
-from tinyray._api.signatures import Signature, parameters_of
+from tinyray._api import runtime
+from tinyray._api.described import _Function
 from tinyray._core_worker import current
 from tinyray._core_worker.ref import ObjectRef
-from tinyray._core_worker.tasks import Code, Plan
-
-if TYPE_CHECKING:
-    from tinyray._core_worker.blocking import BlockingClient
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -27,28 +21,6 @@ B = TypeVar("B")
 C = TypeVar("C")
 S = TypeVar("S")
 F_co = TypeVar("F_co", covariant=True)
-
-_DEFAULT_RETRIES = 3
-
-
-class _Function:
-    """What a remote function shares with its `.options()` variants. It is pickled once a session."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
-        inner = function.func if isinstance(function, functools.partial) else function
-        self.name: str = getattr(inner, "__name__", type(inner).__name__)
-        self.module = opts.module_of(inner)
-        self.signature = Signature(self.name, parameters_of(function))
-        self._exported: tuple[str, Code] | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_exported": None}
-
-    def code(self, client: BlockingClient) -> Code:
-        if self._exported is None or self._exported[0] != client.peer.id:
-            self._exported = client.peer.id, Code(pickle_code(self.function, f"the function {self.name}"))
-        return self._exported[1]
 
 
 class _Calls(Protocol[F_co]):
@@ -68,7 +40,7 @@ class RemoteFunction(Generic[P, R]):
         opts.check_yields(options, opts.yields(function.function))
         self._function = function
         self._options = options
-        self._route: Route | None = None
+        self._route: runtime.TaskRoute | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_route": None, "__annotations__": {}}
@@ -123,25 +95,17 @@ class RemoteFunction(Generic[P, R]):
 
     def remote(self: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Start a task, and return a ref to its result at once."""
+        if kwargs or len(args) not in self._function.signature.accepted:
+            self._function.signature.check(args, kwargs)
         route = self._route
-        if route is None or route.client is not current.client:
-            if engine := engines.other():
-                return engine.submit(self._function, self._options, args, kwargs)
-            route = self._find_route(session.client())
+        if route is None or (route.worker is not current.worker and route.worker is not current.find()):
+            route = self._find_route()
             if not self._options.get("placement_group_capture_child_tasks"):  # its group is each caller's
                 self._route = route
         return route.submit(args, kwargs)
 
-    def _find_route(self, client: BlockingClient) -> Route:
-        options, code = self._options, self._function.code(client)
-        spec = opts.call_spec(
-            opts.for_code(self._function.function) | options,
-            self._function.module,
-            self._function.name,
-            code.digest,
-        )
-        plan = Plan(spec, options.get("max_retries", _DEFAULT_RETRIES), code)
-        return Route(client, self._function.signature, plan, client.queue(demand(options, default_cpus=1)))
+    def _find_route(self) -> runtime.TaskRoute:
+        return runtime.get().task_route(self._function, self._options)
 
 
 def make_remote(function: Callable[..., Any], options: opts.Options) -> RemoteFunction[..., Any]:

@@ -8,16 +8,17 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, NoReturn, TypeVar, cast
 
 from tinyray._api import options as opts
-from tinyray._api.calls import Route
 from tinyray._api.signatures import Parameters, Signature
 from tinyray._core_worker.ref import Ref
-from tinyray._core_worker.tasks import Plan
-from tinyray.exceptions import PendingCallsLimitExceeded
+from tinyray._core_worker.task import Plan
 
 if TYPE_CHECKING:
-    from tinyray._core_worker.actor_line import CountedLine
+    from tinyray._core_worker.core_worker import CoreWorker
+    from tinyray._core_worker.routes import Route
 
 T_co = TypeVar("T_co", covariant=True)
+
+_UNKNOWN_GROUP_LIMIT = 10_000
 
 
 class Interface(NamedTuple):
@@ -29,6 +30,7 @@ class Interface(NamedTuple):
     module: str = ""
     concurrency_groups: tuple[str, ...] = ()
     max_pending_calls: int = 0
+    group_limits: tuple[tuple[str, int], ...] = ()  # if it has groups; the default one is named ""
 
 
 @functools.lru_cache(maxsize=256)
@@ -41,22 +43,6 @@ def check_group(method: str, group: str, groups: Collection[str]) -> None:
         raise ValueError(
             f"{method} is to run in concurrency group {group!r}, but its actor has only {list(groups)}"
         )
-
-
-class _LimitedRoute(Route):
-    def __init__(self, limit: int, *parts: Any) -> None:
-        super().__init__(*parts)
-        self._limit = limit
-
-    def submit(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        with self.client.guard:
-            is_full = cast("CountedLine", self._lane).has_pending(self._limit)
-        if is_full:
-            raise PendingCallsLimitExceeded(
-                f"{self._plan.spec.name} was not submitted: this process has reached "
-                f"the actor's max_pending_calls of {self._limit}"
-            )
-        return super().submit(args, kwargs)
 
 
 class ActorMethod:
@@ -83,22 +69,24 @@ class ActorMethod:
     def remote(self, /, *args: Any, **kwargs: Any) -> Any:
         """Queue a call, and return a ref to its result at once."""
         route = self._route or self._find_route()
-        if route.client.ended:
-            route.client.check_usable(self._ref)
+        if kwargs or len(args) not in self._signature.accepted:
+            self._signature.check(args, kwargs)
         return route.submit(args, kwargs)
 
     def _find_route(self) -> Route:
-        client = self._ref._blocking_client
+        core = cast("CoreWorker", self._ref._worker)
         interface, options = read_interface(self._interface), self._options
         label = f"{interface.class_name}.{self._name}"
         spec = opts.call_spec(options, interface.module, label, self._name)
         check_group(label, spec.concurrency_group, interface.concurrency_groups)
-        limit = interface.max_pending_calls
-        with client.guard:
-            line = client.actors.line(self._ref, interface.class_name, interface.in_order, limit > 0)
-        signature = Signature(label, interface.methods[self._name][0])
-        parts = client, signature, Plan(spec, options.get("max_task_retries", 0)), line, self._ref
-        self._route = _LimitedRoute(limit, *parts) if limit > 0 else Route(*parts)
+        self._signature = Signature(label, interface.methods[self._name][0])
+        limits = dict(interface.group_limits)
+        if interface.concurrency_groups and not limits:  # a stored actor's interface does not say
+            limits = dict.fromkeys(("", *interface.concurrency_groups), _UNKNOWN_GROUP_LIMIT)
+        plan = Plan(spec, options.get("max_task_retries", 0))
+        self._route = core.method_route(
+            plan, self._ref, interface.class_name, interface.in_order, limits, interface.max_pending_calls
+        )
         return self._route
 
 

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any, NoReturn
 
-from tinyray._api import checks, engines
+from tinyray._api import checks, runtime
 from tinyray._api.handles import ActorHandle
-from tinyray._core_worker import current
-from tinyray._wire import messages as m
 
 
 def kill(
@@ -31,32 +28,11 @@ def kill(
     for name, value in (("no_restart", no_restart), ("force", force), ("wait", wait)):
         checks.flag(name, value)
     timeout = checks.seconds("timeout", timeout)
-    if engine := engines.other():
-        engine.call("kill", actor, no_restart, force, timeout, wait)
-        return
-    ref = actor._actor_ref
-    client = ref._blocking_client
-    client.check_usable(ref)
-    client.check_running()
-    grace = 0 if force else client.settings.kill_timeout if timeout is None else timeout
-
-    async def order() -> None:
-        spared = await client.within_head_timeout(
-            lambda: client.actors.kill(ref.hex(), "killed", grace, no_restart)
-        )
-        if wait:
-            await client.directory.call_gcs(m.AwaitActorExit(ref.hex(), spared))
-
-    if client.loop.on_thread:  # in a finalizer, which cannot wait
-        client.loop.submit(order)
-    else:
-        client.loop.run(order)
+    runtime.of(vars(actor).get("_actor_ref")).kill(actor, no_restart, force, timeout, wait)
 
 
 def exit_actor() -> NoReturn:
     """End the calling actor gracefully. It is not restarted."""
-    if engines.active:
-        engines.active.call("actor.exit_actor")
-    if current.client is None or current.client.actor is None:
-        raise TypeError("exit_actor() works only inside an actor, and this is a non-actor worker")
-    sys.exit(0)
+    if engine := runtime.running():
+        engine.exit_actor()
+    raise TypeError("exit_actor() works only inside an actor, and this is a non-actor worker")

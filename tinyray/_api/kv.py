@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from tinyray._api import engines, session
-from tinyray._model.ids import new_id
-from tinyray._wire import messages as m
+from tinyray._api import runtime, session
 
 Text = str | bytes
 
@@ -16,39 +14,32 @@ def _internal_kv_initialized() -> bool:
     return session.is_initialized()
 
 
-@engines.forwarded("experimental.internal_kv")
 def _internal_kv_get(key: Text, *, namespace: Text | None = None) -> bytes | None:
-    request = m.KvGet(*_place(namespace, key))
-    return session.client().request(request)
+    place = _place(namespace, key)
+    return runtime.get().kv_get(*place)
 
 
-@engines.forwarded("experimental.internal_kv")
 def _internal_kv_exists(key: Text, *, namespace: Text | None = None) -> bool:
     return _internal_kv_get(key, namespace=namespace) is not None
 
 
-@engines.forwarded("experimental.internal_kv")
 def _internal_kv_list(prefix: Text, *, namespace: Text | None = None) -> list[bytes]:
-    request = m.KvKeys(*_place(namespace, prefix))
-    return list(session.client().request(request))
+    place = _place(namespace, prefix)
+    return runtime.get().kv_keys(*place)
 
 
-@engines.forwarded("experimental.internal_kv")
 def _internal_kv_put(
     key: Text, value: Text, overwrite: bool = True, *, namespace: Text | None = None
 ) -> bool:
     """Return whether the key was there already."""
     entry = (*_place(namespace, key), _as_bytes("value", value, _MAX_VALUE_BYTES))
-    client = session.client()
-    return bool(client.request(m.KvPut(new_id(client.random), *entry, bool(overwrite))))
+    return runtime.get().kv_put(*entry, bool(overwrite))
 
 
-@engines.forwarded("experimental.internal_kv")
 def _internal_kv_del(key: Text, *, del_by_prefix: bool = False, namespace: Text | None = None) -> int:
     """Return how many keys were deleted."""
     place = _place(namespace, key)
-    client = session.client()
-    return client.request(m.KvDelete(new_id(client.random), *place, bool(del_by_prefix)))
+    return runtime.get().kv_delete(*place, bool(del_by_prefix))
 
 
 def _place(namespace: Text | None, key: Text) -> tuple[bytes, bytes]:

@@ -1,4 +1,4 @@
-"""`put`, `get`, `wait` and `cancel`."""
+"""`put`, `get`, `wait` and `cancel`. For speed, their commonest cases go straight to the core worker."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ import pickle
 from collections.abc import Sequence
 from typing import Any, TypeVar, cast, overload
 
-from tinyray._api import checks, engines, session
-from tinyray._api.generators import ObjectRefGenerator
+from tinyray._api import checks, runtime
 from tinyray._core_worker import current
-from tinyray._core_worker.ref import ObjectRef, Ref
+from tinyray._core_worker.generator import ObjectRefGenerator
+from tinyray._core_worker.ref import ObjectRef, Ref, raise_unpickling_error
 
 T = TypeVar("T")
 
@@ -18,15 +18,12 @@ _ONLY_REFS = {ObjectRef}
 
 def put(value: T) -> ObjectRef[T]:
     """Store a copy of `value`. It lives for as long as any process holds the ref."""
-    if type(value) is ObjectRef:
+    if isinstance(value, ObjectRef):
         raise TypeError("put() was given an ObjectRef: pass the ref on as it is, or wrap it in a list")
-    if (client := current.client) is None:
-        if engine := engines.other():
-            return cast("ObjectRef[T]", engine.call("put", value))
-        client = session.client()
-    if client.ended:
-        client.check_running()
-    return client.values.put(value)
+    if (core := current.worker) is None or core.me.ended:
+        return runtime.get().put(value)
+    ref: ObjectRef[T] = core.values.put(value)
+    return ref
 
 
 @overload
@@ -41,24 +38,22 @@ def get(object_refs: Any, *, timeout: float | None = None) -> Any:
     """Wait for the value of a ref, or for those of a list of refs. A task's error is raised here."""
     if timeout is not None:
         timeout = checks.number("timeout", timeout)
-    if type(object_refs) is ObjectRef:
-        client = current.client
-        if client is None or object_refs._client is not client:
-            client = session.client_of([object_refs])
-        if type(payload := object_refs._payload) is bytes:
-            try:
-                return pickle.loads(payload)
-            except Exception:
-                pass  # the long way round explains it
-        return client.get((object_refs,), timeout)[0]
-    if current.client is None and (engine := engines.other()):
-        return engine.call("get", object_refs, timeout)
+    if type(object_refs) is ObjectRef and object_refs._worker is current.worker:
+        if type(payload := object_refs._payload) is not bytes:
+            return current.worker.get((object_refs,), timeout)[0]
+        try:
+            return pickle.loads(payload)
+        except Exception as error:
+            raise_unpickling_error(error)
+    if isinstance(object_refs, ObjectRefGenerator):
+        return object_refs
     if not isinstance(object_refs, list):
-        if isinstance(object_refs, ObjectRefGenerator):
-            return object_refs
-        raise ValueError(f"get() takes an ObjectRef or a list of them, not {_described(object_refs)}")
-    _check_items("get", object_refs)
-    return session.client_of(object_refs).get(object_refs, timeout)
+        if not isinstance(object_refs, _ref_types()):
+            raise ValueError(f"get() takes an ObjectRef or a list of them, not {_described(object_refs)}")
+        return runtime.of(object_refs).get([cast(Ref, object_refs)], timeout)[0]
+    if not set(map(type, object_refs)) <= _ONLY_REFS:
+        _check_items("get", object_refs, _ref_types())
+    return runtime.of(object_refs and object_refs[0]).get(object_refs, timeout)
 
 
 def wait(
@@ -75,8 +70,8 @@ def wait(
     refs = ray_waitables
     if not isinstance(refs, list):
         raise TypeError(f"wait() expected a list of ObjectRefs, not {_described(refs)}")
-    if not set(map(type, refs)) <= _ONLY_REFS:
-        return _wait_for_others(refs, num_returns, timeout, fetch_local)
+    if not (are_plain := set(map(type, refs)) <= _ONLY_REFS):
+        _check_items("wait", refs, (ObjectRefGenerator, *_ref_types()))
     timeout = checks.seconds("timeout", timeout)
     if not refs:
         return [], []
@@ -86,20 +81,9 @@ def wait(
         1, len(refs) + 1
     ):
         raise ValueError(f"num_returns must be from 1 to the number of refs, {len(refs)}, not {num_returns}")
-    return session.client_of(refs[:1]).wait(refs, num_returns, timeout)
-
-
-def _wait_for_others(
-    items: list[Any], num_returns: int, timeout: float | None, fetch_local: bool
-) -> tuple[Any, Any]:
-    """Generators, or another engine's refs."""
-    if engine := engines.active:
-        return tuple(engine.call("wait", items, num_returns, checks.seconds("timeout", timeout), fetch_local))
-    refs = [item._next_ref if isinstance(item, ObjectRefGenerator) else item for item in items]
-    _check_items("wait", refs)
-    item_of = dict(zip(refs, items, strict=True))
-    ready, rest = wait(refs, num_returns=num_returns, timeout=timeout)
-    return [item_of[ref] for ref in ready], [item_of[ref] for ref in rest]
+    if are_plain and refs[0]._worker is current.worker:
+        return cast("tuple[Any, Any]", current.worker.wait(refs, num_returns, timeout))
+    return runtime.of(refs[0]).wait(refs, num_returns, timeout, fetch_local)
 
 
 def cancel(ray_waitable: Ref | ObjectRefGenerator, *, force: bool = False, recursive: bool = True) -> None:
@@ -115,22 +99,23 @@ def cancel(ray_waitable: Ref | ObjectRefGenerator, *, force: bool = False, recur
         )
     checks.flag("force", force)
     checks.flag("recursive", recursive)
-    if engine := engines.active:
-        engine.call("cancel", ref, force=force, recursive=recursive)
-        return
-    if force and (task := ref._task) and task.plan.code is None:
-        raise ValueError("force=True is not supported for actor tasks: use kill() to end the actor")
-    session.client_of([ref]).cancel(ref, force, recursive)
+    runtime.of(ref).cancel(ref, force, recursive)
 
 
-def _check_items(function: str, refs: list[Any]) -> None:
-    if not set(map(type, refs)) <= _ONLY_REFS:
-        index, item = next((i, item) for i, item in enumerate(refs) if type(item) is not ObjectRef)
-        raise TypeError(f"{function}() takes a list of ObjectRefs, but item {index} is {_described(item)}")
+def _ref_types() -> tuple[type, ...]:
+    return runtime.active.ref_types if runtime.active else (ObjectRef,)
+
+
+def _check_items(function: str, items: list[Any], kinds: tuple[type, ...]) -> None:
+    for index, item in enumerate(items):
+        if not isinstance(item, kinds):
+            raise TypeError(
+                f"{function}() takes a list of ObjectRefs, but item {index} is {_described(item)}"
+            )
 
 
 def _described(value: object) -> str:
-    if type(value) is ObjectRef:
+    if isinstance(value, ObjectRef):
         return "a single ObjectRef: write [ref]"
     hint = ": did you forget .remote()?" if hasattr(type(value), "remote") else ""
     return f"a {type(value).__name__}{hint}"

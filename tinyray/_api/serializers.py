@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tinyray._api import engines
+from tinyray._api import runtime
 from tinyray._objects import serialization
 
 
@@ -24,5 +24,5 @@ def deregister_serializer(cls: type) -> None:
 
 def _tell_engine() -> None:
     """At once, since it pickles a call's result without asking."""
-    if engines.active:
-        engines.active.call("share_serializers")
+    if runtime.active:
+        runtime.active.serializers_changed()

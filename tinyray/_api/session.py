@@ -2,29 +2,32 @@
 
 from __future__ import annotations
 
+import _thread
 import atexit
 import contextlib
+import importlib
 import logging
 import os
 import sys
 import threading
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from tinyray._api import checks, engines, environments, node_options
+from tinyray._api import checks, environments, node_options, runtime, worker
 from tinyray._api.runtime_env import JobConfig
+from tinyray._boundary import is_inside
 from tinyray._core_worker import current
-from tinyray._core_worker.ref import Ref
 from tinyray._model.members import JobOptions
 from tinyray._model.settings import Settings
 from tinyray._process import machine
 
 if TYPE_CHECKING:
-    from tinyray._core_worker.blocking import BlockingClient
+    from tinyray._core_worker.core_worker import CoreWorker
     from tinyray._node.driver import Driver
     from tinyray._wire.loop import Loop
 
 logger = logging.getLogger("tinyray")
+
+_RAY_ENGINE = "tinyray._compat.ray_engine.engine"
 
 _lock = threading.RLock()
 _session: Session | None = None
@@ -38,10 +41,7 @@ class Session:
 
     def __init__(self, teardown: contextlib.ExitStack) -> None:
         self._teardown = teardown
-        if engines.active:
-            address, node_id, self.dashboard_url = engines.active.whereabouts()
-        else:
-            address, node_id = client().directory.gcs_address, client().node.ref.id
+        address, node_id, self.dashboard_url = runtime.get().whereabouts()
         self.address_info = {"address": address, "gcs_address": address, "node_id": node_id}
 
     def __getitem__(self, key: str) -> str:
@@ -107,8 +107,11 @@ def init(
                     "you called tinyray.init twice: call shutdown() first, or pass ignore_reinit_error=True"
                 )
             return _session or Session(contextlib.ExitStack())
-        if (chosen := engines.chosen(arguments.pop("engine"))) != engines.NATIVE:
-            _session = Session(engines.start(chosen, arguments))
+        if _chosen_engine(arguments.pop("engine")) == "ray":
+            runtime.active = on_ray = importlib.import_module(_RAY_ENGINE).start(arguments)
+            teardown = contextlib.ExitStack()
+            teardown.callback(on_ray.close)
+            _session = Session(teardown)
             return _session
         config = JobConfig() if job_config is None else job_config
         if not isinstance(config, JobConfig):
@@ -150,12 +153,37 @@ def init(
                         f'{", ".join(given)} must not be provided: address="local" starts a new one'
                     )
                 driver = _join(teardown, job, checks.text("address", address))
-            environments.upload(driver.client, uploads)
+            environments.upload(driver.core, uploads)
             url = _start_dashboard(teardown, driver, dashboard_port) if include_dashboard else None
-            current.client = driver.client
+            _activate(teardown, driver.core, bool(local_mode))
             _session = Session(teardown.pop_all())
             _session.dashboard_url = url
         return _session
+
+
+def _chosen_engine(name: str | None) -> str:
+    name = name or os.environ.get("TINYRAY_ENGINE") or "tinyray"
+    if name not in ("tinyray", "ray"):
+        raise ValueError(f"engine, like TINYRAY_ENGINE, must be 'tinyray' or 'ray', not {name!r}")
+    return name
+
+
+def _activate(teardown: contextlib.ExitStack, core: CoreWorker, local_mode: bool) -> None:
+    from tinyray._api.native import LocalRuntime, NativeRuntime
+
+    teardown.callback(_deactivate)  # for an interrupt that comes before `init` is done
+    if local_mode:
+        from tinyray._node.local import identity, sharing
+
+        teardown.callback(sharing.forget_shared)
+        current.by_thread = lambda: identity.own_worker() or core
+    else:
+        current.worker = core
+    runtime.active = LocalRuntime() if local_mode else NativeRuntime()
+
+
+def _deactivate() -> None:
+    runtime.active = current.worker = current.by_thread = None
 
 
 def _start(
@@ -204,7 +232,7 @@ def _join(teardown: contextlib.ExitStack, job: JobOptions, address: str) -> Driv
 def _start_dashboard(teardown: contextlib.ExitStack, driver: Driver, port: int | None) -> str:
     from tinyray._dashboard import open_dashboard
 
-    url = teardown.enter_context(open_dashboard(driver.client.directory.gcs_address, port))
+    url = teardown.enter_context(open_dashboard(driver.core.directory.gcs_address, port))
     print(f"tinyray's dashboard is at {url}", file=sys.stderr)
     return url
 
@@ -212,40 +240,37 @@ def _start_dashboard(teardown: contextlib.ExitStack, driver: Driver, port: int |
 def shutdown() -> None:
     """End this job: its tasks, its actors and their workers, and the cluster too if `init` started it."""
     global _session
-    if current.client and not current.client.peer.is_driver:
+    if (core := worker.find()) and not core.me.peer.is_driver:
         return  # in local mode, a task would find its driver's session here
+    if is_inside():  # a finalizer, which cannot wait
+        _thread.start_new_thread(shutdown, ())
+        return
     with _lock:
         if session := _session:
-            _session = current.client = None
-            session._teardown.close()
+            with session._teardown:
+                _session = None
+                _deactivate()
 
 
 def is_initialized() -> bool:
-    return current.client is not None or engines.active is not None
+    return runtime.active is not None or worker.find() is not None
 
 
-def client() -> BlockingClient:
-    """This process's client. The first use starts a cluster."""
-    while (found := current.client) is None:
-        if engines.active:
-            raise NotImplementedError("this is tinyray's own, and the Ray engine does not have it")
+def _start_on_first_use() -> None:
+    if runtime.active is None and worker.find():  # this process is a worker
+        from tinyray._api.native import NativeRuntime
+
+        runtime.active = NativeRuntime()
+    elif runtime.active is None:
         init(ignore_reinit_error=True)
-    return found
-
-
-def client_of(refs: Sequence[Ref]) -> BlockingClient:
-    if refs and refs[0]._client is not current.client:
-        refs[0]._blocking_client.check_usable(refs[0])
-    found = current.client or client()
-    found.check_refs(refs)
-    return found
 
 
 def _after_fork() -> None:
     global _lock, _session
-    _lock, _session, engines.active = threading.RLock(), None, None
+    _lock, _session, runtime.active = threading.RLock(), None, None
     own_clusters.clear()
 
 
+worker.start_session = _start_on_first_use
 os.register_at_fork(after_in_child=_after_fork)
 atexit.register(shutdown)

@@ -8,10 +8,10 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from tinyray._api import checks, engines
+from tinyray._api import checks, runtime, worker
 from tinyray._api.handles import ActorHandle
-from tinyray._core_worker import current
 from tinyray._core_worker.ref import ObjectRef, Ref
+from tinyray._model.ids import task_of
 from tinyray._observe.listing import (
     DEFAULT_LIMIT,
     DEFAULT_SECONDS,
@@ -62,7 +62,7 @@ class Getter:
         """Of a task's attempts, the latest."""
         if isinstance(id, ActorHandle):
             id = id._actor_ref.hex()
-        text = id.binary()[:-4].hex() if isinstance(id, ObjectRef) else checks.text("id", id)
+        text = task_of(id.binary()).hex() if isinstance(id, ObjectRef) else checks.text("id", id)
         wanted = [(f"{self._kind}_id", "=", text)]
         found = read_list(_cluster(address), f"{self._kind}s", wanted, 10_000, _seconds(timeout))
         _warn(found.caveats)
@@ -124,23 +124,26 @@ def summarize_objects(address: str | None = None, timeout: float = DEFAULT_SECON
     return _summary(summary, "reference_type", totals([o.object_size for o in objects]), objects.unanswered)
 
 
-@engines.forwarded()
 def timeline(filename: str | os.PathLike[str] | None = None) -> list[dict[str, Any]] | None:
     """Write the recent tasks, kills and escalations as a Chrome trace, or with no file return its events."""
     import json
 
-    from tinyray._observe import trace
-    from tinyray._observe.survey import survey
-
     path = None if filename is None else os.fspath(filename)
-    found = survey(_cluster(None), trace.TOPICS, 2 * DEFAULT_SECONDS, _ALL)
-    _warn([f"the timeline is partial, without {who}" for who in found.unanswered])
-    events = trace.trace_events(found)
+    events = engine.timeline() if (engine := runtime.running()) else trace_of(_cluster(None))
     if path is None:
         return events
     with open(path, "w") as file:
         file.write(json.dumps(events))
     return None
+
+
+def trace_of(address: str) -> list[dict[str, Any]]:
+    from tinyray._observe import trace
+    from tinyray._observe.survey import survey
+
+    found = survey(address, trace.TOPICS, 2 * DEFAULT_SECONDS, _ALL)
+    _warn([f"the timeline is partial, without {who}" for who in found.unanswered], depth=5)
+    return trace.trace_events(found)
 
 
 def _summary(summary: dict[str, Any], by: str, totals: dict[str, Any], silent: Sequence[str]) -> StateRecord:
@@ -150,9 +153,9 @@ def _summary(summary: dict[str, Any], by: str, totals: dict[str, Any], silent: S
 
 
 def _cluster(address: str | None) -> str:
-    if address is None and current.client:
-        return current.client.directory.gcs_address
-    if address is None and engines.active:
+    if address is None and (core := worker.find()):
+        return core.directory.gcs_address
+    if address is None and runtime.active:
         raise NotImplementedError("on the Ray engine, use Ray's own ray.util.state")
     from tinyray._node.registry import find_cluster  # and never another script's, as a command may
 

@@ -10,7 +10,7 @@ from tinyray._api import checks
 from tinyray._model.labels import LabelTest, Selector
 
 if TYPE_CHECKING:
-    from tinyray._api.groups import PlacementGroup
+    from tinyray._api.group_handle import PlacementGroup
 
 
 @dataclass

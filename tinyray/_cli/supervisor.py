@@ -16,7 +16,7 @@ import time
 from typing import NamedTuple
 
 import tinyray
-from tinyray._api import kv, session
+from tinyray._api import kv, worker
 from tinyray._node.driver import SUBMISSION_VARIABLE
 from tinyray._node.registry import ADDRESS_VARIABLE
 from tinyray._process import descriptors, syscalls
@@ -56,9 +56,9 @@ class Supervisor:
         self._is_stopped = False
         self._page = b""
         self._page_number = 0
-        self._client = session.client()
+        self._core = worker.require()
         self._save_state()
-        variables = {ADDRESS_VARIABLE: self._client.directory.gcs_address, SUBMISSION_VARIABLE: job_id}
+        variables = {ADDRESS_VARIABLE: self._core.directory.gcs_address, SUBMISSION_VARIABLE: job_id}
         try:
             self._process = subprocess.Popen(
                 command,
@@ -81,7 +81,7 @@ class Supervisor:
             for number in (signal.SIGTERM, signal.SIGKILL):
                 with contextlib.suppress(ProcessLookupError):  # it is unreaped, so its group's id is safe
                     os.killpg(self._process.pid, number)
-                self._thread.join(self._client.settings.kill_timeout / 2)
+                self._thread.join(self._core.me.settings.kill_timeout / 2)
 
     def _follow(self) -> None:
         if self._process:

@@ -1,4 +1,4 @@
-"""Creating, calling and killing actors.
+"""Creating, finding and killing actors.
 
 A handle wraps a hidden ref whose id is the actor's. Pending calls pin it, and when its owner frees it
 the actor is told to exit.
@@ -6,15 +6,22 @@ the actor is told to exit.
 
 from __future__ import annotations
 
+import math
 import sys
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable, Mapping
+from random import Random
+from typing import Any
 
 import trio
 
-from tinyray._core_worker.actor_line import ActorLine, CountedLine
-from tinyray._core_worker.families import Family
-from tinyray._core_worker.ref import ObjectRef, Ref
+from tinyray._boundary import commit
+from tinyray._core_worker.actor_submitter import ActorTaskSubmitter
+from tinyray._core_worker.identity import Identity
+from tinyray._core_worker.links import Links
+from tinyray._core_worker.ref import Ref, RefArguments
+from tinyray._core_worker.reference_counter import ReferenceCounter
+from tinyray._core_worker.results import Results
+from tinyray._core_worker.scopes import TaskScope
 from tinyray._model.death import Cause
 from tinyray._model.ids import new_id
 from tinyray._model.members import NOBODY
@@ -22,118 +29,172 @@ from tinyray._model.payloads import Payload
 from tinyray._model.recent import Recent
 from tinyray._model.specs import ActorSpec, ActorState, Arguments
 from tinyray._wire import messages as m
+from tinyray._wire.directory import Directory, PeerDied
+from tinyray._wire.loop import Loop
 from tinyray._wire.waits import race
 
-if TYPE_CHECKING:
-    from tinyray._core_worker.client import Client
-
-_ADOPTION_PATIENCE_SECONDS = 0.1
+_OWNER_PATIENCE_SECONDS = 0.1
 
 
 class Actors:
-    def __init__(self, client: Client) -> None:
-        self.lines: dict[bytes, ActorLine] = {}
-        self.constructors_served: dict[str, tuple[str, Sequence[tuple[int | str, Ref]], Ref | None]] = {}
-        self._client = client
-        self._doomed: Recent[str, None] = Recent(100)
+    def __init__(
+        self,
+        me: Identity,
+        loop: Loop,
+        directory: Directory,
+        random: Random,
+        references: ReferenceCounter,
+        results: Results,
+        links: Links,
+        ask: Callable[[m.Request[Any]], Awaitable[Any]],
+    ) -> None:
+        self.owned: set[str] = set()
+        self.constructors_served: dict[str, tuple[str, RefArguments, Ref | None]] = {}
+        self._me = me
+        self._loop = loop
+        self._directory = directory
+        self._random = random
+        self._references = references
+        self._results = results
+        self._links = links
+        self._ask = ask
+        self._submitters: dict[bytes, ActorTaskSubmitter] = {}
+        self._killed: Recent[str, None] = Recent(100)
 
-    def line(self, handle: Ref, class_name: str, in_order: bool, is_counted: bool = False) -> ActorLine:
-        """The caller holds the guard."""
-        line = self.lines.get(handle._id)
-        if line is None:
-            self._client.ownership.track(handle)
-            kind = CountedLine if is_counted else ActorLine
-            line = self.lines[handle._id] = kind(self._client, handle._id, class_name, in_order=in_order)
-        return line
+    def submitter(
+        self, handle: Ref, class_name: str, in_order: bool, group_limits: Mapping[str, int]
+    ) -> ActorTaskSubmitter:
+        actor_id, links = handle._id, self._links
+
+        def is_needed() -> bool:
+            if not self._references.find(actor_id):
+                del self._submitters[actor_id]
+            return actor_id in self._submitters
+
+        if actor_id not in self._submitters:
+            self._references.track(handle)
+            self._submitters[actor_id] = ActorTaskSubmitter(
+                actor_id,
+                class_name,
+                in_order,
+                group_limits,
+                self._loop,
+                self._directory,
+                links.manager,
+                links,
+            )
+            self._loop.spawn(self._submitters[actor_id].run, is_needed)
+        return self._submitters[actor_id]
 
     async def create(
         self,
         spec: ActorSpec,
         values: Payload,
-        dependencies: Sequence[tuple[int | str, Ref]],
+        dependencies: RefArguments,
         pins: Ref | None,
-        family: Family | None,
+        scope: TaskScope | None,
     ) -> Ref:
-        client = self._client
-        handle: Ref = ObjectRef(client, bytes.fromhex(spec.id), NOBODY if spec.detached else client.peer)
-        with client.guard:
-            tracker = client.ownership.track(handle)
-            if not spec.detached:
-                tracker.on_drop = lambda: client.loop.spawn(self._release, spec.id, family)
-                if family:
-                    family.actors[spec.id] = None
+        actor_id = bytes.fromhex(spec.id)
+        with commit:
+            if spec.detached:
+                handle = self._references.adopt((actor_id, NOBODY))
+            else:
+                handle = self._references.owned_ref(actor_id)
+                self._references.track(handle).on_drop = lambda: self._loop.spawn(
+                    self._release, spec.id, scope
+                )
+                self.owned.add(spec.id)
+                if scope:
+                    scope.actors[spec.id] = None
         arguments = _arguments(values, dependencies)
         try:
-            await client.ask(m.RegisterActor(spec, arguments))
+            await self._ask(m.RegisterActor(spec, arguments))
         except BaseException:
-            client.loop.spawn(self.kill, spec.id, "killed", 0)  # it may have been registered all the same
+            self._loop.spawn(self.kill, spec.id, "killed", 0)  # it may have been registered all the same
             raise
         if pins or dependencies:
-            client.loop.spawn(self._keep_arguments, spec, arguments is None, values, dependencies, pins)
+            self._loop.spawn(self._keep_arguments, spec, arguments is None, values, dependencies, pins)
         return handle
 
-    async def adopt(self, spec: ActorSpec) -> Ref:
-        """The hidden ref of an actor that was found by name. Nobody pins it for us, so tell its owner now."""
-        client = self._client
-        name = (bytes.fromhex(spec.id), NOBODY if spec.detached else spec.owner)
-        with client.guard:
-            handle = client.ownership.adopt(name)
-        with trio.move_on_after(_ADOPTION_PATIENCE_SECONDS):  # an owner that is busy hears of it later
-            await client.borrowing.record([name])
-        return handle
+    async def find(self, namespace: str, name: str, *, must_stay: bool) -> tuple[Ref, ActorSpec] | None:
+        """With `must_stay`, wait for as long as it takes to be sure that it is not on its way out."""
+        while spec := await self._ask(m.FindActor(namespace, name)):
+            with commit:
+                handle = self._references.adopt(
+                    (bytes.fromhex(spec.id), NOBODY if spec.detached else spec.owner)
+                )
+            cause = None
+            with trio.move_on_after(math.inf if must_stay else _OWNER_PATIENCE_SECONDS):
+                cause = await self._why_it_is_leaving(handle)
+            exit_call = (submitter := self._submitters.get(handle._id)) and submitter.exit_call
+            if cause:  # the GCS has yet to hear of that, so free the name
+                await self.kill(spec.id, cause, self._me.settings.kill_timeout)
+            elif must_stay and exit_call and exit_call._payload is None:
+                await self._results.any_ready([exit_call])
+            else:
+                return handle, spec
+        return None
+
+    async def _why_it_is_leaving(self, handle: Ref) -> Cause | None:
+        """Nobody pins a handle that was found by name, so its owner may have let go of the actor already."""
+        if handle._owner.id == NOBODY.id:
+            return None
+        if handle._owner is self._me.peer:
+            return None if handle._tracker else "out_of_scope"
+        await self._references.borrowing.record([(handle._id, handle._owner)])
+        try:
+            return (
+                None
+                if await self._directory.call_peer(handle._owner, m.IsHeld(handle._id))
+                else "out_of_scope"
+            )
+        except PeerDied:
+            return "owner_died"
 
     async def kill(self, actor_id: str, cause: Cause, grace_seconds: float, final: bool = True) -> int:
         """Return the first incarnation that is spared."""
-        client = self._client
-        order = m.DestroyActor(new_id(client.random), actor_id, cause, grace_seconds, final, client.peer.pid)
-        spared = await client.directory.call_gcs(order)
+        order = m.DestroyActor(new_id(self._random), actor_id, cause, grace_seconds, final, self._me.peer.pid)
+        spared = await self._directory.call_gcs(order)
         if final:
-            self._doomed[actor_id] = None
-        with client.guard:
-            if line := self.lines.get(bytes.fromhex(actor_id)):
-                line.avoid_incarnations_before(spared)
+            self._killed[actor_id] = None
+        with commit:
+            if submitter := self._submitters.get(bytes.fromhex(actor_id)):
+                submitter.avoid_incarnations_before(spared)
         return spared
 
-    async def kill_and_wait(self, actor_id: str, cause: Cause, grace_seconds: float) -> None:
-        spared = await self.kill(actor_id, cause, grace_seconds)
-        await self._client.directory.call_gcs(m.AwaitActorExit(actor_id, spared))
-
-    async def _release(self, actor_id: str, family: Family | None) -> None:
-        if actor_id not in self._doomed:
-            await self.kill(actor_id, "out_of_scope", self._client.settings.kill_timeout)
-        if family:
-            await self._client.directory.call_gcs(m.AwaitActorExit(actor_id, sys.maxsize))
-            with self._client.guard:
-                family.actor_ended(actor_id)
+    async def _release(self, actor_id: str, scope: TaskScope | None) -> None:
+        self.owned.discard(actor_id)
+        if actor_id not in self._killed:
+            await self.kill(actor_id, "out_of_scope", self._me.settings.kill_timeout)
+        if scope:
+            await self._directory.call_gcs(m.AwaitActorExit(actor_id, sys.maxsize))
+            with commit:
+                scope.actors.pop(actor_id, None)
+                scope.shrank()
 
     async def _keep_arguments(
-        self,
-        spec: ActorSpec,
-        are_due: bool,
-        values: Payload,
-        dependencies: Sequence[tuple[int | str, Ref]],
-        pins: Ref | None,
+        self, spec: ActorSpec, are_due: bool, values: Payload, dependencies: RefArguments, pins: Ref | None
     ) -> None:
         """Hold the constructor's refs for as long as it may still have to run."""
-        directory = self._client.directory
+        call_gcs = self._directory.call_gcs
 
         async def supply() -> None:
             for _, ref in dependencies:
-                await self._client.results.any_ready([ref])
+                await self._results.any_ready([ref])
             if arguments := _arguments(values, dependencies):
-                await directory.call_gcs(m.SupplyArguments(spec.id, arguments))
+                await call_gcs(m.SupplyArguments(spec.id, arguments))
             await trio.sleep_forever()
 
         async def constructed() -> None:
-            view = await directory.call_gcs(m.AwaitActorChange(spec.id, 0))
+            view = await call_gcs(m.AwaitActorChange(spec.id, 0, has_calls=False))
             while view.state != ActorState.DEAD and (spec.max_restarts or view.state != ActorState.ALIVE):
-                view = await directory.call_gcs(m.AwaitActorChange(spec.id, view.version))
+                view = await call_gcs(m.AwaitActorChange(spec.id, view.version, has_calls=False))
 
         self.constructors_served[spec.id] = spec.class_name, dependencies, pins
         await (race(supply, constructed) if are_due else constructed())
         del self.constructors_served[spec.id]
 
 
-def _arguments(values: Payload, dependencies: Sequence[tuple[int | str, Ref]]) -> Arguments | None:
+def _arguments(values: Payload, dependencies: RefArguments) -> Arguments | None:
     ready = tuple((key, ref._payload) for key, ref in dependencies if ref._payload is not None)
     return Arguments(values, ready) if len(ready) == len(dependencies) else None

@@ -1,24 +1,28 @@
-"""Which client this process uses."""
+"""Which `CoreWorker` the calling code uses. It imports nothing, so that even a ref can ask."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import Any
 
-if TYPE_CHECKING:
-    from tinyray._core_worker.blocking import BlockingClient
+worker: Any = None  # this process's, which is all that the quickest paths look at
+by_thread: Callable[[], Any] | None = None  # in its place in local mode, where workers are threads
 
-client: BlockingClient | None = None
-share_code: Callable[[object], bytes] | None = None  # in local mode, what stands in for pickling code
+
+def find() -> Any:
+    return by_thread() if by_thread else worker
 
 
 def _forget() -> None:
-    """A forked child has none of the threads that its parent's client needs."""
-    global client
-    if client is not None:
-        client.ended = "this process is a fork of the one that called tinyray.init()"
-        client = None
+    """A forked child has none of the threads that its parent's session needs."""
+    global worker, by_thread
+    if found := find():
+        found.me.ended, found.me.is_closed = (
+            "this process is a fork of the one that called tinyray.init()",
+            True,
+        )
+    worker = by_thread = None
 
 
 os.register_at_fork(after_in_child=_forget)

@@ -1,20 +1,17 @@
-"""The calls that this client has seen end. They stay bare fields until somebody asks."""
+"""The calls that this process has seen end. They stay bare fields until somebody asks."""
 
 from __future__ import annotations
 
 import os
 import time
-from collections import deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, Literal
 
+from tinyray._core_worker.task import Subject, Task
 from tinyray._model.members import Peer
 from tinyray._model.payloads import Failure
-from tinyray._model.resources import Demand
 from tinyray._model.specs import CallSpec
-
-if TYPE_CHECKING:
-    from tinyray._core_worker.tasks import Task
 
 SIZE_VARIABLE = "TINYRAY_HISTORY"
 
@@ -22,13 +19,12 @@ _DEFAULT_SIZE = 10_000
 _MAX_FAILURES = 1000
 _MAX_ERROR_BYTES = 32 << 10
 
-Subject = Demand | bytes  # what a task needs, or the id of the actor that a call is on
 Run = tuple[bytes, int, CallSpec, Subject, Peer, float, float, type]  # ..., start, seconds, type of results
 _RUN_FIELDS = 8
 
 
 class History:
-    """Use it under the guard. It holds no ref, code or `Failure`, since their lifetimes mean something."""
+    """It holds no ref, code or `Failure`, since their lifetimes mean something."""
 
     def __init__(self) -> None:
         size = history_size()
@@ -38,6 +34,9 @@ class History:
             maxlen=min(size, _MAX_FAILURES)
         )
         self.add_run: Callable[[Run], None] | None = self._run_fields.extend if size else None
+        # True totals, by the function's full name. They are never forgotten.
+        self.finished: defaultdict[str, int] = defaultdict(int)
+        self.unfinished: Counter[tuple[str, Literal["failed", "cancelled", "retried"]]] = Counter()
 
     def __bool__(self) -> bool:
         return bool(self._run_fields or self.failures)
@@ -47,7 +46,9 @@ class History:
 
     def add_failure(self, task: Task, failure: Failure) -> None:
         error = failure.data if len(failure.data) <= _MAX_ERROR_BYTES else b""
-        self.failures.append((task.id, task.attempt, task.plan.spec, task.lane.subject, time.time(), error))
+        self.failures.append(
+            (task.id, task.attempt, task.plan.spec, task.submitter.subject, time.time(), error)
+        )
 
 
 def history_size() -> int:

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
-from tinyray._core_worker.recipe import MAX_BYTES, MAX_DEPTH, Recipe, Source
+from tinyray._boundary import commit
+from tinyray._core_worker.lineage_entry import MAX_BYTES, MAX_DEPTH, LineageEntry, Source
 from tinyray._core_worker.ref import Ref
-from tinyray._core_worker.streams import Stream
-from tinyray._core_worker.tasks import Plan, Task
+from tinyray._core_worker.reference_counter import ReferenceCounter
+from tinyray._core_worker.results import Results
+from tinyray._core_worker.store_client import StoreClient
+from tinyray._core_worker.task import Plan, Task
+from tinyray._core_worker.task_manager import TaskManager
 from tinyray._model.ids import OBJECT_ID_BYTES
-from tinyray._model.members import NodeRef
 from tinyray._model.payloads import Failure, Payload, Stored, refs_in
 from tinyray._objects.serialization import Buffer, dump_error, load_error
 from tinyray._wire import messages as m
-from tinyray._wire.directory import PeerDied
+from tinyray._wire.directory import Directory, PeerDied
 from tinyray.exceptions import ObjectLostError, ObjectReconstructionFailedError, OwnerDiedError
-
-if TYPE_CHECKING:
-    from tinyray._core_worker.client import Client
 
 
 class Rebuilt(list[Buffer]):
@@ -28,43 +27,29 @@ class Rebuilt(list[Buffer]):
 
 
 class Lineage:
-    def __init__(self, client: Client) -> None:
-        self._client = client
-
-    def record(self, task: Task, results: Sequence[Payload], node: NodeRef) -> None:
-        """Just before the task is settled, under the guard."""
-        if task.returns and (recipe := self._new_recipe(task, node)):
-            for index, result in enumerate(results):
-                if isinstance(result, Stored):
-                    recipe.add_result(index, task.returns[index])
-
-    def accept_item(self, task: Task, stream: Stream, index: int, item: Payload) -> bool:
-        """Under the guard. False if nobody has a use for it."""
-        assert task.link is not None
-        node = task.link.worker.node
-        if stream.recipe and stream.recipe.node != node:  # a retry, and the earlier items may be lost
-            stream.recipe.find_stand_ins(stream.want)
-            stream.recipe = None
-        ref = stream.accept(index, item)
-        if ref and isinstance(item, Stored):
-            stream.recipe = stream.recipe or self._new_recipe(task, node)
-            if stream.recipe:
-                stream.recipe.add_result(index, ref)
-        return ref is not None
-
-    def _new_recipe(self, task: Task, node: NodeRef) -> Recipe | None:
-        return Recipe(task, node, pin=node != self._client.node.ref) if task.may_retry else None
+    def __init__(
+        self,
+        directory: Directory,
+        references: ReferenceCounter,
+        results: Results,
+        store: StoreClient,
+        manager: TaskManager,
+    ) -> None:
+        self._directory = directory
+        self._references = references
+        self._results = results
+        self._store = store
+        self._manager = manager
 
     async def open(self, objects: Sequence[Stored]) -> Sequence[list[Buffer]]:
         """The parts of each object, which its owner first rebuilds if it is lost."""
         return [await self._open_one(stored) for stored in objects]
 
     async def _open_one(self, stored: Stored) -> list[Buffer]:
-        client = self._client
         payload: Payload = stored
         while isinstance(payload, Stored):
             try:
-                parts = Rebuilt((await client.shared_memory.open([payload]))[0])
+                parts = Rebuilt((await self._store.open([payload]))[0])
                 break
             except OwnerDiedError:
                 raise
@@ -74,69 +59,74 @@ class Lineage:
             if isinstance(payload, Failure):
                 raise load_error(payload)
             parts = Rebuilt([payload] if isinstance(payload, bytes) else [payload.data, *payload.buffers])
-        with client.guard:  # the lost object's ref pins its stand-in, and that pins these
-            via = client.ownership.find(stored.key[:OBJECT_ID_BYTES])
-            parts.refs = [client.ownership.adopt(name, via) for name in refs_in(payload)]
+        with commit:  # the lost object's ref pins its replacement, and that pins these
+            via = self._references.find(stored.key[:OBJECT_ID_BYTES])
+            parts.refs = [self._references.adopt(name, via) for name in refs_in(payload)]
         return parts
 
     async def _ask_owner(self, stored: Stored, reason: str) -> Payload:
         try:
-            return await self._client.directory.call_peer(stored.owner, m.RebuildObject(stored.key, reason))
+            return await self._directory.call_peer(stored.owner, m.RebuildObject(stored.key, reason))
         except PeerDied:
             raise OwnerDiedError("the process that owned this object has died") from None
 
     async def on_rebuild_object(self, request: m.RebuildObject) -> Payload:
-        client = self._client
         try:
-            with client.guard:
-                recipe, index = self._origin(request.key)
-                if (stream := client.streams.get(recipe.task_id)) and stream.recipe is recipe:
-                    recipe.find_stand_ins(stream.want)  # it lost its node too, and will be retried
-                stand_in = self._rerun(recipe, index)
+            with commit:
+                entry, index = self._origin(request.key)
+                task = self._manager.pending.get(entry.task_id)
+                if task and task.stream and task.stream.lineage is entry:
+                    entry.replace_all(task.stream.want)  # it lost its node too, and will be retried
+                replacement = self._rerun(entry, index)
         except ObjectLostError as error:
-            return dump_error(
-                ObjectReconstructionFailedError(f"{request.reason}, and cannot be rebuilt: {error}")
-            )
-        await client.results.any_ready([stand_in])
-        assert stand_in._payload is not None
-        return stand_in._payload
+            reason = f"{request.reason}, and cannot be rebuilt: {error}"
+            return dump_error(ObjectReconstructionFailedError(reason))
+        return await self._results.payload_of(replacement)
 
-    def _origin(self, key: bytes) -> tuple[Recipe, int]:
-        ref = self._client.ownership.find(key[:OBJECT_ID_BYTES])
-        while ref and ref._tracker and (origin := ref._tracker.origin):
+    def _origin(self, key: bytes) -> tuple[LineageEntry, int]:
+        ref = self._references.find(key[:OBJECT_ID_BYTES])
+        while ref and ref._tracker and ref._tracker.lineage:
+            entry, index = ref._tracker.lineage
             if ref._tracker.stored and ref._tracker.stored.key == key:
-                return origin
-            ref = origin[0].reruns.get(origin[1])  # a later attempt's item has the same id
+                return entry, index
+            ref = entry.replacement(index)  # a later attempt's item has the same id
         raise ObjectLostError("it came from put(), or its task has no retry left")
 
-    def _rerun(self, recipe: Recipe, index: int) -> Ref:
-        if stand_in := recipe.reruns.get(index):
-            return stand_in
-        plan, replay = recipe.plan, self._client.streams.get(recipe.replay_id)
-        replaying = self._client.tasks.pending.get(recipe.replay_id)
-        make: Callable[[int], Ref]
-        if plan.spec.yields != "streaming":
-            make = self._submit(recipe, plan).__getitem__
-            recipe.reruns.update({other: make(other) for other in range(recipe.count)} | dict(recipe.reruns))
-        elif replay and replaying and replay.received <= index < replaying.plan.spec.most_items:
-            return recipe.reruns.setdefault(index, replay.want(index))
-        else:
-            spec = plan.spec.replace(backpressure=0, most_items=recipe.count)
-            replay = Stream(self._client, self._submit(recipe, Plan(spec, plan.max_retries, plan.code))[0])
-            replay.drop()
-            recipe.replay_id, make = replay.task_id, replay.want
-        stand_in = recipe.reruns[index] = make(index)
-        recipe.find_stand_ins(make)
-        return stand_in
+    def _rerun(self, entry: LineageEntry, index: int) -> Ref:
+        if replacement := entry.replacement(index):
+            return replacement
+        make = self._replay(entry, index) if entry.plan.spec.yields == "streaming" else self._repeat(entry)
+        replacement = entry.replace(index, make)
+        entry.replace_all(make)
+        return replacement
 
-    def _submit(self, recipe: Recipe, plan: Plan) -> list[Ref]:
-        pins = [find() for find in recipe.pins]
+    def _repeat(self, entry: LineageEntry) -> Callable[[int], Ref]:
+        returns = (task := self._new_task(entry, entry.plan)).returns
+        self._manager.submit(task, entry.submitter, None)
+        for index in range(entry.count):  # another task's rerun may need a sibling that nobody holds
+            entry.replace(index, returns.__getitem__)
+        return returns.__getitem__
+
+    def _replay(self, entry: LineageEntry, index: int) -> Callable[[int], Ref]:
+        """A generator runs again up to its last stored item, unless a run under way will get there."""
+        task = self._manager.pending.get(entry.replay_id)
+        if task and task.stream.received <= index < task.plan.spec.most_items:
+            stream = task.stream
+        else:
+            spec = entry.plan.spec.replace(backpressure=0, most_items=entry.count)
+            task = self._new_task(entry, Plan(spec, entry.plan.max_retries, entry.plan.code))
+            entry.replay_id, stream = task.id, task.stream
+            stream.drop()
+            self._manager.submit(task, entry.submitter, None)
+        want: Callable[[int], Ref] = stream.want
+        return want
+
+    def _new_task(self, entry: LineageEntry, plan: Plan) -> Task:
+        pins = [find() for find in entry.pins]
         if None in pins:
             raise ObjectLostError("an argument of its task has been freed")
-        dependencies = [(key, self._argument(source)) for key, source in recipe.sources]
-        return self._client.tasks.submit(
-            plan, recipe.lane, recipe.arguments, dependencies, pins, is_rerun=True
-        )
+        dependencies = [(key, self._argument(source)) for key, source in entry.sources]
+        return self._manager.new_task(plan, entry.arguments, dependencies, pins)
 
     def _argument(self, source: Source) -> Ref:
         if ref := source.find():

@@ -2,23 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast
+from collections.abc import Callable, Coroutine, Generator, Sequence
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, Protocol, Self, TypeVar
 
+from tinyray._boundary import is_interrupt
 from tinyray._core_worker import current
+from tinyray._core_worker.threads import Finalizer
+from tinyray._model.members import Peer
+from tinyray._model.payloads import Payload, RefName, Stored
 from tinyray._objects.serialization import Reference
+from tinyray.exceptions import RaySystemError
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
 
-    from tinyray._core_worker.blocking import BlockingClient
-    from tinyray._core_worker.client import Client
-    from tinyray._core_worker.ownership import Tracker
-    from tinyray._core_worker.tasks import Task
-    from tinyray._model.members import Peer
-    from tinyray._model.payloads import Payload
-
 T_co = TypeVar("T_co", covariant=True)
+
+
+class RefHolder(Protocol):
+    """What a ref needs of the core worker that it belongs to."""
+
+    def future(self, ref: Ref) -> Future[Any]: ...
+
+    def awaited(self, ref: Ref) -> Coroutine[Any, Any, Any]: ...
+
+    def adopt(self, name: RefName) -> Ref: ...
+
+    def pin_for_good(self, ref: Ref) -> RefName: ...
+
+
+class Tracker(Finalizer):
+    """What must still be known of a ref once the last local reference to it is gone."""
+
+    __slots__ = ("id", "lineage", "on_drop", "owner", "stored")
+    id: bytes
+    owner: Peer
+    stored: Stored | None
+    lineage: Any  # the `LineageEntry` that can make it again, and which of that one's results it is
+    on_drop: Callable[[], object] | None
 
 
 class ObjectRef(Reference, Generic[T_co]):
@@ -28,32 +49,16 @@ class ObjectRef(Reference, Generic[T_co]):
     """
 
     __module__ = "tinyray"
-    __slots__ = (
-        "__weakref__",
-        "_client",
-        "_id",
-        "_listeners",
-        "_nested",
-        "_owner",
-        "_payload",
-        "_task",
-        "_tracker",
-    )
+    __slots__ = ("__weakref__", "_id", "_listeners", "_nested", "_owner", "_payload", "_tracker", "_worker")
 
-    def __init__(self, client: Client, object_id: bytes, owner: Peer) -> None:
-        self._client = client
+    def __init__(self, worker: RefHolder, object_id: bytes, owner: Peer) -> None:
+        self._worker = worker
         self._id = object_id
         self._owner = owner
         self._payload: Payload | None = None
-        self._nested: list[Ref] | tuple[()] = ()  # the refs inside the value, which it pins
+        self._nested: Sequence[Ref] = ()  # the refs inside the value, which it pins
         self._listeners: list[Callable[[Ref], None]] | None = None
-        self._task: Task | None = None
         self._tracker: Tracker | None = None
-
-    @property
-    def _blocking_client(self) -> BlockingClient:
-        """Users only ever meet refs of that kind of client."""
-        return cast("BlockingClient", self._client)
 
     def binary(self) -> bytes:
         return self._id
@@ -63,10 +68,10 @@ class ObjectRef(Reference, Generic[T_co]):
 
     def future(self) -> Future[T_co]:
         """A `concurrent.futures.Future` of the value. Cancelling it does not cancel the task."""
-        return self._blocking_client.futures.of(self)
+        return self._worker.future(self)
 
     def __await__(self) -> Generator[Any, None, T_co]:
-        return self._blocking_client.futures.awaited(self).__await__()
+        return self._worker.awaited(self).__await__()
 
     def __repr__(self) -> str:
         return f"ObjectRef({self._id.hex()})"
@@ -79,18 +84,24 @@ class ObjectRef(Reference, Generic[T_co]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Nobody can follow where the user's own pickle goes, so the object stays for good.
-        return _unpickle, (self._client.ownership.pin_for_good(self),)
+        return _unpickle, (self._worker.pin_for_good(self),)
 
 
 Ref = ObjectRef[Any]
+RefArguments = Sequence[tuple[int | str, Ref]]  # by position or keyword
 
 
 class DynamicObjectRefGenerator(list[Ref]):
     """The value of a task with `num_returns="dynamic"`: a ref for each item that it yielded."""
 
 
-def _unpickle(name: tuple[bytes, Peer]) -> Ref:
-    if current.client is None:
+def raise_unpickling_error(error: Exception) -> NoReturn:
+    if is_interrupt(error):
+        raise error
+    raise RaySystemError(f"a value would not unpickle: {type(error).__name__}: {error}") from error
+
+
+def _unpickle(name: RefName) -> Any:
+    if (worker := current.find()) is None:
         raise ValueError("call tinyray.init() before you unpickle an ObjectRef or an actor handle")
-    with current.client.guard:
-        return current.client.ownership.adopt(name)
+    return worker.adopt(name)

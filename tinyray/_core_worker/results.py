@@ -1,41 +1,48 @@
-"""Gives refs their values, and tells whoever listens. Call the plain methods under the guard."""
+"""Gives refs their values, and tells whoever listens."""
 
 from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
 
+from tinyray._boundary import commit
+from tinyray._core_worker.failures import mark_fetched
 from tinyray._core_worker.ref import Ref
+from tinyray._core_worker.reference_counter import ReferenceCounter
 from tinyray._model.members import Peer
 from tinyray._model.payloads import Failure, Payload, Stored, refs_in
 from tinyray._objects.serialization import dump_error
 from tinyray._wire import messages as m
-from tinyray._wire.directory import PeerDied
+from tinyray._wire.directory import Directory, PeerDied
+from tinyray._wire.loop import Loop
+from tinyray._wire.transport import CallNetwork
 from tinyray._wire.waits import Doorbell
 from tinyray.exceptions import OwnerDiedError
-
-if TYPE_CHECKING:
-    from tinyray._core_worker.client import Client
 
 _IDS_PER_REQUEST = 256
 _REPLY_BYTES = 4 << 20
 
 
 class Results:
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    def __init__(
+        self, peer: Peer, loop: Loop, directory: Directory, network: CallNetwork, references: ReferenceCounter
+    ) -> None:
+        self._peer = peer
+        self._loop = loop
+        self._directory = directory
+        self._network = network
+        self._references = references
         self._unannounced: deque[Ref] = deque()
         self._fetching: dict[Ref, None] = {}
         self._to_fetch: dict[Peer, list[Ref]] = {}
 
     def resolve(self, ref: Ref, payload: Payload) -> None:
         if type(payload) is not bytes:
-            ownership = self._client.ownership
-            is_owned = ref._owner is self._client.peer
-            ref._nested = [ownership.adopt(name, via=None if is_owned else ref) for name in refs_in(payload)]
+            references = self._references
+            is_owned = ref._owner is self._peer
+            ref._nested = [references.adopt(name, via=None if is_owned else ref) for name in refs_in(payload)]
             if is_owned and isinstance(payload, Stored):
-                ownership.track(ref).stored = payload
+                references.track(ref).stored = payload
         ref._payload = payload
         if ref._listeners:
             # A failure can run down a long chain of tasks, so use a queue and not the stack.
@@ -53,7 +60,7 @@ class Results:
         """For a ref that has no value yet."""
         if ref._listeners is None:
             ref._listeners = [listener]
-            if ref._owner is not self._client.peer and ref not in self._fetching:
+            if ref._owner is not self._peer and ref not in self._fetching:
                 self._start_fetch(ref)
         else:
             ref._listeners.append(listener)
@@ -63,30 +70,35 @@ class Results:
             ref._listeners.remove(listener)
 
     async def any_ready(self, refs: Sequence[Ref]) -> None:
-        """Not under the guard."""
-        client = self._client
-        bell = Doorbell(client.loop)
+        bell = Doorbell(self._loop)
 
         def ring(_: Ref) -> None:
             bell.ring()
 
-        with client.guard:
+        with commit:
             if any(ref._payload is not None for ref in refs):
                 return
             for ref in refs:
                 self.listen(ref, ring)
-            client.network.watch(+1)
+            self._network.watch(+1)
         try:
             await bell.wait()
         finally:
-            with client.guard:
-                client.network.watch(-1)
+            with commit:
+                self._network.watch(-1)
                 for ref in refs:
                     self.unlisten(ref, ring)
 
+    async def payload_of(self, ref: Ref) -> Payload:
+        await self.any_ready([ref])
+        assert ref._payload is not None
+        if isinstance(ref._payload, Failure):
+            mark_fetched(ref._payload)
+        return ref._payload
+
     async def serve(self, request: m.AwaitObjects) -> dict[bytes, Payload]:
-        with self._client.guard:
-            refs = [self._client.ownership.adopt((id_, self._client.peer)) for id_ in request.object_ids]
+        with commit:
+            refs = [self._references.adopt((id_, self._peer)) for id_ in request.object_ids]
         await self.any_ready(refs)
         ready: dict[bytes, Payload] = {}
         size = 0
@@ -95,7 +107,7 @@ class Results:
                 ready[ref._id] = payload
                 size += len(payload) if isinstance(payload, bytes) else 0
                 if isinstance(payload, Failure):
-                    self._client.families.delivered(payload)
+                    mark_fetched(payload)
         return ready
 
     def abandon(self, failure: Failure) -> None:
@@ -105,28 +117,28 @@ class Results:
     def _start_fetch(self, ref: Ref) -> None:
         self._fetching[ref] = None
         if not self._to_fetch:
-            self._client.loop.spawn(self._send_fetches)
+            self._loop.spawn(self._send_fetches)
         self._to_fetch.setdefault(ref._owner, []).append(ref)
 
     async def _send_fetches(self) -> None:
-        with self._client.guard:
+        with commit:
             batches, self._to_fetch = self._to_fetch, {}
         for owner, refs in batches.items():
             for start in range(0, len(refs), _IDS_PER_REQUEST):
-                self._client.loop.spawn(self._fetch, owner, refs[start : start + _IDS_PER_REQUEST])
+                self._loop.spawn(self._fetch, owner, refs[start : start + _IDS_PER_REQUEST])
 
     async def _fetch(self, owner: Peer, refs: list[Ref]) -> None:
         while refs:
             ids = tuple(ref._id for ref in refs)
             try:
-                ready = await self._client.directory.call_peer(owner, m.AwaitObjects(ids))
+                ready = await self._directory.call_peer(owner, m.AwaitObjects(ids))
             except PeerDied:
                 error = OwnerDiedError(f"the process that owned this object (pid {owner.pid}) has died")
                 ready = dict.fromkeys(ids, dump_error(error))
             self._store_fetched(refs, ready)
 
     def _store_fetched(self, refs: list[Ref], ready: dict[bytes, Payload]) -> None:
-        with self._client.guard:
+        with commit:
             for ref in refs:
                 if ref._id in ready:
                     self._fetched(ref, ready[ref._id])

@@ -1,19 +1,19 @@
-"""The owner's side of a generator task: a ref for each item, as it is yielded. Call it under the guard."""
+"""The owner's side of a generator task: a ref for each item, as it is yielded."""
 
 from __future__ import annotations
 
 from collections import deque
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
-from tinyray._core_worker.ref import ObjectRef, Ref
-from tinyray._model.ids import object_id, task_of
+from tinyray._core_worker.lineage_entry import LineageEntry
+from tinyray._core_worker.ref import Ref
+from tinyray._core_worker.threads import Finalizer
+from tinyray._model.ids import object_id
 from tinyray._model.payloads import Failure, Payload
 from tinyray._objects.serialization import dump_error
+from tinyray._wire.calls import STOP
+from tinyray._wire.waits import SharedChanges
 from tinyray.exceptions import ObjectReconstructionFailedError, ObjectRefStreamEndOfStreamError
-
-if TYPE_CHECKING:
-    from tinyray._core_worker.client import Client
-    from tinyray._core_worker.recipe import Recipe
 
 END = dump_error(ObjectRefStreamEndOfStreamError("the generator has no more items"))
 _NOT_AGAIN = dump_error(
@@ -24,71 +24,89 @@ _NOT_AGAIN = dump_error(
 class Stream:
     """`refs` always ends in one that stands for whatever comes next: an item, the task's error, or `END`."""
 
-    def __init__(self, client: Client, done: Ref) -> None:
-        self.task_id = task_of(done._id)
+    def __init__(
+        self,
+        task_id: bytes,
+        changes: SharedChanges,
+        new_ref: Callable[[bytes | None], Ref],
+        resolve: Callable[[Ref, Payload], None],
+    ) -> None:
+        """It needs no commit. `new_ref` makes up an id if it is given none."""
+        self.task_id = task_id
         self.received = 0
         self.consumed = 0
-        self.is_dropped = False
-        self.recipe: Recipe | None = None  # of its stored items
-        self._client = client
+        self.is_dropped = False  # nobody will read on
+        self.must_not_pause = False  # nobody is coming to read, though somebody could
+        self.reader: Finalizer | None = None
+        self.lineage: LineageEntry | None = None  # of its stored items
+        self._changes = changes
+        self._new_ref = new_ref
+        self._resolve = resolve
         self._wanted: dict[int, Ref] = {}
         self._ending: Failure | None = None  # for those that never came
-        self._changes = client.new_changes()
-        self._next = self._new_ref(0)
+        self._next = self._item_ref(0)
         self.refs = deque([self._next])
-        client.streams[self.task_id] = self
-        if done._payload is None:
-            client.results.listen(done, self._finish)
-        else:
-            self._finish(done)
+
+    @property
+    def is_unread(self) -> bool:
+        """Its reader is gone, though the finalizer may not have run yet."""
+        return self.is_dropped or (self.reader is not None and self.reader() is None)
 
     def accept(self, index: int, payload: Payload) -> Ref | None:
         """None for an item that an earlier attempt has already yielded, unless it is wanted again."""
         ref = self._wanted.pop(index, None)
         if index == self.received:
             self.received += 1
-            ref, self._next = ref or self._next, self._new_ref(self.received)
-            self.refs.append(self._next)
-            if self.is_dropped:
-                self.refs.clear()
+            ref, self._next = ref or self._next, self._item_ref(self.received)
+            if not self.is_dropped:
+                self.refs.append(self._next)
         if ref:
-            self._client.results.resolve(ref, payload)
+            self._resolve(ref, payload)
         return ref
 
     def want(self, index: int) -> Ref:
-        """A stand-in for a lost item, which gets its value when that is next yielded."""
-        ref = self._new_ref(index) if index >= self.received else self._client.new_ref()
+        """A replacement for a lost item, which gets its value when that is next yielded."""
+        ref = self._item_ref(index) if index >= self.received else self._new_ref(None)
         if self._ending:
-            self._client.results.resolve(ref, self._ending)
+            self._resolve(ref, self._ending)
         else:
             self._wanted[index] = ref
         return ref
 
-    def take(self) -> None:
-        self.refs.popleft()
+    def take(self) -> Ref:
         self.consumed += 1
         self._changes.notify()
+        return self.refs.popleft()
 
-    def drop(self) -> None:
-        """Nobody will read on. The task runs to its end, and its items are freed. Safe in a finalizer."""
-        self.is_dropped = True
+    def put_back(self, ref: Ref) -> None:
+        self.consumed -= 1
+        self.refs.appendleft(ref)
+
+    def drop(self, _: object = None) -> None:
+        """The task runs to its end, and its items are freed."""
+        self.is_dropped, self.reader = True, None
         self.refs.clear()
         self._changes.notify()
 
-    async def await_consumed(self, count: int) -> int | None:
-        await self._changes.until(lambda: self.consumed >= count or self.is_dropped)
-        return None if self.is_dropped else self.consumed
+    def close_when_paused(self) -> None:
+        self.must_not_pause = True
+        self._changes.notify()
 
-    def _finish(self, done: Ref) -> None:
-        failure = done._payload if isinstance(done._payload, Failure) else None
+    async def await_consumed(self, count: int) -> int | None:
+        await self._changes.until(lambda: self.consumed >= count or self.is_dropped or self.must_not_pause)
+        if self.consumed >= count:
+            return self.consumed
+        return STOP if self.must_not_pause else None
+
+    def finish(self, failure: Failure | None) -> None:
         self._ending = failure or _NOT_AGAIN
         while self._wanted:
-            self._client.results.resolve(self._wanted.popitem()[1], self._ending)
+            self._resolve(self._wanted.popitem()[1], self._ending)
         if failure:
             self.accept(self.received, failure)
-        self._client.results.resolve(self._next, END)
-        self.recipe = None
-        del self._client.streams[self.task_id]
+        self._resolve(self._next, END)
+        self.lineage = self.reader = None
+        self.close_when_paused()
 
-    def _new_ref(self, index: int) -> Ref:
-        return ObjectRef(self._client, object_id(self.task_id, index + 1), self._client.peer)
+    def _item_ref(self, index: int) -> Ref:
+        return self._new_ref(object_id(self.task_id, index + 1))

@@ -1,15 +1,15 @@
-"""A client's tasks, pending and past, as rows. It is imported when somebody first asks."""
+"""The tasks that this process submitted, pending and past, as rows."""
 
 from __future__ import annotations
 
-import io
 import itertools
-import pickle
 from collections import Counter
-from typing import TYPE_CHECKING, Any
 
-from tinyray._core_worker.history import Subject
-from tinyray._core_worker.tasks import Task
+from tinyray._boundary import commit
+from tinyray._core_worker.failures import skim
+from tinyray._core_worker.identity import Identity
+from tinyray._core_worker.task import Subject, Task
+from tinyray._core_worker.task_manager import TaskManager
 from tinyray._model.describing import describe_demand
 from tinyray._model.members import Peer
 from tinyray._model.payloads import Failure
@@ -17,53 +17,37 @@ from tinyray._model.resources import Demand
 from tinyray._model.specs import CallSpec
 from tinyray._wire.messages import Row
 
-if TYPE_CHECKING:
-    from tinyray._core_worker.client import Client
-
 _HEAD_CALLS = 8
-_RAISED = "TASK_EXECUTION_EXCEPTION"
-_ERROR_TYPES = {
-    "ActorDiedError": "ACTOR_DIED",
-    "ActorUnavailableError": "ACTOR_UNAVAILABLE",
-    "ActorUnschedulableError": "ACTOR_UNSCHEDULABLE_ERROR",
-    "NodeDiedError": "NODE_DIED",
-    "ObjectLostError": "OBJECT_LOST",
-    "OwnerDiedError": "OWNER_DIED",
-    "RuntimeEnvSetupError": "RUNTIME_ENV_SETUP_FAILED",
-    "TaskCancelledError": "TASK_CANCELLED",
-    "TaskUnschedulableError": "TASK_UNSCHEDULABLE_ERROR",
-    "WorkerCrashedError": "WORKER_DIED",
-    "_restore_task_error": _RAISED,
-}
 
 
-def report_tasks(client: Client, limit: int, prefix: str) -> Row:
+def report_tasks(me: Identity, manager: TaskManager, limit: int, prefix: str) -> Row:
     """Rows for about `limit` pending tasks and as many past ones, and counts of those that are left out."""
-    with client.guard:
-        client.network.catch_up()
-        pending = list(client.tasks.pending.values())
+    with commit:
+        pending = list(manager.pending.values())
     if prefix:
         pending = [task for task in pending if task.id.hex().startswith(prefix)]
-    with client.guard:
+    with commit:
         links = dict.fromkeys(task.link for task in pending if task.link and not prefix)
         # The calls at the head of each connection are those that run, so they must not be left out.
         heads = (task for link in links for task in itertools.islice(link.in_flight.values(), _HEAD_CALLS))
         chosen = dict.fromkeys(itertools.chain(heads, pending[:limit]))
-        rows = [_pending_row(client, task) for task in chosen if task.returns]
+        rows = [_pending_row(me, task) for task in chosen if task.is_pending]
     rest = Counter(
-        (task.plan, _state(task)) for task in pending[limit:] if task.returns and task not in chosen
+        (task.plan, task.state.value) for task in pending[limit:] if task.is_pending and task not in chosen
     )
     omitted: Counter[tuple[str, ...]] = Counter()
     for (plan, state), count in rest.items():
         omitted[plan.spec.name, _type(plan.spec), state] += count
-    past, forgone = past_tasks(client, limit, prefix)
-    return {"rows": rows + past, "omitted": tuple((omitted + forgone).items())}
+    past, forgone = past_tasks(me, manager, limit, prefix)
+    return {"rows": rows + past, "omitted": tuple((omitted + forgone).items()), "totals": _totals(manager)}
 
 
-def past_tasks(client: Client, limit: int, prefix: str = "") -> tuple[list[Row], Counter[tuple[str, ...]]]:
+def past_tasks(
+    me: Identity, manager: TaskManager, limit: int, prefix: str = ""
+) -> tuple[list[Row], Counter[tuple[str, ...]]]:
     """The newest first, with a row for each attempt."""
-    with client.guard:
-        history = client.tasks.history
+    with commit:
+        history = manager.history
         runs = {run[:2]: run for run in reversed(history.runs())}
         failures = {failure[:2]: failure for failure in reversed(history.failures)}
     never_answered = [key for key in failures if key not in runs]
@@ -78,9 +62,9 @@ def past_tasks(client: Client, limit: int, prefix: str = "") -> tuple[list[Row],
         if len(rows) >= limit:
             omitted[spec.name, _type(spec), state] += 1
             continue
-        row = task_row(client.peer, client.job.origin, *key, spec, subject, state, run[4] if run else None)
+        row = task_row(me.peer, me.job.origin, *key, spec, subject, state, run[4] if run else None)
         if state == "FAILED":
-            row["error_type"], row["error_message"] = _skim(failure[5] if failure else b"")
+            row["error_type"], row["error_message"] = skim(failure[5] if failure else b"")
         if failure:
             row["end_time_ms"] = 1000 * failure[4]
         if run and run[5]:
@@ -122,45 +106,19 @@ def task_row(
     }
 
 
-def _pending_row(client: Client, task: Task) -> Row:
+def _totals(manager: TaskManager) -> list[tuple[str, str, int]]:
+    with commit:
+        finished = [(name, "finished", count) for name, count in manager.history.finished.items()]
+        return finished + [(*key, count) for key, count in manager.history.unfinished.items()]
+
+
+def _pending_row(me: Identity, task: Task) -> Row:
     worker = task.link.worker if task.link else None
-    identity = (task.id, task.attempt, task.plan.spec, task.lane.subject)
-    row = task_row(client.peer, client.job.origin, *identity, _state(task), worker)
+    identity = (task.id, task.attempt, task.plan.spec, task.submitter.subject)
+    row = task_row(me.peer, me.job.origin, *identity, task.state.value, worker)
     row["missing_arguments"] = [(key, ref.hex()) for key, ref in task.dependencies if ref._payload is None]
     return row
 
 
-def _state(task: Task) -> str:
-    if task.link:
-        return "SUBMITTED_TO_WORKER"
-    return "PENDING_ARGS_AVAIL" if task.missing else "PENDING_NODE_ASSIGNMENT"
-
-
 def _type(spec: CallSpec) -> str:
     return "ACTOR_TASK" if isinstance(spec.target, str) else "NORMAL_TASK"
-
-
-class _Skimmed:
-    def __init__(self, *args: Any) -> None:
-        self.args = args
-
-    def __setstate__(self, state: object) -> None: ...
-
-
-class _Skimmer(pickle.Unpickler):
-    """Reads an error's class and text without importing or running any of the user's code."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        return type(name, (_Skimmed,), {})  # a class, since pickle may call its __new__
-
-
-def _skim(data: bytes) -> tuple[str, str | None]:
-    try:
-        error = _Skimmer(io.BytesIO(data)).load()
-        name = type(error).__name__
-        message = str(error.args[name == "_restore_task_error"])
-    except Exception:
-        return _RAISED, None
-    if "TaskCancelledError" in message.rstrip().rpartition("\n")[2]:  # it was interrupted as it ran
-        return "TASK_CANCELLED", message
-    return _ERROR_TYPES.get(name, "SYSTEM_ERROR"), message

@@ -77,6 +77,7 @@ class Actors:
             m.FindActor: self._find,
             m.AwaitActorChange: self._await_change,
             m.DestroyActor: self._destroy,
+            m.AnnounceExit: self._on_exit,
             m.AwaitActorExit: self._await_exit,
             m.AwaitOrphansGone: lambda request: self._await_orphans(request.worker_id),
         }
@@ -211,6 +212,12 @@ class Actors:
             else:
                 await self._until_past(actor, spared)
         return spared
+
+    def _on_exit(self, request: m.AnnounceExit) -> None:
+        actor = self.living.get(request.actor_id)
+        if actor and actor.worker and actor.worker.id == request.worker_id and not actor.order:
+            actor.doomed = True
+            self._publish(actor)
 
     async def _await_change(self, request: m.AwaitActorChange) -> ActorView:
         actor = self.living.get(request.actor_id) or self.dead.get(request.actor_id)

@@ -9,6 +9,8 @@ from tinyray._model.log_options import LogFormat
 from tinyray._model.record import Record
 from tinyray._model.resources import Amounts, Shape
 
+_ALIAS_FOLDERS = ("tinyray/_compat/alias/on_path", "tinyray/_alias/on_path")  # the second in stored jobs
+
 
 class NodeRef(Record):
     id: str
@@ -93,6 +95,11 @@ class JobInfo(Record):
     detaches_actors: bool = False  # those that name no lifetime
     submission: str | None = None  # the id that `tinyray job submit` gave the driver's command
     log_format: LogFormat | None = None
+
+    @property
+    def is_aliased(self) -> bool:
+        """Whether `import ray` gives tinyray in it, so that it expects Ray's quirks."""
+        return any(entry.endswith(_ALIAS_FOLDERS) for entry in self.sys_path)
 
 
 class JobOptions(NamedTuple):

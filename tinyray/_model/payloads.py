@@ -41,3 +41,11 @@ def refs_in(payload: Payload) -> tuple[RefName, ...]:
 def result_key(object_id: bytes, attempt: int) -> bytes:
     """The owner can work this out, and so free what a worker stored just before it died."""
     return object_id + attempt.to_bytes(4)
+
+
+def size_of(payload: Payload | None) -> int:
+    if isinstance(payload, Stored):
+        return sum(payload.sizes)
+    if isinstance(payload, Inline):
+        return len(payload.data) + sum(map(len, payload.buffers))
+    return len(payload.data if isinstance(payload, Failure) else payload or b"")

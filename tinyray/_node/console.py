@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 
 import trio
 
-from tinyray._core_worker.courier import Courier
+from tinyray._core_worker.threads import CallbackThread
 from tinyray._model.lines import MarkedLines
 from tinyray._model.log_options import CAPTURE_VARIABLE
 from tinyray._model.recent import Recent
@@ -46,7 +46,7 @@ class Console:
     """It writes from a thread of its own, since a full pipe or a paused terminal would stop the cluster."""
 
     def __init__(self, loop: Loop) -> None:
-        self.courier = Courier("tinyray-console")
+        self.thread = CallbackThread("tinyray-console")
         self._loop = loop
         self._shown: Recent[tuple[str, int], int] = Recent()
         self._records: Recent[tuple[str, int], None] = Recent()
@@ -136,9 +136,9 @@ class Console:
             with pause():
                 work()
 
-        self.courier.hand(in_the_clear)
+        self.thread.hand(in_the_clear)
 
     async def _written(self) -> None:
         done = Doorbell(self._loop)
-        self.courier.hand(done.ring)
+        self.thread.hand(done.ring)
         await done.wait()

@@ -8,13 +8,12 @@ from random import Random
 
 import trio
 
-from tinyray._core_worker.bequest import bequeath, has_bequest
-from tinyray._core_worker.blocking import BlockingClient
-from tinyray._core_worker.client import Membership
+from tinyray._core_worker.core_worker import CoreWorker
+from tinyray._core_worker.identity import Identity
 from tinyray._model.ids import new_id
 from tinyray._model.members import JobInfo, JobOptions, NodeInfo, Peer
-from tinyray._node.attendance import Attendance
 from tinyray._node.console import Console
+from tinyray._node.job_member import JobMember
 from tinyray._objects.arena import is_on_this_host
 from tinyray._objects.classes import ship_main_by_value
 from tinyray._process.tree import absolute_sys_path
@@ -28,39 +27,41 @@ from tinyray.exceptions import RaySystemError
 SUBMISSION_VARIABLE = "TINYRAY_JOB_ID"
 
 
-class Driver(Attendance[BlockingClient]):
+class Driver(JobMember[CoreWorker]):
     def __init__(self, loop: Loop, address: str, options: JobOptions) -> None:
         """It blocks, so call it from a user's thread."""
         super().__init__(address, os.getpid(), Random())
         ship_main_by_value()
         self._loop = loop
         self._options = options
-        self._part: Part[BlockingClient] = loop.run(start_part, loop, self._start)
-        self._console.courier.start()
+        self._part: Part[CoreWorker] = loop.run(start_part, loop, self._start)
+        self._console.thread.start()  # now, since none can be started while the interpreter exits
 
     def stop_work(self) -> None:
-        self.client.abandon(RaySystemError("tinyray was shut down"))
+        self.core.show_unfetched_failures()
+        self.core.abandon(RaySystemError("tinyray was shut down"))
+        self.core.me.is_closed = True
 
     def finish_job(self) -> None:
         """Return when the job's workers are gone, on a cluster that lives on."""
-        self.client.shared_memory.copy_out_live_views()
+        self.core.store.copy_out_live_views()
         if not self.is_cut_off:
             with contextlib.suppress(RaySystemError):
-                self.client.loop.run(self._bequeath_and_leave)
+                self.core.loop.run(self._archive_and_leave)
 
     def close(self) -> None:
         with contextlib.suppress(RaySystemError):
             self._loop.run(self._part.close)
-        self._console.courier.close()
-        self.client.futures.courier.close()
+        self._console.thread.close()
+        self.core.close()
 
-    async def _bequeath_and_leave(self) -> None:
+    async def _archive_and_leave(self) -> None:
         async with trio.open_nursery() as nursery:
-            if has_bequest(self.client):
-                nursery.start_soon(bequeath, self.client)
+            if self.core.has_records:
+                nursery.start_soon(self.core.archive_records)
             await self.leave()
 
-    async def _start(self, loop: Loop) -> BlockingClient:
+    async def _start(self, loop: Loop) -> CoreWorker:
         self._transport = transport_towards(loop, self._address)
         return await self.join(loop, self._transport)
 
@@ -82,11 +83,9 @@ class Driver(Attendance[BlockingClient]):
             detaches_actors=self._options.detaches_actors,
         )
 
-    def _make_client(
-        self, loop: Loop, directory: Directory, me: Membership
-    ) -> tuple[BlockingClient, Handlers]:
+    def _make_core(self, loop: Loop, directory: Directory, me: Identity) -> tuple[CoreWorker, Handlers]:
         self._console = Console(loop)
-        return BlockingClient(loop, directory, self._transport, me), self._console.handlers()
+        return CoreWorker(me, loop, directory, self._transport), self._console.handlers()
 
 
 def _working_directory() -> str:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from tinyray._core_worker.ref import Ref
 from tinyray._model.payloads import Payload, RefName, Stored
-from tinyray._simulator.client import SimulatedClient
+from tinyray._simulator.core import SimulatedCore
 from tinyray._simulator.machine import Process
 from tinyray._simulator.user import User
 from tinyray._wire import messages as m
@@ -34,7 +34,7 @@ _CLUSTER_SLACK_SECONDS = 0.1  # for the order to travel, when nothing is wrong w
 
 class Checkers:
     def __init__(self, world: World) -> None:
-        self.clients: dict[Process, SimulatedClient] = {}
+        self.clients: dict[Process, SimulatedCore] = {}
         self.users: dict[User, LeaseTerms | None] = {}
         self.killed: dict[str, float] = {}  # the first incarnation of each actor that is spared
         self.broken_links: dict[Process, None] = {}  # callers who may have given up on a call that runs
@@ -49,10 +49,10 @@ class Checkers:
         self._latest_calls: dict[tuple[Process, str], bytes] = {}  # on each actor, from each caller
         world.network.on_request = self._on_request
 
-    def watch(self, process: Process, client: SimulatedClient) -> None:
-        self.clients[process] = client
-        self._by_id[client.peer.id] = process
-        resolve, adopt = client.results.resolve, client.ownership.adopt
+    def watch(self, process: Process, core: SimulatedCore) -> None:
+        self.clients[process] = core
+        self._by_id[core.me.peer.id] = process
+        resolve, adopt = core.results.resolve, core.references.adopt
 
         def resolve_once(ref: Ref, payload: Payload) -> None:
             if ref._payload is not None:
@@ -63,18 +63,18 @@ class Checkers:
             self._holders[name[0]][process] = None
             return adopt(name, via)
 
-        vars(client.results)["resolve"] = resolve_once
-        vars(client.ownership)["adopt"] = adopt_noted
+        vars(core.results)["resolve"] = resolve_once
+        vars(core.references)["adopt"] = adopt_noted
 
     def is_written_off(self, process: Process) -> bool:
         """Dead, or on a node that the cluster takes for dead."""
-        client = self.clients.get(process)
-        return not process.is_alive or bool(client and not self._world.is_member(client.node.ref.id))
+        core = self.clients.get(process)
+        return not process.is_alive or bool(core and not self._world.is_member(core.me.node.ref.id))
 
     def hosts_of(self, actor_id: str, before: float) -> Iterator[Process]:
-        for process, client in self.clients.items():
-            if process.is_alive and client.actor and client.actor[0].id == actor_id:  # noqa: SIM102
-                if client.actor[1] < before:
+        for process, core in self.clients.items():
+            if process.is_alive and core.me.actor and core.me.actor[0].id == actor_id:  # noqa: SIM102
+                if core.me.actor[1] < before:
                     yield process
 
     # What programs report.
@@ -83,7 +83,7 @@ class Checkers:
         self._runs_left[task_id] = 1 + max_retries
 
     def runs(self, user: User, task_id: bytes, caller_id: str) -> None:
-        process, actor = user.process, user.client.actor
+        process, actor = user.process, user.core.me.actor
         self._world.history.note(process, "runs", task_id)
         self.running_calls[process] += 1
         if actor and actor[0].max_concurrency == 1 and self._by_id[caller_id] not in self.broken_links:
@@ -106,9 +106,9 @@ class Checkers:
                 used.update(dict(held.shape))
         del used["CPU"]  # which a blocked task lends out
         for name, amount in used.items():
-            if amount > user.client.node.resources.get(name, 0):
+            if amount > user.core.me.node.resources.get(name, 0):
                 self._fail(RESOURCES, host.name, "runs work that needs more", name, "than it has")
-        if actor := user.client.actor:
+        if actor := user.core.me.actor:
             self._world.history.note(user.process, "constructs", actor[0], "incarnation", actor[1])
             if self._incarnations.setdefault((actor[0].id, actor[1]), user.process) is not user.process:
                 self._fail(ATTEMPTS, actor[0], "has incarnation", actor[1], "constructed twice")
@@ -149,22 +149,22 @@ class Checkers:
             if owner and self._is_freed(ref, self.clients[owner]) and not self._is_excused(ref, user, owner):
                 self._fail(IN_USE, user.process, "holds", ref._id, "which has been freed")
 
-    def _is_freed(self, ref: Ref, owner: SimulatedClient) -> bool:
-        if ref._client is not owner and owner.ownership.find(ref._id) is None:
+    def _is_freed(self, ref: Ref, owner: SimulatedCore) -> bool:
+        if ref._owner is not owner.me.peer and owner.references.find(ref._id) is None:
             return True
         stored = ref._payload
         if not isinstance(stored, Stored):
             return False
         homes = (node for node in self._world.nodes if node.id == stored.node.id and node.process.is_alive)
         return any(
-            stored.key not in node.raylet.tenants.objects.store.blocks and self._world.is_member(node.id)
+            stored.key not in node.raylet.objects.store.blocks and self._world.is_member(node.id)
             for node in homes
         )
 
     def _is_excused(self, ref: Ref, user: User, owner: Process) -> bool:
         """A ref on its way is pinned only by its sender, and so is lost if that one is."""
         return any(
-            self.is_written_off(process) or process in self.broken_links or self.clients[process].ended
+            self.is_written_off(process) or process in self.broken_links or self.clients[process].me.ended
             for process in (owner, user.process, *self._holders[ref._id])
         )
 

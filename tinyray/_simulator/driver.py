@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from tinyray._core_worker.client import Membership
+from tinyray._core_worker.identity import Identity
 from tinyray._model.members import JobInfo, NodeInfo, Peer
-from tinyray._node.attendance import Attendance
-from tinyray._simulator.client import SimulatedClient
+from tinyray._node.job_member import JobMember
+from tinyray._simulator.core import SimulatedCore
 from tinyray._simulator.machine import Process
 from tinyray._simulator.network import MemoryTransport
 from tinyray._simulator.user import Program, User
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from tinyray._simulator.world import World
 
 
-class SimulatedDriver(Attendance[SimulatedClient]):
+class SimulatedDriver(JobMember[SimulatedCore]):
     """It stays after its program has returned, until it is told to leave."""
 
     def __init__(self, world: World, process: Process, program: Program) -> None:
@@ -38,17 +38,17 @@ class SimulatedDriver(Attendance[SimulatedClient]):
 
     async def run(self, loop: Loop) -> None:
         with contextlib.suppress(ConnectionError, HeadUnreachableError):
-            client = await self.join(loop, self._transport)
-            user = User(self._world, self.process, client)
+            core = await self.join(loop, self._transport)
+            user = User(self._world, self.process, core)
             self._world.checkers.started(user, None)
             loop.spawn(self._run_program, user, program := trio.CancelScope())
             await self.must_leave.wait()
             self._world.history.note(self.process, "shuts down")
             program.cancel()
             self._world.checkers.finished(user)
-            client.abandon(RaySystemError("tinyray was shut down"))
+            core.abandon(RaySystemError("tinyray was shut down"))
             await self.leave()
-            self._world.checkers.job_was_finished(client.job.id)
+            self._world.checkers.job_was_finished(core.me.job.id)
 
     async def _run_program(self, user: User, scope: trio.CancelScope) -> None:
         with scope:
@@ -63,9 +63,7 @@ class SimulatedDriver(Attendance[SimulatedClient]):
         self._world.history.label("job", driver.job_id)
         return JobInfo(driver.job_id, driver.job_id, driver, "", "/", (), None, log_to_driver=False)
 
-    def _make_client(
-        self, loop: Loop, directory: Directory, me: Membership
-    ) -> tuple[SimulatedClient, Handlers]:
-        client = SimulatedClient(loop, directory, self._transport, self._world.random, me)
-        self._world.checkers.watch(self.process, client)
-        return client, {m.ShowWarning: lambda _: None}
+    def _make_core(self, loop: Loop, directory: Directory, me: Identity) -> tuple[SimulatedCore, Handlers]:
+        core = SimulatedCore(loop, directory, self._transport, self._world.random, me)
+        self._world.checkers.watch(self.process, core)
+        return core, {m.ShowWarning: lambda _: None}

@@ -101,9 +101,6 @@ class Process:
         await self._network.timeline.sleep(REAPING_SECONDS)
         return self.status
 
-    async def relay_output(self, stream: int, deliver: Callable[[bytes], Awaitable[None]]) -> None:
-        """A simulated program prints nothing."""
-
     def close(self) -> None:
         """There is no descriptor to close."""
 

@@ -36,7 +36,7 @@ async def settle(world: World) -> None:
     await _until_no(world, _unsettled_work)
     world.history.note("every program reads the refs that it holds, and lets go")
     for user in _living_users(world):
-        user.client.loop.spawn(_read_and_let_go, user)
+        user.core.loop.spawn(_read_and_let_go, user)
     await _until_no(world, _unsettled_work, _unused_things)
     world.history.note("every job ends")
     for driver in world.drivers:
@@ -103,8 +103,8 @@ def _unfinished_endings(world: World) -> Complaints:
             yield KILLS, actor_id, "still lives in", process
         if (actor := gcs.actors.living.get(actor_id)) and actor.incarnation < spared:
             yield KILLS, actor_id, "is still", actor.state
-    living = {client.peer.id: client for process, client in checkers.clients.items() if process.is_alive}
-    jobs = {client.job.id for client in living.values() if client.peer.is_driver and not client.ended}
+    living = {core.me.peer.id: core for process, core in checkers.clients.items() if process.is_alive}
+    jobs = {core.me.job.id for core in living.values() if core.me.peer.is_driver and not core.me.ended}
     jobs.update(actor.spec.id for actor in gcs.actors.living.values() if actor.spec.detached)
     for job_id in gcs.jobs.running:
         if job_id not in jobs:
@@ -131,7 +131,7 @@ def _unfinished_endings(world: World) -> Complaints:
                 else not (hosted and actor and actor.incarnation == hosted[1])
             ):
                 yield LEAKS, node.process, "still has", lease.request, "which is", lease.state
-        store = node.raylet.tenants.objects.store
+        store = node.raylet.objects.store
         for block in store.blocks.values():
             if block.stored.owner.id not in living:
                 yield LEAKS, node.process, "keeps", block.stored, "after its owner"
@@ -155,9 +155,9 @@ def _miscounted_resources(node: Node) -> Complaints:
 
 
 def _unsettled_work(world: World) -> Complaints:
-    for process, client in world.checkers.clients.items():
+    for process, core in world.checkers.clients.items():
         if process.is_alive:
-            for task_id in client.tasks.pending:
+            for task_id in core.tasks.pending:
                 yield SETTLES, "task", task_id, "is still pending"
     for driver in world.drivers:
         if driver.process.is_alive and driver.is_busy:
@@ -190,7 +190,7 @@ def _unused_things(world: World) -> Complaints:
 
 def _stored_objects(world: World) -> Complaints:
     for node in _living_nodes(world):
-        store = node.raylet.tenants.objects.store
+        store = node.raylet.objects.store
         # A copy is freed by the node that it came from. With that node dead, it waits to be evicted.
         stranded = [block for block in store.blocks.values() if not world.is_member(block.stored.node.id)]
         if store.allocator.used > sum(whole_pages(block.size) for block in stranded if not block.pins):

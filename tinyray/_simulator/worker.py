@@ -1,4 +1,4 @@
-"""A simulated worker: the real client, inbox, control and executor, with tasks in place of threads."""
+"""A simulated worker: the real core worker, inbox, control and executor, with tasks for threads."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 import trio
 
-from tinyray._core_worker.client import Membership
-from tinyray._core_worker.families import current_call
+from tinyray._core_worker.identity import Identity
+from tinyray._core_worker.scopes import current_call
 from tinyray._model.members import Peer
 from tinyray._model.specs import WorkerBoot
-from tinyray._simulator.client import SimulatedClient
+from tinyray._simulator.core import SimulatedCore
 from tinyray._simulator.machine import Process
 from tinyray._simulator.network import MemoryTransport, Socket
 from tinyray._simulator.user import User
@@ -47,19 +47,20 @@ class SimulatedWorker:
         control, calls = transport.listen(), transport.listen(carries_calls=True)
         peer = Peer(boot.worker_id, boot.job.id, boot.node.ref, process.pid, control.address, calls.address)
         directory = Directory(Caller(loop, transport, world.random), boot.gcs_address)
-        me = Membership(peer, boot.node, boot.job, boot.settings)
-        self._client = client = SimulatedClient(loop, directory, transport, world.random, me)
+        me = Identity(peer, boot.node, boot.job, boot.settings)
+        self._core = core = SimulatedCore(loop, directory, transport, world.random, me)
         self._world = world
         self._process = process
-        self._inbox = inbox.Inbox(client, process.claims)
-        self._executor = Executor(client.as_blocking, self._inbox)
-        self._control = Control(client, self._inbox, self)
+        self._inbox = inbox.Inbox(core, process.claims)
+        self._executor = Executor(core, self._inbox)
+        core.me.on_blocked = self._inbox.news.ring
+        self._control = Control(core, self._inbox, self)
         self._changes = Changes()
         self._construction: m.ConstructActor | None = None
         self._is_exiting = False
         self._free_threads = 1
         self._actor: User | None = None
-        world.checkers.watch(process, client)
+        world.checkers.watch(process, core)
         loop.spawn(serve, control, self._control.handlers())
         loop.spawn(calls.serve, self._attend)
         loop.spawn(directory.tell_node, boot.node.ref, m.RegisterWorker(peer))
@@ -79,7 +80,7 @@ class SimulatedWorker:
                 await self._construct()
             elif self._free_threads and (call := self._inbox.take()):
                 self._free_threads -= 1
-                self._client.loop.spawn(self._execute, call)
+                self._core.loop.spawn(self._execute, call)
                 del call
             elif not self._is_exiting:
                 await self._changes.next()
@@ -100,14 +101,14 @@ class SimulatedWorker:
     async def _construct(self) -> None:
         request, self._construction = self._construction, None
         assert request is not None
-        client, arguments = self._client, request.arguments
-        client.actor = request.spec, request.incarnation
+        core, arguments = self._core, request.arguments
+        core.me.actor, core.me.on_blocked = (request.spec, request.incarnation), None
         self._free_threads = request.spec.max_concurrency
         self._executor.enter_lease(request.terms)
-        self._executor.instance = self._actor = User(self._world, self._process, client)
+        self._executor.instance = self._actor = User(self._world, self._process, core)
         self._world.checkers.started(self._actor, request.terms)
         try:
-            await client.values.fetch([arguments.values, *(value for _, value in arguments.dependencies)])
+            await core.fetch([arguments.values, *(value for _, value in arguments.dependencies)])
             args, _ = self._executor.arguments(arguments.values, arguments.dependencies)
             await load_code(request.spec.code)(self._actor, *args)
         except (RayError, ProgramError) as error:
@@ -118,14 +119,13 @@ class SimulatedWorker:
     async def _execute(self, call: inbox.Call) -> None:
         current_call.set(call)
         started = trio.current_time()
-        user = self._actor or User(self._world, self._process, self._client)
+        user = self._actor or User(self._world, self._process, self._core)
         self._world.checkers.runs(user, call.task_id, call.caller.peer.id)
         if call.terms:
             user.task_id = call.task_id
-            user.on_blocked = self._inbox.count_blocked
             self._world.checkers.started(user, call.terms)
         try:
-            results, flags, lent = await self._attempt(user, call)
+            results, flags, refs = await self._attempt(user, call)
         except ExitActor:
             del self._inbox.running[call.task_id]
             self._is_exiting = True
@@ -136,16 +136,16 @@ class SimulatedWorker:
                 user.let_go()
             await self._process.scheduled()
             seconds = max(_SHORTEST_CALL_SECONDS, trio.current_time() - started)
-            self._inbox.answer(call, results, flags, seconds, lent)
+            self._inbox.answer(call, results, flags, seconds, refs)
         self._world.checkers.running_calls[self._process] -= 1
         self._free_threads += 1
         self._changes.notify()
         current_call.set(None)
 
     async def _attempt(self, user: User, call: inbox.Call) -> Outcome:
-        values, executor = self._client.values, self._executor
+        executor = self._executor
         try:
-            await values.fetch([call.arguments, *(value for _, value in call.dependencies)])
+            await self._core.fetch([call.arguments, *(value for _, value in call.dependencies)])
             function, args, _ = executor.prepare(call)
             with trio.CancelScope() as interrupted:
                 if call.terms:
@@ -159,11 +159,10 @@ class SimulatedWorker:
                 finally:
                     call.interrupt = None
             if interrupted.cancelled_caught:
-                if call.family:
-                    call.family.is_stopping = False
+                call.stops_children = False
                 return executor.raised(call, KeyboardInterrupt())
             outcome = executor.returned(call, value)
-            await self._client.flush()
+            await self._core.flush()
         except (RayError, ProgramError) as error:
             return executor.raised(call, error.with_traceback(None))
         return outcome

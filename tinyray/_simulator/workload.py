@@ -55,7 +55,7 @@ async def work(user: User, style: Style, steps: int, ending: str, *things: objec
         await user.world.long_tasks_end.wait()
     elif ending == "raise":
         raise ProgramError
-    elif ending == "exit" and user.client.actor:
+    elif ending == "exit" and user.core.me.actor:
         raise ExitActor
     return _some_value(user) if ending == "refs" else _LARGE if ending == "large" else None
 
@@ -192,7 +192,7 @@ async def _pause(user: User, style: Style, steps: int) -> None:
 async def _reserve(user: User, style: Style, steps: int) -> None:
     random = user.world.random
     if user.groups and random.random() < 0.5:
-        await user.client.ask(m.RemoveGroup(random.choice(user.groups)))
+        await user.core.ask(m.RemoveGroup(random.choice(user.groups)))
     else:
         strategy: Strategy = "PACK" if random.random() < 0.5 else "SPREAD"
         user.groups.append(await user.create_group(strategy, ONE_CPU.shape, ONE_CPU.shape))

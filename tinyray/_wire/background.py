@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 
 import trio
 
+from tinyray._boundary import loop_threads
 from tinyray._wire.loop import Loop, open_loop
 
 T = TypeVar("T")
@@ -31,12 +32,14 @@ class Background:
 
         def run() -> None:
             try:
+                loop_threads.add(threading.get_ident())
                 trio.run(main)
             except BaseException:
                 logger.critical("tinyray's background thread failed", exc_info=True)
                 if on_crash:
                     on_crash()
             finally:
+                loop_threads.discard(threading.get_ident())
                 ready.set()
 
         # A daemon, or the interpreter would wait for it before it ran the exit hook that ends it.

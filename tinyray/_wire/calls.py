@@ -8,10 +8,11 @@ Caller to worker:
     (CALL, ticket, slot, task id, attempt, arguments, dependencies, supervisor)
 
 Worker to caller:
-    (ticket, flags, results, seconds, loan, time of the start)
+    (ticket, flags, results, seconds, reply number, time of the start)
 
 A ticket numbers one sending of a task on one connection. `results` is a payload for each return, or one
-`Failure` for all. `loan` is not 0 if the results hold refs, which the worker pins until it is repaid.
+`Failure` for all. The reply has a number if the results hold refs, which the worker pins until the caller
+acknowledges that number.
 """
 
 from tinyray._model.record import Record
@@ -28,6 +29,10 @@ RETRYABLE = 4  # it raised an exception that `retry_exceptions` covers
 HAS_DESCENDANTS = 8  # work that it started is still going
 STORED = 16  # a result is in the store, where it could be lost
 ITEM = 32  # not the reply, but one of a generator's items; its number stands in the place of `seconds`
+DESCENDANTS_ENDED = 64  # not a reply, but the end of `HAS_DESCENDANTS`; the task's id stands for `results`
+CLOSED = 128  # the generator was closed while back-pressure held it
+
+STOP = -1  # in answer to `AwaitConsumed`
 
 
 class LeaseTerms(Record):

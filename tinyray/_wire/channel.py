@@ -5,9 +5,11 @@ from __future__ import annotations
 import select
 import socket
 import threading
+from contextlib import AbstractContextManager
 
 import trio
 
+from tinyray._boundary import commit
 from tinyray._wire.codec import Frame, new_packer, new_unpacker
 from tinyray._wire.loop import Loop
 from tinyray._wire.transport import ChannelClosed
@@ -25,7 +27,7 @@ class SocketChannel:
         self._packer = new_packer()
         self._unpacker = new_unpacker()
         self._outbox = bytearray()
-        self._writing = threading.Lock()
+        self.lock: AbstractContextManager[object] = threading.Lock()
         self._draining = False
         self._writable = True
 
@@ -37,11 +39,11 @@ class SocketChannel:
         return len(self._outbox)
 
     def send(self, frame: Frame) -> None:
-        with self._writing:
+        with self.lock:
             self._write(self._packer.pack(frame))
 
     def send_all(self, frames: list[Frame]) -> None:
-        with self._writing:
+        with self.lock:
             self._write(b"".join(map(self._packer.pack, frames)))
 
     def _write(self, data: bytes) -> None:
@@ -75,7 +77,7 @@ class SocketChannel:
                 await trio.lowlevel.wait_writable(self._sock)
             except trio.ClosedResourceError:
                 return
-            with self._writing:
+            with self.lock:
                 self._send_outbox()
                 if not self._outbox:
                     self._draining = False
@@ -85,7 +87,7 @@ class SocketChannel:
         """Block until the outbox is empty. Give up, and say False, if the peer stops reading."""
         poller = select.poll()
         while True:
-            with self._writing:
+            with commit, self.lock:
                 self._send_outbox()
                 if not self._outbox:
                     return True
@@ -121,7 +123,7 @@ class SocketChannel:
 
     def close(self) -> None:
         """Only on the trio thread."""
-        with self._writing:
+        with self.lock:
             self._writable = False
             self._outbox.clear()
             if self._sock.fileno() >= 0:

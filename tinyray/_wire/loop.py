@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar, TypeVarTuple, cast
 
 import trio
 
+from tinyray._boundary import check_may_block, commit, is_inside, later, run_queued
 from tinyray.exceptions import RayError, RaySystemError
 
 T = TypeVar("T")
@@ -53,9 +54,33 @@ class Loop:
         else:
             self.call_soon(start)
 
+    def commit(self, work: Callable[[], object]) -> None:
+        """Do it in a commit: now, or if a finalizer has cut into the runtime, as soon as that is safe."""
+        if is_inside():
+            later(work)
+            self.call_soon(run_queued)
+        else:
+            with commit:
+                work()
+
     def submit(self, function: Callable[[*Ts], Awaitable[T]], *args: *Ts) -> Errand[T]:
         errand: Errand[T] = Errand(self)
+        self._start(errand, function, args)
+        return errand
 
+    def run(self, function: Callable[[*Ts], Awaitable[T]], *args: *Ts) -> T:
+        """Block this thread on an async function. An interrupt cancels it."""
+        check_may_block()
+        errand: Errand[T] = Errand(self)
+        try:
+            self._start(errand, function, args)
+            errand.wait()
+        except BaseException:
+            errand.cancel()
+            raise
+        return errand.result()
+
+    def _start(self, errand: Errand[T], function: Callable[..., Awaitable[T]], args: tuple[Any, ...]) -> None:
         async def perform() -> None:
             with errand.scope:
                 try:
@@ -65,22 +90,9 @@ class Loop:
             self._errands.pop(errand, None)
 
         self._errands[errand] = None
-        self.spawn(perform)
+        self.call_soon(lambda: self.spawn(perform))  # even on this loop's thread, where a finalizer may be
         if self._closed:
             self._fail_errands()
-        return errand
-
-    def run(self, function: Callable[[*Ts], Awaitable[T]], *args: *Ts) -> T:
-        """Block this thread on an async function. An interrupt cancels it."""
-        if self.on_thread:
-            raise RuntimeError("a finalizer that runs on tinyray's own thread cannot wait for the cluster")
-        errand = self.submit(function, *args)
-        try:
-            errand.wait()
-        except BaseException:
-            errand.cancel()
-            raise
-        return errand.result()
 
     def stop(self, error: RaySystemError | None = None) -> None:
         """Those who wait for an errand get `error`."""
@@ -120,6 +132,7 @@ class Errand(Generic[T]):
 
     def wait(self, seconds: float | None = None) -> bool:
         """Say whether it has finished."""
+        check_may_block()
         while self._outcome is None:
             # In short steps, since a signal can slip in just before a wait starts.
             self._pending.acquire(timeout=0.25 if seconds is None else seconds)
@@ -128,6 +141,7 @@ class Errand(Generic[T]):
         return self._outcome is not None
 
     def cancel(self) -> None:
+        self._loop._errands.pop(self, None)
         self._loop.call_soon(self.scope.cancel)
 
     def result(self) -> T:

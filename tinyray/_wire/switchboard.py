@@ -10,6 +10,7 @@ import select
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 
+from tinyray._boundary import lock as boundary_lock
 from tinyray._wire.channel import SocketChannel
 from tinyray._wire.codec import Frame
 from tinyray._wire.loop import Loop
@@ -54,6 +55,7 @@ class Switchboard:
             ended.ring()
 
         with self._lock:
+            channel.lock = boundary_lock  # so that a finalizer that cuts into a send knows not to wait
             self._lines[fd] = channel, deliver, end
             self._epoll.register(fd, select.EPOLLIN)
             self.sockets.register(fd, select.EPOLLIN)

@@ -66,7 +66,7 @@ class CallLink(Protocol):
 
 
 class Receiver(Protocol):
-    """The far end's frames are pushed into this, under the client's guard."""
+    """The far end's frames are pushed into this, in a commit."""
 
     is_neighbour: bool  # the far end is on this process's node
 
@@ -80,7 +80,7 @@ class CallNetwork(Protocol):
         """Connect, and feed `receiver` until the connection ends. A failed dial raises `ChannelClosed`."""
 
     def catch_up(self) -> None:
-        """Deliver what has already arrived. The caller holds the guard."""
+        """Deliver what has already arrived. In a commit."""
 
     def watch(self, change: int) -> None:
-        """Count those who wait for a reply without reading the sockets. The caller holds the guard."""
+        """Count those who wait for a reply without reading the sockets. In a commit."""

@@ -8,20 +8,17 @@ import inspect
 import traceback
 from collections.abc import Callable
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import trio
 
-from tinyray._core_worker.families import current_call
-from tinyray._core_worker.tasks import CANCELLED
+from tinyray._core_worker.scopes import current_call
+from tinyray._core_worker.task import CANCELLED
 from tinyray._wire import messages as m
 from tinyray._worker.concurrency import Intake, open_intakes
 from tinyray._worker.execution import Outcome
 from tinyray._worker.inbox import Call
-from tinyray._worker.streaming import Streamer
-
-if TYPE_CHECKING:
-    from tinyray._worker.runner import MainThread
+from tinyray._worker.runner import MainThread
 
 _FULL_QUEUE_PAUSE_SECONDS = 0.005
 
@@ -35,7 +32,7 @@ def host(main: MainThread, request: m.ConstructActor) -> None:
         return
     with open_intakes(main, spec) as (default, *others), contextlib.ExitStack() as threads:
         for intake in others:
-            threads.enter_context(main._open_pool(1))(functools.partial(run, main, intake, None))
+            threads.enter_context(main.open_pool(1))(functools.partial(run, main, intake, None))
         run(main, default, request)
 
 
@@ -49,9 +46,20 @@ def _run_asyncio(main: MainThread, intake: Intake, request: m.ConstructActor | N
     # Not asyncio.run, which would wait at the end for whatever tasks the actor started.
     loop = asyncio.new_event_loop()
     asyncio.set_event_loop(loop)
-    loop.run_until_complete(_AsyncioHost(main, intake, request, loop).serve())
+    loop.set_exception_handler(_report_unless_exit)
+    serving = loop.create_task(_AsyncioHost(main, intake, request, loop).serve())
+    while not serving.done():
+        try:
+            loop.run_until_complete(serving)
+        except SystemExit as request_to_exit:  # asyncio lets it out of any task or callback
+            main.obey_exit(request_to_exit)
     if request is None:
         loop.close()
+
+
+def _report_unless_exit(loop: Any, context: dict[str, Any]) -> None:
+    if not isinstance(context.get("exception"), SystemExit):
+        loop.default_exception_handler(context)
 
 
 class _Host:
@@ -89,7 +97,6 @@ class _Host:
         current_call.set(call)
         started = perf_counter()
         outcome = await self._attempt(call)
-        call.interrupt = None
         self._main.answer(call, outcome, started)
         self._running -= 1
         if self._main.is_exiting:
@@ -105,13 +112,12 @@ class _Host:
         if inspect.iscoroutine(value):
             value = await value
         if call.spec.yields:
-            value = await Streamer(self._main.client, call, self._main.flush).run_async(value)
+            value = await self._main.executor.stream_async(call, value, self._main.flush)
         return self._main.executor.returned(call, value)
 
     def _land(self, call: Call, cancel: Callable[[], object]) -> None:
         if call.interrupt:
-            if call.family:
-                call.family.is_stopping = False
+            call.stops_children = False
             cancel()
 
     async def _run_hook(self) -> None:

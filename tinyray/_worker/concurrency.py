@@ -8,14 +8,11 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterator
 from time import sleep
-from typing import TYPE_CHECKING
 
-from tinyray._core_worker.families import current_call
+from tinyray._core_worker.scopes import current_call
 from tinyray._model.specs import ActorSpec
 from tinyray._worker.inbox import Call
-
-if TYPE_CHECKING:
-    from tinyray._worker.runner import MainThread
+from tinyray._worker.runner import MainThread
 
 _PAUSE_SECONDS = 0.005
 
@@ -34,7 +31,7 @@ class Groups:
     def read(self, seconds: float) -> None:
         """Wait for calls or a wake-up, and put each call in its group's queue."""
         main, arrived = self._main, self._main.inbox.queue
-        if not main.read(seconds, 0 if self._is_one else sum(map(len, self.queues.values()))):
+        if not main.read(seconds):  # with several groups, each caller's windows bound their queues
             sleep(_PAUSE_SECONDS)
         while arrived and not self._is_one:
             call = arrived.popleft()
@@ -56,7 +53,7 @@ def serve_on_threads(main: MainThread, spec: ActorSpec) -> None:
     groups = Groups(main, spec)
     with contextlib.ExitStack() as pools:
         crews: list[tuple[deque[Call], int, list[None], Callable[[Callable[[], None]], object]]] = [
-            (groups.queues[name], limit, [], pools.enter_context(main._open_pool(limit)))
+            (groups.queues[name], limit, [], pools.enter_context(main.open_pool(limit)))
             for name, limit in groups.limits.items()
         ]
         while not main.is_exiting:
@@ -130,6 +127,6 @@ def open_intakes(main: MainThread, spec: ActorSpec) -> Iterator[list[_FedIntake]
                 intake.is_closed = True
                 intake.wake()
 
-    with main._open_pool(1) as submit:
+    with main.open_pool(1) as submit:
         submit(feed)
         yield intakes

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from typing import Protocol
 
-from tinyray._core_worker.client import Client
+import trio
+
+from tinyray._core_worker.parts import Parts
 from tinyray._wire import messages as m
 from tinyray._wire.rpc import Handlers
 from tinyray._wire.waits import SharedChanges
 from tinyray._worker.execution import borrowed_in
 from tinyray._worker.inbox import Inbox
+
+_HEAD_PATIENCE_SECONDS = 0.1
 
 
 class Runner(Protocol):
@@ -23,22 +27,22 @@ class Runner(Protocol):
 
 
 class Control:
-    def __init__(self, client: Client, inbox: Inbox, runner: Runner) -> None:
-        self._client = client
+    def __init__(self, core: Parts, inbox: Inbox, runner: Runner) -> None:
+        self._core = core
         self._inbox = inbox
         self._runner = runner
-        self._changes = SharedChanges(client.loop)
+        self._changes = SharedChanges(core.loop)
         self._actor_id: str | None = None
         self._construction: tuple[str | None] | None = None
 
     def handlers(self) -> Handlers:
         return {
-            **self._client.handlers(),
+            **self._core.handlers(),
             m.ConstructActor: self._construct,
             m.KillActor: lambda _: self._runner.exit(),
             m.Inspect: self._report,
             m.CancelTask: self._inbox.cancel,
-            m.OfferRetirement: lambda _: not (self._inbox.running or self._client.is_needed),
+            m.OfferRetirement: lambda _: not (self._inbox.running or self._core.is_needed()),
         }
 
     def constructed(self, traceback: str | None) -> None:
@@ -46,16 +50,18 @@ class Control:
         self._changes.notify()
 
     async def announce_exit(self) -> None:
-        """So that the raylet arms the deadline, and the exit is not taken for a crash."""
-        await self._client.directory.tell_node(self._client.node.ref, m.AnnounceExit(self._client.peer.id))
+        """The raylet arms the deadline and takes the exit for no crash. The GCS frees the actor's name."""
+        me, directory = self._core.me, self._core.directory
+        await directory.tell_node(me.node.ref, m.AnnounceExit(me.peer.id))
+        if me.actor and me.actor[0].name is not None:
+            with trio.move_on_after(_HEAD_PATIENCE_SECONDS):
+                await directory.call_gcs(m.AnnounceExit(me.peer.id, me.actor[0].id))
 
     def _report(self, request: m.Inspect) -> m.Row:
         from tinyray._worker.report import report
 
         is_constructing = self._actor_id is not None and self._construction is None
-        return report(self._client, self._inbox, self._actor_id, request) | {
-            "is_constructing": is_constructing
-        }
+        return report(self._core, self._inbox, self._actor_id, request) | {"is_constructing": is_constructing}
 
     async def _construct(self, request: m.ConstructActor) -> str | None:
         if not self._actor_id:
@@ -63,7 +69,7 @@ class Control:
             self._runner.construct(request)
         await self._changes.until(lambda: self._construction)
         assert self._construction is not None
-        await self._client.borrowing.record(
+        await self._core.references.borrowing.record(
             borrowed_in(request.arguments.values, request.arguments.dependencies)
         )
         return self._construction[0]

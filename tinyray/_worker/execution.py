@@ -10,18 +10,22 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tinyray._core_worker.blocking import BlockingClient
-from tinyray._core_worker.ref import Ref
+from tinyray._boundary import commit
+from tinyray._core_worker.parts import Parts
+from tinyray._core_worker.ref import DynamicObjectRefGenerator, Ref
+from tinyray._core_worker.task import CANCELLED
 from tinyray._core_worker.values import pickle_or_explain, unpickle
 from tinyray._model.ids import object_id
 from tinyray._model.payloads import Dependencies, Failure, Payload, RefName, Stored, refs_in, result_key
 from tinyray._model.recent import Recent
 from tinyray._model.specs import Arguments
+from tinyray._objects.classes import keep
 from tinyray._objects.serialization import dump_error, load_error
-from tinyray._wire.calls import MAX_CODES, RETRYABLE, STORED, LeaseTerms
-from tinyray._worker.inbox import Call, Inbox
-from tinyray._worker.tracebacks import as_task_error
-from tinyray.exceptions import RaySystemError, TaskCancelledError
+from tinyray._wire.calls import CLOSED, MAX_CODES, RETRYABLE, STORED, LeaseTerms
+from tinyray._worker.inbox import CHECK_NODE, Call, Inbox
+from tinyray._worker.streaming import GeneratorClosed, Streamer, as_async
+from tinyray._worker.tracebacks import describe
+from tinyray.exceptions import GetTimeoutError, RayError, RaySystemError, RayTaskError, TaskCancelledError
 
 Outcome = tuple[Sequence[Payload] | Failure, int, Sequence[Ref]]  # results, flags, and the refs in them
 
@@ -34,9 +38,9 @@ _BUILTIN_METHODS: dict[str, Callable[..., Any]] = {
 
 
 class Executor:
-    def __init__(self, client: BlockingClient, inbox: Inbox) -> None:
+    def __init__(self, core: Parts, inbox: Inbox) -> None:
         self.instance: Any = None
-        self._client = client
+        self._core = core
         self._inbox = inbox
         self._functions: Recent[bytes, Callable[..., Any]] = Recent(MAX_CODES)
         self._call_counts: Recent[bytes, int] = Recent()
@@ -50,7 +54,7 @@ class Executor:
                 functools.partial(builtin, self.instance) if builtin else getattr(self.instance, target)
             )
         else:
-            if call.terms is not self._client.terms:
+            if call.terms is not self._core.me.terms:
                 self.enter_lease(call.terms)
             if spec.max_calls:
                 self._call_counts[target] = self._call_counts.get(target, 0) + 1
@@ -66,7 +70,7 @@ class Executor:
 
     def construct(self, code: bytes, given: Arguments) -> Any:
         """For an `async def __init__`, return what is still to be awaited."""
-        cls = load_code(code)
+        keep(cls := load_code(code))
         args, kwargs = self.arguments(given.values, given.dependencies)
         if not inspect.iscoroutinefunction(cls.__init__):
             self.instance = cls(*args, **kwargs)
@@ -76,9 +80,8 @@ class Executor:
 
     def enter_lease(self, terms: LeaseTerms | None) -> None:
         assert terms is not None
-        had_gpus = self._client.terms and self._client.terms.gpu_ids
-        self._client.terms = terms
-        self._client.depth = 0 if self._client.actor else terms.depth + 1
+        had_gpus = self._core.me.terms and self._core.me.terms.gpu_ids
+        self._core.me.terms = terms
         if terms.gpu_ids:
             names = self._node_gpus.split(",") if self._node_gpus else []
             visible = (names[gpu] if gpu < len(names) else str(gpu) for gpu in terms.gpu_ids)
@@ -91,23 +94,36 @@ class Executor:
     def arguments(self, payload: Payload, dependencies: Dependencies) -> tuple[list[Any], dict[str, Any]]:
         if not payload:
             return [], {}
-        client = self._client
+        core = self._core
         payloads = [payload, *(value for _, value in dependencies)]
         stored = [payload for payload in payloads if type(payload) is Stored]
-        views = iter(client.values.open(stored) if stored else ())
+        views = iter(core.values.open(stored, None) if stored else ())
         values = []
         for payload in payloads:
             refs: Sequence[Ref] = ()
             if type(payload) is Failure:
                 raise load_error(payload)
             if type(payload) is not bytes and (names := refs_in(payload)):
-                with client.guard:
-                    refs = [client.ownership.adopt(name) for name in names]
+                with commit:
+                    refs = [core.references.adopt(name) for name in names]
             values.append(unpickle(payload, next(views) if type(payload) is Stored else None, refs))
         args, kwargs = list(values[0][0]), values[0][1]
         for (key, _), value in zip(dependencies, values[1:], strict=True):
             (args if isinstance(key, int) else kwargs)[key] = value  # type: ignore[index]
         return args, kwargs
+
+    def stream(self, call: Call, items: Any, flush: Callable[[Call], None]) -> object:
+        """Run a generator, and return the call's own result."""
+        if call.spec.yields == "dynamic":
+            return DynamicObjectRefGenerator(map(self._core.values.put, items))
+        Streamer(self._core, call, flush).run(items)
+        return None
+
+    async def stream_async(self, call: Call, items: Any, flush: Callable[[Call], None]) -> object:
+        if call.spec.yields == "dynamic":
+            return DynamicObjectRefGenerator([self._core.values.put(item) async for item in as_async(items)])
+        await Streamer(self._core, call, flush).run_async(items)
+        return None
 
     def returned(self, call: Call, value: Any) -> Outcome:
         spec = call.spec
@@ -120,30 +136,32 @@ class Executor:
             all_pickled = [
                 pickle_or_explain(one, "a result of ", spec.name) for one in _split(value, spec.num_returns)
             ]
-        client = self._client
-        results: list[Payload] = []
-        refs: list[Ref] = []
-        try:
-            for index, pickled in enumerate(all_pickled):
-                if isinstance(pickled, bytes):
-                    results.append(pickled)
-                else:
-                    key = result_key(object_id(call.task_id, index), call.attempt)
-                    results.append(client.values.result(pickled, key, call.caller.peer))
-                    refs += pickled.refs
-        except BaseException:
-            client.ownership.free_stored(client.node.ref, [r.key for r in results if isinstance(r, Stored)])
-            raise
-        return results, STORED if Stored in map(type, results) else 0, refs
+        keys: list[bytes] = []
+        call.unsent_keys = keys
+        results = [
+            self._core.values.result(
+                one, result_key(object_id(call.task_id, i), call.attempt), call.caller.peer, keys
+            )
+            for i, one in enumerate(all_pickled)
+        ]
+        refs = [ref for one in all_pickled if not isinstance(one, bytes) for ref in one.refs]
+        return results, STORED if keys else 0, refs
 
     def raised(self, call: Call, error: BaseException) -> Outcome:
+        if isinstance(error, GeneratorClosed):
+            return CANCELLED, CLOSED, ()
         spec = call.spec
-        was_interrupted = call.cancelled and type(error).__name__ in _INTERRUPTS
-        cause = TaskCancelledError("the task was cancelled") if was_interrupted else None
-        task_error = as_task_error(error, spec.name, self._client.node.ip, cause, self.instance)
+        cause = error.cause if isinstance(error, RayTaskError) else error
+        if call.cancelled and type(error).__name__ in _INTERRUPTS:
+            cause = TaskCancelledError("the task was cancelled")
         retried = spec.retry_exceptions
         is_retryable = isinstance(error, pickle.loads(retried)) if isinstance(retried, bytes) else retried
-        return dump_error(task_error), RETRYABLE if is_retryable else 0, ()
+        is_ours = isinstance(cause, RayError) and not isinstance(cause, TaskCancelledError | GetTimeoutError)
+        flags = RETRYABLE * is_retryable | CHECK_NODE * is_ours
+        return dump_error(RayTaskError(spec.name, self.describe(error, spec.name), cause)), flags, ()
+
+    def describe(self, error: BaseException, name: str) -> str:
+        return describe(error, f"{name}() failed (pid={os.getpid()}, ip={self._core.me.node.ip})")
 
 
 def borrowed_in(payload: Payload, dependencies: Dependencies) -> list[RefName]:
@@ -169,5 +187,5 @@ def _split(value: Any, count: int) -> Sequence[Any]:
             raise
         values = (value,)
     if len(values) != count:
-        raise ValueError(f"Task returned {len(values)} objects, but num_returns={count}")
+        raise ValueError(f"num_returns={count} needs that many values, and the call gave {len(values)}")
     return values

@@ -5,13 +5,17 @@ It runs none of the user's code and touches no socket, so a simulator can use it
 
 from __future__ import annotations
 
+import itertools
 from collections import deque
 from collections.abc import Callable, Sequence
 
-from tinyray._core_worker.client import Client
-from tinyray._core_worker.families import Family
+import trio
+
+from tinyray._boundary import commit
+from tinyray._core_worker.parts import Parts
 from tinyray._core_worker.ref import Ref
-from tinyray._core_worker.tasks import CANCELLED
+from tinyray._core_worker.scopes import TaskScope
+from tinyray._core_worker.task import CANCELLED
 from tinyray._model.claims import Claims
 from tinyray._model.members import Peer
 from tinyray._model.payloads import Dependencies, Failure, Payload, RefName
@@ -24,27 +28,25 @@ from tinyray._wire.codec import Frame
 from tinyray._wire.transport import CallLink
 from tinyray._wire.waits import Doorbell
 
+Results = Sequence[Payload] | Failure
+
+CHECK_NODE = 1 << 30  # among a reply's flags: its error is one that the death of this node could cause
+
 _REMEMBERED_CANCELS = 100_000
+_CHECK_NODE_SECONDS = 1
 
 
 class Call:
-    __slots__ = (
-        "arguments",
-        "attempt",
-        "borrowed",
-        "caller",
-        "cancelled",
-        "code",
-        "dependencies",
-        "family",
-        "interrupt",
-        "spec",
-        "started_at",
-        "supervisor",
-        "task_id",
-        "terms",
-        "ticket",
-    )
+    cancelled = False
+    is_answered = False
+    stops_children = False  # whatever it submits is cancelled at once
+    was_interrupted = False  # its own frames have been given the cancel
+    asked_to_exit = False
+    scope: TaskScope | None = None
+    borrowed: Sequence[RefName] = ()  # the refs that came in its arguments
+    unsent_keys: list[bytes] | None = None  # of what it has stored, and its caller knows nothing of
+    interrupt: Callable[[], None] | None = None  # while it can be interrupted
+    started_at: float  # from when it is taken
 
     def __init__(self, caller: Caller, frame: Frame) -> None:
         self.ticket: int
@@ -59,11 +61,6 @@ class Call:
         self.caller = caller
         self.spec, self.code = caller.slots[slot]
         self.terms: LeaseTerms | None = caller.terms
-        self.cancelled = False
-        self.started_at: float  # from when it is taken
-        self.family: Family | None = None
-        self.borrowed: Sequence[RefName] = ()  # the refs that came in its arguments
-        self.interrupt: Callable[[], None] | None = None  # while it can be interrupted
 
 
 class Caller:
@@ -103,18 +100,17 @@ class Caller:
 
 
 class Inbox:
-    def __init__(self, client: Client, claims: Claims, clock: Callable[[], float] = float) -> None:
+    def __init__(self, core: Parts, claims: Claims, clock: Callable[[], float] = float) -> None:
         """`clock` dates calls for their callers' history. By default they have no date, and no history."""
         self.queue: deque[Call] = deque()
         self.running: dict[bytes, Call] = {}
         self.is_retired = False
-        self._client = client
+        self._core = core
         self._claims = claims
         self._clock = clock
         self._cancelled: Recent[bytes, None] = Recent(_REMEMBERED_CANCELS)
-        self._blocked_threads = 0
-        self._news = Doorbell(client.loop)
-        client.loop.spawn(self._report_to_raylet)
+        self.news = Doorbell(core.loop)
+        core.loop.spawn(self._report_to_raylet)
 
     def take(self, queue: deque[Call] | None = None) -> Call | None:
         """The next call that may start. It must be answered."""
@@ -143,74 +139,83 @@ class Inbox:
             return False
         if self._claims.start(generation):
             return True
-        self._news.ring()  # the raylet may have seen the claim, and be waiting for its task to end
+        self.news.ring()  # the raylet may have seen the claim, and be waiting for its task to end
         return False
 
     def answer(
         self,
         call: Call,
-        results: Sequence[Payload] | Failure,
+        results: Results,
         flags: int = 0,
         seconds: float = 0,
-        lent: Sequence[Ref] = (),
+        refs: Sequence[Ref] = (),
     ) -> None:
-        """`lent` are the refs inside the results. The user's code must have let go of the arguments."""
-        client = self._client
-        loan = 0
-        if call.family or lent:
-            with client.guard:
-                if call.family and client.families.outlives(call.task_id, call.family):
-                    flags |= calls.HAS_DESCENDANTS
-                if lent:
-                    loan = client.ownership.lend(call.caller.peer, call.caller.number, list(lent))
+        """`refs` are those inside the results. The user's code must have let go of the arguments."""
+        core = self._core
+        if call.unsent_keys and not flags & calls.STORED:
+            with commit:
+                core.store.free(core.me.node.ref, call.unsent_keys)
+        if core.me.blocked:  # a wait that was interrupted, or that another thread is in
+            core.me.blocked.clear()
+            self.news.ring()
         if call.terms and (not self._claims.finish(call.terms.generation) or self.is_retired):
             flags |= calls.LEASE_OVER
-            self._news.ring()
-        reply = (call.ticket, flags, results, seconds, loan, call.started_at)
-        if call.borrowed and client.borrowing.unrecorded(call.borrowed):
-            client.loop.spawn(self._reply_once_recorded, call, reply)
+            self.news.ring()
+        if flags & CHECK_NODE or (call.borrowed and core.references.borrowing.unrecorded(call.borrowed)):
+            core.loop.spawn(self._reply_later, call, results, flags, seconds, refs)
         else:
-            self._reply(call, reply)
+            self._reply(call, results, flags, seconds, refs)
 
-    async def _reply_once_recorded(self, call: Call, reply: Frame) -> None:
-        """The reply makes the caller unpin the arguments, so their owners must first know of us."""
-        await self._client.borrowing.record(call.borrowed)
-        self._reply(call, reply)
+    async def _reply_later(
+        self, call: Call, results: Results, flags: int, seconds: float, refs: Sequence[Ref]
+    ) -> None:
+        core = self._core
+        if flags & CHECK_NODE:
+            with trio.move_on_after(_CHECK_NODE_SECONDS):
+                nodes = (await core.directory.call_gcs(m.GetCluster())).nodes
+                if all(node.ref != core.me.node.ref for node in nodes):
+                    return  # the caller hears of the death too, and runs the task again
+        # The reply makes the caller unpin the arguments, so their owners must first know of us.
+        await core.references.borrowing.record(call.borrowed)
+        self._reply(call, results, flags & ~CHECK_NODE, seconds, refs)
 
-    def _reply(self, call: Call, reply: Frame) -> None:
-        call.caller.link.send(reply)
+    def _reply(self, call: Call, results: Results, flags: int, seconds: float, refs: Sequence[Ref]) -> None:
+        caller, core = call.caller, self._core
+        call.is_answered, call.stops_children = True, False
+        if call.scope or refs:
+            ended = (0, calls.DESCENDANTS_ENDED, call.task_id, 0, 0, 0)
+            with commit:  # also for the sending, so that the end of its descendants cannot come first
+                if call.scope and core.scopes.call_ended(
+                    call.task_id, call.scope, lambda: caller.link.send(ended)
+                ):
+                    flags |= calls.HAS_DESCENDANTS
+                number = core.references.pin_reply(caller.peer, caller.number, list(refs))
+                caller.link.send((call.ticket, flags, results, seconds, number, call.started_at))
+        else:
+            caller.link.send((call.ticket, flags, results, seconds, 0, call.started_at))
         if self.running.get(call.task_id) is call:
             self.running.pop(call.task_id, None)
 
     def cancel(self, request: m.CancelTask) -> bool:
-        client = self._client
+        core = self._core
         self._cancelled[request.task_id] = None
         call = self.running.get(request.task_id)
         if call and call.cancelled:
             return True
-        with client.guard:
+        with commit:
             if call:
                 call.cancelled = True
                 if interrupt := call.interrupt:
-                    client.families.of(call).is_stopping = request.recursive  # until the interrupt lands
+                    call.stops_children = request.recursive  # until the interrupt lands
                     interrupt()
-            family = client.families.of_tasks.get(request.task_id)
-            children = family.all_tasks() if family else []
-        if family and request.recursive:
-            client.canceller.mark(children, force=False)
-            client.loop.spawn(client.canceller.end_members, family, children, "cancel")
+            if request.recursive and (scope := core.scopes.of_tasks.get(request.task_id)):
+                core.canceller.mark(children := scope.all_tasks(), force=False)
+                core.loop.spawn(core.canceller.end_members, scope, children, "cancel")
         return call is not None
 
-    def count_blocked(self, change: int) -> None:
-        """The caller holds the client's guard."""
-        self._blocked_threads += change
-        self._news.ring()
-
     async def _report_to_raylet(self) -> None:
-        client = self._client
-        sequence = 0
-        while True:
-            await self._news.wait()
-            sequence += 1
-            report = m.ReportWorker(client.peer.id, sequence, self._blocked_threads > 0, self.is_retired)
-            await client.directory.tell_node(client.node.ref, report)
+        me = self._core.me
+        for sequence in itertools.count(1):
+            await self.news.wait()
+            report = m.ReportWorker(me.peer.id, sequence, bool(me.blocked), self.is_retired)
+            await self._core.directory.tell_node(me.node.ref, report)

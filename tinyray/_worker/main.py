@@ -12,8 +12,8 @@ from random import Random
 from typing import NoReturn, TypeVar
 
 from tinyray._core_worker import current
-from tinyray._core_worker.blocking import BlockingClient
-from tinyray._core_worker.client import Membership
+from tinyray._core_worker.core_worker import CoreWorker
+from tinyray._core_worker.identity import Identity
 from tinyray._model.claims import Claims
 from tinyray._model.members import JobInfo, Peer
 from tinyray._model.specs import WorkerBoot
@@ -27,10 +27,10 @@ from tinyray._wire.rpc import Caller, serve
 from tinyray._wire.sockets import transport_towards
 from tinyray._worker.output import label_output
 from tinyray._worker.runner import MainThread
+from tinyray._worker.serving import serve as serve_calls
 
 M = TypeVar("M", bound=MainThread)
 
-_ALIAS_FOLDERS = ("tinyray/_compat/alias/on_path", "tinyray/_alias/on_path")  # the second in stored jobs
 _COVERAGE_VARIABLE = "_TINYRAY_COVERAGE"  # the pytest plugin sets it
 
 
@@ -61,27 +61,28 @@ def _read_boot(shared_fd: int) -> WorkerBoot:
 
 def _work(boot: WorkerBoot, shared_fd: int, scratch: str) -> NoReturn:
     notes.start_notes(shared_fd)
-    if any(entry.endswith(_ALIAS_FOLDERS) for entry in boot.job.sys_path):
+    if boot.job.is_aliased:
         importlib.import_module("tinyray._compat.alias").install()  # this host's own, wherever that is
     loop = Background(on_crash=lambda: os._exit(1)).loop  # a deaf worker had better be replaced
     runner = loop.run(join, loop, boot, Claims(functools.partial(os.lseek, shared_fd)), MainThread)
-    client = current.client = runner.client
+    core = current.worker = runner.core
 
     def label() -> str:
-        call = client.families.running_call()
-        return client.actor[0].class_name if client.actor else call.spec.name if call else "worker"
+        call = core.scopes.running_call()
+        return core.me.actor[0].class_name if core.me.actor else call.spec.name if call else "worker"
 
     label_output(label)
     if boot.job.environment:
         from tinyray._worker import runtime_env
 
-        runtime_env.set_up_or_exit(client, boot.job.environment, scratch)
-        loop.spawn(client.directory.tell_node, boot.node.ref, m.RegisterWorker(client.peer))
+        runtime_env.set_up_or_exit(core, boot.job.environment, scratch)
+        loop.spawn(core.directory.tell_node, boot.node.ref, m.RegisterWorker(core.me.peer))
     if configuration := os.environ.get(_COVERAGE_VARIABLE):
         from tinyray._worker.coverage import measure
 
         measure(runner, configuration)
-    runner.run()
+    runner.take_over_process()
+    serve_calls(runner)
 
 
 def _take_on_environment(job: JobInfo) -> None:
@@ -104,8 +105,8 @@ async def join(loop: Loop, boot: WorkerBoot, claims: Claims, make_runner: type[M
     control, calls = transport.listen(), transport.listen()
     peer = Peer(boot.worker_id, boot.job.id, boot.node.ref, os.getpid(), control.address, calls.address)
     directory = Directory(Caller(loop, transport, Random()), boot.gcs_address)
-    client = BlockingClient(loop, directory, transport, Membership(peer, boot.node, boot.job, boot.settings))
-    runner = make_runner(client, claims)
+    core = CoreWorker(Identity(peer, boot.node, boot.job, boot.settings), loop, directory, transport)
+    runner = make_runner(core, claims)
     loop.spawn(serve, control, runner.control.handlers())
     loop.spawn(calls.serve, runner.attend)
     if not boot.job.environment:

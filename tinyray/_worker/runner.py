@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import ctypes
+import gc
 import os
 import signal
 import sys
@@ -16,18 +18,16 @@ from typing import Any, NoReturn
 
 import trio
 
-from tinyray._core_worker.bequest import bequeath, has_bequest
-from tinyray._core_worker.blocking import BlockingClient
+from tinyray._boundary import Deferred, lock
+from tinyray._core_worker.core_worker import CoreWorker
 from tinyray._model.claims import Claims
 from tinyray._wire import messages as m
 from tinyray._wire.channel import SocketChannel
+from tinyray._wire.loop import Errand
 from tinyray._wire.switchboard import Switchboard
-from tinyray._worker.concurrency import serve_on_threads
 from tinyray._worker.control import Control
 from tinyray._worker.execution import Executor, Outcome
 from tinyray._worker.inbox import Call, Caller, Inbox
-from tinyray._worker.streaming import Streamer
-from tinyray._worker.tracebacks import describe
 from tinyray.exceptions import RaySystemError
 
 _MAX_QUEUED_CALLS = 10_000  # the rest wait in their sockets and with their callers
@@ -36,22 +36,26 @@ _SLOW_CALLER_SECONDS = 1.0
 _MAX_BACKLOG_BYTES = 32 << 20  # past this, a caller that does not read slows its calls to a crawl
 _RESIGNAL_SECONDS = 0.05
 
+_call_finalizer = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyObject_CallFinalizer", ctypes.pythonapi))
+
 
 class MainThread:
-    def __init__(self, client: BlockingClient, claims: Claims) -> None:
-        self.client = client
-        self.inbox = Inbox(client, claims, time)
-        self.executor = Executor(client, self.inbox)
-        self.control = Control(client, self.inbox, self)
-        self.lock = threading.Lock()
-        self.board = Switchboard(client.loop, self.lock)
+    def __init__(self, core: CoreWorker, claims: Claims) -> None:
+        self.core = core
+        self.inbox = Inbox(core, claims, time)
+        self.executor = _executor_class(core.me.job.is_aliased)(core, self.inbox)
+        self.control = Control(core, self.inbox, self)
+        self.board = Switchboard(core.loop, lock)
         self.is_exiting = False
         self._callers: dict[Caller, SocketChannel] = {}
-        self._construction: m.ConstructActor | None = None
+        self.construction: m.ConstructActor | None = None
         self._interruptible: Call | None = None
         self._thread = threading.main_thread().ident or 0
         self._pid = os.getpid()
-        client.on_blocked = self.inbox.count_blocked
+        self._has_run_hook = False
+        self._announcement: Errand[None] | None = None
+        self._usual_unraisable_hook = sys.unraisablehook
+        core.me.on_blocked, core.me.ask_to_exit = self.inbox.news.ring, self.ask_to_exit
 
     # These run on the trio thread.
 
@@ -64,7 +68,7 @@ class MainThread:
             del self._callers[caller]
 
     def construct(self, request: m.ConstructActor) -> None:
-        self._construction = request
+        self.construction = request
         self.wake()
 
     def exit(self) -> None:
@@ -72,50 +76,53 @@ class MainThread:
         self.wake()
 
     def wake(self) -> None:
-        with self.lock:
+        with lock:
             self.board.wake()
 
     def _interrupt(self) -> None:
-        call = self._interruptible
-        signal.pthread_kill(self._thread, signal.SIGINT)
-        self.client.loop.spawn(self._insist, call)
+        self.core.loop.spawn(self._insist, self._interruptible)
 
     async def _insist(self, call: Call | None) -> None:
-        """A signal that comes just before a blocking system call does not end that call."""
-        await trio.sleep(_RESIGNAL_SECONDS)
-        if call and call is self._interruptible:
-            self._interrupt()
+        """Until the task has seen it. A signal can come too early for a system call, or be swallowed."""
+        while call and call.interrupt:
+            if not call.was_interrupted:
+                self._signal(call)
+            await trio.sleep(_RESIGNAL_SECONDS)
+
+    def _signal(self, call: Call) -> None:
+        signal.pthread_kill(self._thread, signal.SIGINT)
 
     # The rest run on the main thread, or on an actor's threads.
 
-    def run(self) -> NoReturn:
-        signal.signal(signal.SIGINT, self._on_interrupt)
-        self.serve()
+    def take_over_process(self) -> None:
+        signal.signal(signal.SIGINT, Deferred(self._on_interrupt))
+        sys.unraisablehook = self._on_unraisable
 
-    def serve(self) -> NoReturn:
-        self._serve_one_at_a_time()
-        if (request := self._construction) and not self.is_exiting:
-            self._construction = None
-            self._host_actor(request)
-        self._leave()
+    def _on_unraisable(self, unraisable: sys.UnraisableHookArgs) -> None:
+        """Python has dropped an exception, as it does with one from a `__del__`."""
+        call, error = self._interruptible, unraisable.exc_value
+        if isinstance(error, KeyboardInterrupt) and call and call.was_interrupted:
+            call.was_interrupted = False
+        elif not (isinstance(error, SystemExit) and self._announcement):
+            self._usual_unraisable_hook(unraisable)
 
-    def read(self, seconds: float, queued_elsewhere: int = 0) -> bool:
+    def read(self, seconds: float) -> bool:
         """False, and at once, if the queue has no room."""
-        if len(self.inbox.queue) + queued_elsewhere >= _MAX_QUEUED_CALLS:
+        if len(self.inbox.queue) >= _MAX_QUEUED_CALLS:
             return False
         events = self.board.poll(seconds)
-        with self.lock:
+        with lock:
             self.board.read(events)
         return True
 
-    def _serve_one_at_a_time(self) -> None:
-        inbox, families = self.inbox, self.client.families
+    def serve_one_at_a_time(self) -> None:
+        inbox, scopes = self.inbox, self.core.scopes
         read_at = 0.0
-        while not self.is_exiting and not self._construction:
+        while not self.is_exiting and not self.construction:
             if call := inbox.take():
-                families.only_call = call
+                scopes.only_call = call
                 now = self.execute(call)
-                families.only_call = call = None
+                scopes.only_call = call = None
                 if inbox.queue and now - read_at > _READ_AGAIN_SECONDS:
                     read_at = now
                     while self.read(0) and self.board.has_unread():
@@ -130,7 +137,7 @@ class MainThread:
 
     def answer(self, call: Call, outcome: Outcome | None, started: float) -> float:
         """Return the time. A call with no outcome has ended its actor, and fails with it."""
-        now = perf_counter()
+        now, call.interrupt = perf_counter(), None
         if outcome is None:
             del self.inbox.running[call.task_id]
             return now
@@ -160,67 +167,54 @@ class MainThread:
                         self._on_interrupt()
                     value = function(*args, **kwargs)
                     if call.spec.yields:
-                        value = Streamer(self.client, call, self.flush).run(value)
+                        value = self.executor.stream(call, value, self.flush)
                 finally:
                     self._interruptible = call.interrupt = None
             else:
                 value = function(*args, **kwargs)
                 if call.spec.yields:
-                    value = Streamer(self.client, call, self.flush).run(value)
-            if self.client.ended:
+                    value = self.executor.stream(call, value, self.flush)
+            if self.core.me.ended:
                 self.leave_if_forked()
             return self.executor.returned(call, value)
         except BaseException as error:
             return self.raised(call, error)
 
     def raised(self, call: Call, error: BaseException) -> Outcome | None:
-        if isinstance(error, SystemExit):
-            self._obey_exit(error)
+        if request := exit_request_in(error):
+            self.obey_exit(request)
+            return None
+        if call.asked_to_exit and self.core.me.job.is_aliased:  # in Ray, no later error counts
             return None
         self.leave_if_forked(1)
         return self.executor.raised(call, error)
 
     def leave_if_forked(self, code: int = 0) -> None:
         """A child that the user's code forked must not go on as a second worker."""
-        if self.client.ended and os.getpid() != self._pid:
+        if self.core.me.ended and os.getpid() != self._pid:
             os._exit(code)
 
     def _on_interrupt(self, number: int = 0, frame: FrameType | None = None) -> None:
-        """At most once, and only in the task that was cancelled."""
+        """Only in the task that was cancelled, and only until that has seen it."""
         call = self._interruptible
-        if call and call.cancelled:
-            self._interruptible = None
-            if call.family:
-                call.family.is_stopping = False
+        if call and call.cancelled and not call.was_interrupted:
+            call.was_interrupted, call.stops_children = True, False
             raise KeyboardInterrupt
 
-    def _obey_exit(self, request: SystemExit) -> None:
+    def obey_exit(self, request: SystemExit) -> None:
         code = request.code if isinstance(request.code, int) else int(request.code is not None)
         self.leave_if_forked(code)
-        if code or not self.client.actor:
+        if code or not self.core.me.actor:
             self._end_process(code)
+        self.ask_to_exit()
+
+    def ask_to_exit(self) -> None:
+        """From any thread, callback or finalizer of an actor's."""
+        if call := self.core.scopes.running_call():
+            call.asked_to_exit = True
+        self._announcement = self._announcement or self.core.loop.submit(self.control.announce_exit)
         self.is_exiting = True
-        self.client.loop.run(self.control.announce_exit)
-        self.wake()
-
-    def _host_actor(self, request: m.ConstructActor) -> None:
-        spec = request.spec
-        self.client.actor = spec, request.incarnation
-        self.client.on_blocked = None  # an actor keeps its CPUs
-        self.executor.enter_lease(request.terms)
-        if spec.async_backend:
-            from tinyray._worker.async_actors import host
-
-            host(self, request)
-        elif self._run_constructor(request) and (spec.max_concurrency > 1 or spec.concurrency_groups):
-            serve_on_threads(self, spec)
-        else:
-            self._serve_one_at_a_time()
-
-    def _run_constructor(self, request: m.ConstructActor) -> bool:
-        with self.constructing(request):
-            self.executor.construct(request.spec.code, request.arguments)
-        return self.executor.instance is not None
+        self.core.loop.call_soon(self.wake)
 
     @contextlib.contextmanager
     def constructing(self, request: m.ConstructActor) -> Iterator[None]:
@@ -229,15 +223,15 @@ class MainThread:
             yield
         except SystemExit as error:
             self.executor.instance = None
-            self._obey_exit(error)
-            self._leave()
+            self.obey_exit(error)
+            self.leave()
         except BaseException as error:
             self.executor.instance = None
-            failure = "\n" + describe(error, f"{request.spec.class_name}.__init__", self.client.node.ip)
+            failure = "\n" + self.executor.describe(error, f"{request.spec.class_name}.__init__")
         self.control.constructed(failure)
 
     @contextlib.contextmanager
-    def _open_pool(self, count: int) -> Iterator[Callable[[Callable[[], None]], object]]:
+    def open_pool(self, count: int) -> Iterator[Callable[[Callable[[], None]], object]]:
         from concurrent.futures import ThreadPoolExecutor
 
         with ThreadPoolExecutor(count, thread_name_prefix="actor") as threads:
@@ -245,24 +239,38 @@ class MainThread:
 
     def shutdown_hook(self) -> Any:
         """Call the actor's `__ray_shutdown__`, once. An async one is for the caller to await."""
-        instance, self.executor.instance = self.executor.instance, None
-        hook = getattr(instance, "__ray_shutdown__", None)
-        return hook() if hook else None
+        has_run, self._has_run_hook = self._has_run_hook, True
+        hook = getattr(self.executor.instance, "__ray_shutdown__", None)
+        return hook() if hook and not has_run else None
 
-    def _leave(self) -> NoReturn:
+    def leave(self) -> NoReturn:
         """The raylet's deadline bounds all of this."""
+        if self._announcement:
+            self._announcement.wait()
         while self.inbox.running:  # their replies wait for owners to record our refs
             sleep(_READ_AGAIN_SECONDS)
         for channel in list(self._callers.values()):
             channel.flush_before_exit(_SLOW_CALLER_SECONDS)
         try:
             self.shutdown_hook()
+        except SystemExit:
+            pass
         except BaseException:
             traceback.print_exc()
-        if has_bequest(self.client):
+        self._finalize_instance()
+        self.core.show_unfetched_failures()
+        if self.core.has_records:
             with contextlib.suppress(RaySystemError):
-                self.client.loop.run(bequeath, self.client)
+                self.core.loop.run(self.core.archive_records)
         self._end_process(0, run_hooks=True)
+
+    def _finalize_instance(self) -> None:
+        """Its `__del__` runs once, whatever still refers to it. Then what only it held is collected."""
+        instance, self.executor.instance = self.executor.instance, None
+        if instance is not None:
+            _call_finalizer(instance)
+            del instance
+            gc.collect()
 
     def _end_process(self, code: int, *, run_hooks: bool = False) -> NoReturn:
         if run_hooks:
@@ -271,3 +279,18 @@ class MainThread:
                 sys.stdout.flush()
                 sys.stderr.flush()
         os._exit(code)
+
+
+def exit_request_in(error: BaseException) -> SystemExit | None:
+    """A nursery or a task group wraps it."""
+    if isinstance(error, BaseExceptionGroup):
+        return next(filter(None, map(exit_request_in, error.exceptions)), None)
+    return error if isinstance(error, SystemExit) else None
+
+
+def _executor_class(is_aliased: bool) -> type[Executor]:
+    if not is_aliased:
+        return Executor
+    from tinyray._worker.ray_quirks import RayExecutor
+
+    return RayExecutor

@@ -7,8 +7,7 @@ import contextlib
 import os
 from typing import TYPE_CHECKING, Any, Self
 
-from tinyray._api import checks, node_options, session
-from tinyray._core_worker import current
+from tinyray._api import checks, node_options, session, worker
 from tinyray._model.settings import Settings
 from tinyray._process import machine
 from tinyray.testing._node import Node
@@ -86,7 +85,7 @@ class Cluster:
         """Return when the node's workers are gone. If graceful, they get `kill_timeout` for their hooks."""
         if self._embedded is None or node not in self.list_all_nodes():
             raise ValueError(f"{node!r} is not a node of this cluster")
-        if current.client and current.client.node.ref.id == node.node_id:
+        if (core := worker.find()) and core.me.node.ref.id == node.node_id:
             raise ValueError("this process's driver is attached to that node: call tinyray.shutdown() first")
         self._embedded.remove_node(node.node_id, graceful=allow_graceful)
         self.worker_nodes.discard(node)
@@ -104,7 +103,7 @@ class Cluster:
         if os.getpid() != self._pid:
             return
         with self._teardown:
-            if current.client and current.client.directory.gcs_address == self.address:
+            if (core := worker.find()) and core.directory.gcs_address == self.address:
                 assert self._embedded is not None
                 self._embedded.clear_faults()
                 session.shutdown()

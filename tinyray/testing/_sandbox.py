@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from tinyray._api import session
+from tinyray._api import session, worker
 from tinyray._process.tree import ProcessTree
 from tinyray.testing._audit import Audit
 from tinyray.testing._cluster import Cluster
@@ -53,6 +53,6 @@ class Sandbox(Cluster):
             ending.callback(session.shutdown)
             ending.callback(self._embedded.clear_faults)
             if strict:
-                loose_ends = LooseEnds(session.client(), self._embedded)
+                loose_ends = LooseEnds(worker.require(), self._embedded)
                 ending.callback(lambda: problems.extend(loose_ends.find()))
             yield problems

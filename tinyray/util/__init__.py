@@ -1,7 +1,7 @@
 """Utilities, under the names that `ray.util` gives them."""
 
 from tinyray._api.actors import list_named_actors
-from tinyray._api.hosts import get_node_ip_address
+from tinyray._api.context import get_node_ip_address
 from tinyray._api.serializers import deregister_serializer, register_serializer
 from tinyray.util import metrics, scheduling_strategies, state
 from tinyray.util.actor_pool import ActorPool

@@ -10,8 +10,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Literal, Self
 
-from tinyray._api import checks, engines
-from tinyray._core_worker import current
+from tinyray._api import checks, runtime
 from tinyray._model.series import Series
 
 __all__ = ["Counter", "Gauge", "Histogram", "Metric"]
@@ -64,14 +63,10 @@ class Metric:
         all_tags = self._default_tags if tags is None else self._default_tags | self._checked(tags)
         if missing := [key for key in self._tag_keys if key not in all_tags]:
             raise ValueError(f"metric {self._name} is missing a value for tag {', '.join(missing)}")
-        if client := current.client:
-            from tinyray._core_worker.meter import meter_of  # it loads trio
-
+        if engine := runtime.running():
             pairs = tuple(sorted(all_tags.items()))
             series = Series(self._name, self._kind, self._description, self._boundaries, pairs)
-            meter_of(client).record(series, values)
-        elif engines.active:
-            engines.active.call("record_metric", self._kind, self.info, values[-1], all_tags)
+            engine.record_metric(series, values)
 
 
 class Counter(Metric):

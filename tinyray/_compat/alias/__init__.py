@@ -17,7 +17,7 @@ def alias_as_ray() -> None:
     if not is_aliased():
         if "ray" in sys.modules:
             raise RuntimeError("Ray is imported already: call alias_as_ray() before anything imports it")
-        if current.client is not None:
+        if current.find() is not None:
             raise RuntimeError("call alias_as_ray() before init(), so that the workers have the alias too")
     install()
 

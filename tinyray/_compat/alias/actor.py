@@ -3,26 +3,16 @@
 from __future__ import annotations
 
 import weakref
-from typing import Any, NoReturn
+from typing import Any
 
 import tinyray
 from tinyray._api import checks, options
 from tinyray._compat.alias.exceptions import ActorHandleNotFoundError
 from tinyray._core_worker import current
 from tinyray._model.members import NOBODY
-from tinyray.actor import ActorHandle, ActorMethod
+from tinyray.actor import ActorHandle, ActorMethod, exit_actor  # noqa: F401 (stored code names it here)
 
-__all__ = ["exit_actor", "method"]
-
-exited_in: set[bytes | str] = set()  # the ids of calls that must not return, or of their workers
-
-
-def exit_actor() -> NoReturn:
-    """The actor ends even if it catches what this raises."""
-    if (client := current.client) and client.actor:
-        call = client.families.running_call()
-        exited_in.add(call.task_id if call else client.peer.id)
-    tinyray.exit_actor()
+__all__ = ["method"]
 
 
 def method(*targets: Any, **given: Any) -> Any:
@@ -35,15 +25,14 @@ def method(*targets: Any, **given: Any) -> Any:
 class _WeakHandle(ActorHandle[Any]):
     def __init__(self, handle: ActorHandle[Any]) -> None:
         ref = handle._actor_ref
-        self._actor_interface, self._held = handle._actor_interface, (weakref.ref(ref), ref._client, ref._id)
+        self._actor_interface, self._held = handle._actor_interface, (weakref.ref(ref), ref._worker, ref._id)
 
     @property
     def _actor_ref(self) -> Any:  # type: ignore[override]
-        weak, client, actor_id = self._held
+        weak, core, actor_id = self._held
         if ref := weak():
             return ref
-        with client.guard:
-            return client.ownership.adopt((actor_id, NOBODY))
+        return core.adopt((actor_id, NOBODY))
 
     def __getattr__(self, name: str) -> ActorMethod:
         super().__getattr__(name)
@@ -55,10 +44,10 @@ def get_actor(name: str, namespace: str | None = None) -> ActorHandle[Any]:
     """In the process that made the actor, this handle does not keep it alive."""
     handle = tinyray.get_actor(name, namespace)
     ref = handle._actor_ref
-    return _WeakHandle(handle) if ref._owner is ref._client.peer else handle
+    return _WeakHandle(handle) if ref._owner is current.find().me.peer else handle
 
 
 def kill(actor: Any, *, no_restart: bool = True, **more: Any) -> None:
-    if isinstance(actor, ActorHandle) and actor._actor_ref._client is not current.client:
+    if isinstance(actor, ActorHandle) and actor._actor_ref._worker is not current.find():
         raise ActorHandleNotFoundError(f"{actor!r} belongs to an earlier session, and ended with it")
     tinyray.kill(actor, no_restart=bool(no_restart), **more)

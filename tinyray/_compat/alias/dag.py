@@ -244,7 +244,8 @@ def bind(target: Any, /, *args: Any, **kwargs: Any) -> Any:
         return FunctionNode(target, args, kwargs)
     if isinstance(target, ActorClass):
         return ClassNode(target, args, kwargs)
-    (target._route or target._find_route())._signature.check(args, kwargs)
+    target._route or target._find_route()
+    target._signature.check(args, kwargs)
     node, count = ClassMethodNode(target, args, kwargs), target._options.get("num_returns", 1)
     if isinstance(count, int) and count > 1:
         return tuple(_OneResult(None, (node, index), {}) for index in range(count))

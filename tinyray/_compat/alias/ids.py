@@ -6,7 +6,7 @@ import builtins
 import os
 from typing import Self
 
-from tinyray._api.groups import PlacementGroupID as PlacementGroupID
+from tinyray._api.group_handle import PlacementGroupID as PlacementGroupID
 
 __all__ = [
     *("ActorClassID", "ActorID", "ClusterID", "FunctionID", "JobID", "NodeID", "PlacementGroupID"),

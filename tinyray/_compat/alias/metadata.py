@@ -6,7 +6,8 @@ from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from tinyray._api import functions, options
+from tinyray._api import options
+from tinyray._api.described import _Function
 from tinyray._api.handles import read_interface
 from tinyray._compat.alias import ids
 from tinyray.actor import ActorClass, ActorHandle, ActorMethod
@@ -98,7 +99,7 @@ GRAFTS: dict[object, dict[str, Any]] = {
         "_function_name": property(lambda self: f"{self.__module__}.{self._function.name}"),
         "_find_route": _decorating(RemoteFunction._find_route, lambda self: _for_code(self.__wrapped__)),
     },
-    functions._Function: {  # in Ray, `f._function` is the user's function
+    _Function: {  # in Ray, `f._function` is the user's function
         "__call__": lambda self, /, *args, **kwargs: self.function(*args, **kwargs),
         "__wrapped__": property(lambda self: self.function),
     },

@@ -23,7 +23,12 @@ def _refuse(ref: object) -> NoReturn:
     raise ValueError(f"{ref!r} was made from an id, so its owner is unknown: it has no owner and no value")
 
 
-_NO_CLIENT: Any = SimpleNamespace(check_usable=_refuse, ownership=SimpleNamespace(pin_for_good=_refuse))
+_NO_CLIENT: Any = SimpleNamespace(
+    pin_for_good=_refuse,
+    future=_refuse,
+    awaited=_refuse,
+    me=SimpleNamespace(is_closed=True, check_usable=_refuse),
+)
 
 
 def _new(cls: type, first: Any, *rest: Any) -> Any:
@@ -34,7 +39,7 @@ def _new(cls: type, first: Any, *rest: Any) -> Any:
         raise TypeError(f"an ObjectRef is made from bytes, not from {first!r}")
     if len(first) != OBJECT_ID_BYTES:
         raise ValueError(f"an ObjectRef's ID needs to have length {OBJECT_ID_BYTES}, not {len(first)}")
-    found = _by_id.get(first) or (current.client and current.client.ownership.find(first))
+    found = _by_id.get(first) or ((core := current.find()) and core.references.find(first))
     return found or _by_id.setdefault(first, ObjectRef(_NO_CLIENT, first, NOBODY))
 
 

@@ -7,10 +7,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from tinyray import nodes
-from tinyray._api import cluster_info, session
+from tinyray._api import worker
 from tinyray._api.groups import placement_group_table
 from tinyray._compat.alias.constants import NODE_ID_PREFIX
+from tinyray._model.members import NodeView
 from tinyray._model.resources import UNIT, Amounts, to_amounts, to_quantities
+from tinyray._wire import messages as m
 
 __all__ = ["available_resources", "cluster_resources", "nodes"]
 
@@ -38,7 +40,7 @@ def _reserved(node_id: str, groups: dict[str, Any]) -> list[tuple[str, int, Amou
 
 def _available() -> dict[str, Counter[str]]:
     groups, found = placement_group_table(), {}
-    for node in cluster_info._live_nodes(fresh_load=True):
+    for node in _live_nodes(fresh_load=True):
         in_use = {(group_id, index): free for group_id, index, free in node.load.bundles}
         free = [(g, i, in_use.get((g, i), whole)) for g, i, whole in _reserved(node.info.ref.id, groups)]
         found[node.info.ref.id] = _with_bundles(node.load.available, free)
@@ -49,7 +51,7 @@ def _total() -> dict[str, Counter[str]]:
     groups = placement_group_table()
     return {
         node.info.ref.id: _with_bundles(node.info.resources, _reserved(node.info.ref.id, groups))
-        for node in cluster_info._live_nodes(fresh_load=False)
+        for node in _live_nodes(fresh_load=False)
     }
 
 
@@ -91,8 +93,12 @@ def actors(actor_id: str | None = None, job_id: Any = None, actor_state_name: st
 
 
 def current_node_id() -> str:
-    return NODE_ID_PREFIX + session.client().node.ip
+    return NODE_ID_PREFIX + worker.require().me.node.ip
 
 
 def node_ids() -> list[str]:
     return [NODE_ID_PREFIX + node["NodeManagerAddress"] for node in nodes() if node["Alive"]]
+
+
+def _live_nodes(*, fresh_load: bool) -> list[NodeView]:
+    return [node for node in worker.require().request(m.ListNodes(fresh_load)) if node.alive]

@@ -8,9 +8,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 import tinyray
-from tinyray._api import node_options, session
+from tinyray._api import node_options, session, worker
 from tinyray._compat.alias import arguments as ray_arguments
-from tinyray._compat.alias import grafts
 from tinyray._compat.alias.absent import unsupported
 from tinyray._compat.alias.actor import get_actor, kill, method
 from tinyray._compat.alias.importer import RAY_VERSION
@@ -46,7 +45,7 @@ class RayContext(Mapping[str, Any]):
         self.dashboard_url = started.dashboard_url
         self.python_version = platform.python_version()
         self.address_info = {
-            "node_ip_address": session.client().node.ip,
+            "node_ip_address": worker.require().me.node.ip,
             "redis_address": None,
             "webui_url": started.dashboard_url or "",
             **started.address_info,
@@ -88,7 +87,6 @@ def init(address: str | None = None, **given: Any) -> RayContext:
         raise unsupported("Ray Client (a ray:// address)")
     is_own = address in (None, "local") and not tinyray.is_initialized()
     started = tinyray.init(address, **arguments)
-    grafts.apply_to_workers()
     if is_own:
         os.environ[LATEST_ADDRESS] = started["address"]
         started._teardown.callback(os.environ.pop, LATEST_ADDRESS, None)

@@ -7,7 +7,7 @@ from typing import Any
 
 import tinyray
 from tinyray import is_initialized
-from tinyray._api import session
+from tinyray._api import worker
 from tinyray._compat.alias import ids
 from tinyray._compat.alias.top import SCRIPT_MODE, WORKER_MODE, RayContext
 from tinyray.exceptions import RaySystemError
@@ -33,7 +33,7 @@ class Worker:
     def mode(self) -> int | None:
         if not self.connected:
             return None
-        return SCRIPT_MODE if session.client().peer.is_driver else WORKER_MODE
+        return SCRIPT_MODE if worker.require().me.peer.is_driver else WORKER_MODE
 
     @property
     def worker_id(self) -> bytes:
@@ -67,7 +67,7 @@ class Worker:
 
     @property
     def node_ip_address(self) -> str:
-        return session.client().node.ip
+        return worker.require().me.node.ip
 
     @property
     def node(self) -> SimpleNamespace | None:

@@ -6,9 +6,9 @@ import contextlib
 import inspect
 import logging
 import math
-import operator
 import threading
 import time
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from tinyray._compat.alias import is_aliased
@@ -17,15 +17,15 @@ if is_aliased():
     raise RuntimeError("the Ray engine needs real Ray, and `ray` is tinyray here: run without the alias")
 try:
     import ray
-    import ray.experimental.internal_kv
+    import ray.experimental.internal_kv as kv
     import ray.util.metrics
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
         f"the Ray engine needs Ray: in the checkout, pip install '.[ray]' ({error})"
     ) from None
 
-from tinyray._api import checks, engines
-from tinyray._api.context import RuntimeContext
+from tinyray._api import checks, runtime
+from tinyray._api.runtime_context import RuntimeContext
 from tinyray._compat.ray_engine import hosting, nursery, proxies
 from tinyray._compat.ray_engine.errors import translating
 from tinyray._compat.ray_engine.proxies import from_ray, to_ray
@@ -35,9 +35,10 @@ from tinyray._model.settings import Settings
 from tinyray.exceptions import GetTimeoutError
 
 if TYPE_CHECKING:
-    from tinyray._api.actors import _Class
-    from tinyray._api.functions import _Function
+    from tinyray._api.described import _Class, _Function
     from tinyray._api.options import Options
+    from tinyray._model.groups import GroupSpec
+    from tinyray._model.series import Series
 
 logger = logging.getLogger("tinyray")
 
@@ -68,68 +69,72 @@ def start(arguments: dict[str, Any]) -> RayEngine:
 
 def attach(token: Any) -> Any:
     """In a worker of Ray's."""
-    if engines.active is None and current.client is None:
-        engines.active = RayEngine(Settings().kill_timeout, owns_session=False)
+    if runtime.active is None and current.find() is None:
+        runtime.active = RayEngine(Settings().kill_timeout, owns_session=False)
     return token()
 
 
+class _Route:
+    worker = NotImplemented  # which is no core worker, so that it serves one call
+
+    def __init__(self, function: _Function, options: Options) -> None:
+        self._remote = hosting.function_on_ray(function, options)
+
+    def submit(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        result = proxies.start(self._remote, args, kwargs)
+        nursery.adopt_call(result)
+        return result
+
+
 class RayEngine:
+    ref_types: tuple[type, ...] = (ObjectRef, ray.ObjectRef, ray.ObjectRefGenerator)
+
     def __init__(self, grace: float, *, owns_session: bool, dashboard_url: str | None = None) -> None:
         self._dashboard_url = dashboard_url
         self._grace = grace
         self._owns_session = owns_session
-        self._metrics: dict[str, Any] = {}
+        self._metrics: dict[Series, Any] = {}
 
-    def whereabouts(self) -> tuple[str, str, str | None]:
+    def whereabouts(self) -> runtime.Whereabouts:
         context = ray.get_runtime_context()
-        return context.gcs_address, context.get_node_id(), self._dashboard_url
+        return runtime.Whereabouts(context.gcs_address, context.get_node_id(), self._dashboard_url)
 
     def close(self) -> None:
         if self._owns_session:
             ray.shutdown()
 
-    def submit(self, function: _Function, options: Options, args: Any, kwargs: Any) -> Any:
-        function.signature.check(args, kwargs)
-        result = proxies.start(hosting.function_on_ray(function, options), args, kwargs)
-        nursery.adopt_call(result)
-        return result
+    def task_route(self, function: _Function, options: Options) -> _Route:
+        return _Route(function, options)
 
-    def create(self, described: _Class, options: Options, args: Any, kwargs: Any) -> Any:
+    def create_actor(self, described: _Class, options: Options, args: Any, kwargs: Any) -> Any:
         handle = proxies.start(hosting.class_on_ray(described, options), args, kwargs)
         if options.get("lifetime") != "detached":
             nursery.adopt_actor(handle._raw)
         return handle
 
-    def call(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
-        with translating():
-            if own := getattr(self, f"_{name.rpartition('.')[2]}", None):
-                return own(*args, **kwargs)
-            theirs = operator.attrgetter(name)(ray)
-            return from_ray(theirs(*map(to_ray, args), **{k: to_ray(v) for k, v in kwargs.items()}))
-
-    def _put(self, value: Any) -> Any:
-        if isinstance(value, ObjectRef):
-            raise TypeError("put() was given an ObjectRef: pass the ref on as it is, or wrap it in a list")
+    @translating()
+    def put(self, value: Any) -> Any:
         proxies.share_serializers()
         return from_ray(ray.put(value))
 
-    _share_serializers = staticmethod(proxies.share_serializers)
+    def serializers_changed(self) -> None:
+        proxies.share_serializers()
 
-    def _get(self, refs: Any, timeout: float | None) -> Any:
-        if isinstance(refs, proxies.RayGenerator):
-            return refs
+    @translating()
+    def get(self, refs: Any, timeout: float | None) -> Any:
         raw = to_ray(refs)
         try:
             return _in_slices(lambda seconds: ray.get(raw, timeout=seconds), timeout)
         except ray.exceptions.GetTimeoutError:
             raise
         except ray.exceptions.RayError as error:
-            for ref in refs if isinstance(refs, list) else [refs]:
+            for ref in refs:
                 if getattr(ref, "_call", None) and _failed_with(ref._raw, error):
                     ref._delivered()
             raise
 
-    def _wait(self, refs: Any, num_returns: int, timeout: float | None, fetch_local: bool) -> Any:
+    @translating()
+    def wait(self, refs: Any, num_returns: int, timeout: float | None, fetch_local: bool) -> Any:
         raw = to_ray(refs)
         ready: set[Any] = set()
 
@@ -143,7 +148,8 @@ class RayEngine:
         chosen = dict.fromkeys([ref for ref in refs if to_ray(ref) in ready][:num_returns])
         return list(chosen), [ref for ref in refs if ref not in chosen]
 
-    def _kill(self, actor: Any, no_restart: bool, force: bool, timeout: float | None, wait: bool) -> None:
+    @translating()
+    def kill(self, actor: Any, no_restart: bool, force: bool, timeout: float | None, wait: bool) -> None:
         raw, grace = actor._raw, self._grace if timeout is None else timeout
         if not no_restart and (wait or not force):
             raise ValueError("on the Ray engine, no_restart=False cannot go with force=False or wait=True")
@@ -156,24 +162,75 @@ class RayEngine:
         while wait and not _is_dead(raw):
             time.sleep(nursery.POLL_SECONDS)
 
-    def _find_actor(self, name: str, namespace: str | None) -> Any:
+    @translating()
+    def find_actor(self, name: str, namespace: str | None, *, must_stay: bool) -> Any:
         with contextlib.suppress(ValueError):
             return from_ray(ray.get_actor(name, namespace))
         return None
 
-    def _nursery(self, timeout: float | None = None) -> nursery.RayNursery:
-        return nursery.RayNursery(checks.seconds("timeout", timeout), self._grace)
+    def nursery(self, timeout: float | None) -> runtime.Nursery:
+        return nursery.RayNursery(timeout, self._grace)
 
-    def _record_metric(self, kind: str, info: dict[str, Any], value: float, tags: dict[str, str]) -> None:
-        del info["default_tags"]
-        if (key := repr((kind, info))) not in self._metrics:
-            self._metrics[key] = getattr(ray.util.metrics, kind.title())(**info)
-        getattr(self._metrics[key], _METRIC_VERBS[kind])(value, tags)
+    def record_metric(self, series: Series, numbers: Sequence[float]) -> None:
+        tags = dict(series.tags)
+        if (key := series._replace(tags=tuple((name, "") for name in tags))) not in self._metrics:
+            more = {"boundaries": list(series.boundaries)} if series.boundaries else {}
+            kind = getattr(ray.util.metrics, series.kind.title())
+            self._metrics[key] = kind(series.name, series.description, tag_keys=tuple(tags), **more)
+        getattr(self._metrics[key], _METRIC_VERBS[series.kind])(numbers[-1], tags)
 
-    def _get_runtime_context(self) -> RuntimeContext:
+    def named_actors(self, all_namespaces: bool) -> Any:
+        return _on_ray(ray.util.list_named_actors, all_namespaces)
+
+    def exit_actor(self) -> None:
+        _on_ray(ray.actor.exit_actor)
+
+    def cancel(self, ref: Any, force: bool, recursive: bool) -> None:
+        _on_ray(ray.cancel, ref, force=force, recursive=recursive)
+
+    def nodes(self) -> Any:
+        return _on_ray(ray.nodes)
+
+    def resources(self, *, only_free: bool) -> Any:
+        return _on_ray(ray.available_resources if only_free else ray.cluster_resources)
+
+    def create_group(self, spec: GroupSpec, arguments: dict[str, Any]) -> Any:
+        return _on_ray(ray.util.placement_group, **{k: v for k, v in arguments.items() if v is not None})
+
+    def remove_group(self, group: Any) -> None:
+        _on_ray(ray.util.remove_placement_group, group)
+
+    def find_group(self, name: str) -> Any:
+        return _on_ray(ray.util.get_placement_group, name)
+
+    def current_group(self) -> Any:
+        return _on_ray(ray.util.get_current_placement_group)
+
+    def group_table(self, group: Any) -> Any:
+        return _on_ray(ray.util.placement_group_table, group)
+
+    def kv_get(self, namespace: bytes, key: bytes) -> Any:
+        return _on_ray(kv._internal_kv_get, key, namespace=namespace or None)
+
+    def kv_keys(self, namespace: bytes, prefix: bytes) -> Any:
+        return _on_ray(kv._internal_kv_list, prefix, namespace=namespace or None)
+
+    def kv_put(self, namespace: bytes, key: bytes, value: bytes, overwrite: bool) -> Any:
+        return _on_ray(kv._internal_kv_put, key, value, overwrite, namespace=namespace or None)
+
+    def kv_delete(self, namespace: bytes, key: bytes, by_prefix: bool) -> Any:
+        return _on_ray(kv._internal_kv_del, key, del_by_prefix=by_prefix, namespace=namespace or None)
+
+    def timeline(self) -> Any:
+        return _on_ray(ray.timeline)
+
+    def node_ip_address(self) -> str:
+        return str(ray.util.get_node_ip_address())
+
+    def context(self) -> RuntimeContext:
         return _Context()
 
-    def _get_gpu_ids(self) -> list[Any]:
+    def gpu_ids(self) -> list[Any]:
         return [int(gpu) if str(gpu).isdigit() else gpu for gpu in ray.get_gpu_ids()]
 
 
@@ -182,6 +239,11 @@ class _Context(RuntimeContext):
         if name.startswith("__"):
             return super().__getattribute__(name)
         return from_ray(getattr(ray.get_runtime_context(), name))
+
+
+def _on_ray(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with translating():
+        return from_ray(function(*map(to_ray, args), **kwargs))
 
 
 def _in_slices(attempt: Any, timeout: float | None) -> Any:

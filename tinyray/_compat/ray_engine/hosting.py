@@ -13,8 +13,7 @@ from tinyray._api import strategies
 from tinyray._api.options import Options
 
 if TYPE_CHECKING:
-    from tinyray._api.actors import _Class
-    from tinyray._api.functions import _Function
+    from tinyray._api.described import _Class, _Function
 
 _FIXED_OPTIONS = ("max_calls", "concurrency_groups")  # Ray refuses them in `.options()`
 

@@ -16,10 +16,10 @@ from typing import Any, Self
 import ray
 import trio
 
-from tinyray._api.nursery import raise_outcome
 from tinyray._compat.ray_engine.errors import translated
-from tinyray._core_worker.futures import new_wakeup
-from tinyray._core_worker.nursery import Aborted
+from tinyray._core_worker.nursery import raise_outcome
+from tinyray._core_worker.scopes import Aborted
+from tinyray._core_worker.waiting import new_wakeup
 
 POLL_SECONDS = 0.05
 

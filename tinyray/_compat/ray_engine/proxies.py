@@ -15,12 +15,12 @@ import ray
 from ray.util.placement_group import PlacementGroup as TheirGroup
 
 from tinyray._api import options as opts
-from tinyray._api.generators import ObjectRefGenerator
-from tinyray._api.groups import PlacementGroup, PlacementGroupID
+from tinyray._api.group_handle import PlacementGroup, PlacementGroupID
 from tinyray._api.handles import ActorHandle, ActorMethod
 from tinyray._api.objects import wait
 from tinyray._compat.ray_engine import hosting, nursery
 from tinyray._compat.ray_engine.errors import translated, translating
+from tinyray._core_worker.generator import ObjectRefGenerator
 from tinyray._core_worker.ref import ObjectRef
 from tinyray._objects import serialization
 
@@ -53,6 +53,7 @@ class RayRef(Proxy, ObjectRef[Any]):
     def __init__(self, raw: Any) -> None:
         self._raw = raw
         self._id = raw.binary()
+        self._worker = None  # type: ignore[assignment]
 
     def future(self) -> Future[Any]:
         future: Future[Any] = Future()
@@ -83,11 +84,11 @@ class RayRef(Proxy, ObjectRef[Any]):
 class RayGenerator(Proxy, ObjectRefGenerator):
     def __init__(self, raw: Any) -> None:
         self._raw = raw
-        self._items = nursery.Items(raw)
+        self._ahead = nursery.Items(raw)
 
-    def _take(self, end: type[Exception]) -> Any:  # type: ignore[override]
+    def _take(self, end: type[Exception]) -> Any:
         """None if the next step would block."""
-        items = self._items
+        items = self._ahead
         if not items.ahead and items.read() is None:
             return None
         if not items.ahead:
@@ -116,10 +117,10 @@ class RayGenerator(Proxy, ObjectRefGenerator):
         return ref
 
     def next_ready(self) -> bool:
-        return bool(self._items.ahead or self._raw.next_ready())
+        return bool(self._ahead.ahead or self._raw.next_ready())
 
     def is_finished(self) -> bool:
-        return not self._items.ahead and bool(self._raw.is_finished())
+        return not self._ahead.ahead and bool(self._raw.is_finished())
 
     def __reduce__(self) -> NoReturn:
         ObjectRefGenerator.__reduce__(self)

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import logging
 import signal
 import threading
-from collections.abc import Awaitable, Callable
 from typing import cast
 
 import trio
@@ -15,9 +13,7 @@ from tinyray._model.claims import Claims
 from tinyray._model.settings import Settings
 from tinyray._model.specs import WorkerBoot
 from tinyray._node.embedded import EmbeddedCluster
-from tinyray._node.local.identity import clients_by_thread
 from tinyray._node.local.runner import ThreadRunner
-from tinyray._node.local.sharing import code_shared
 from tinyray._process.launcher import ForkLauncher
 from tinyray._process.launching import Exit, Launcher
 from tinyray._process.tree import ProcessTree
@@ -33,16 +29,9 @@ logger = logging.getLogger("tinyray")
 class LocalCluster(EmbeddedCluster):
     def __init__(self, settings: Settings) -> None:
         super().__init__(cast(ProcessTree, None), settings)  # nothing is forked
-        self._undo = contextlib.ExitStack()
-        self._undo.enter_context(clients_by_thread())
-        self._undo.enter_context(code_shared())
 
     def launcher(self, loop: Loop) -> Launcher:
         return _ThreadLauncher(loop, self._tree)
-
-    def close(self) -> None:
-        with self._undo:
-            super().close()
 
 
 class _ThreadLauncher:
@@ -77,7 +66,7 @@ class _ThreadProcess:
             if boot.job.environment:
                 logger.warning("runtime_env has no effect in local mode: all workers share this process")
                 loop.spawn(
-                    runner.client.directory.tell_node, boot.node.ref, m.RegisterWorker(runner.client.peer)
+                    runner.core.directory.tell_node, boot.node.ref, m.RegisterWorker(runner.core.me.peer)
                 )
             try:
                 with self._life:
@@ -88,7 +77,7 @@ class _ThreadProcess:
             with trio.move_on_after(_UNWIND_SECONDS):
                 while runner.threads:
                     await trio.sleep(0.001)
-        runner.client.futures.courier.close()
+        runner.core.close(wait=False)
         self._ended.set()
 
     def kill_after(self, seconds: float) -> None:
@@ -97,9 +86,6 @@ class _ThreadProcess:
     async def wait(self) -> Exit:
         await self._ended.wait()
         return self._exit
-
-    async def relay_output(self, stream: int, deliver: Callable[[bytes], Awaitable[None]]) -> None:
-        """It prints straight to this process's streams."""
 
     def close(self) -> None:
         """Its loop has closed all that it had."""

@@ -5,24 +5,21 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import ctypes
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
-import trio
-
-from tinyray._core_worker import guard
-from tinyray._core_worker.blocking import BlockingClient
+from tinyray._boundary import commit
+from tinyray._core_worker.core_worker import CoreWorker
 from tinyray._model.claims import Claims
-from tinyray._node.local.identity import worker_client
+from tinyray._node.local.identity import by_mark, enrol, thread_worker
+from tinyray._process.thread_marks import set_mark
 from tinyray._wire.waits import Doorbell
 from tinyray._worker.execution import Outcome
 from tinyray._worker.inbox import Call
 from tinyray._worker.runner import MainThread
+from tinyray._worker.serving import serve
 from tinyray.exceptions import RaySystemError
-
-_RETRY_SECONDS = 0.005
 
 _set_exception = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_ulong, ctypes.py_object)(
     ("PyThreadState_SetAsyncExc", ctypes.pythonapi)
@@ -34,33 +31,35 @@ class _Ended(SystemExit):
 
 
 class ThreadRunner(MainThread):
-    def __init__(self, client: BlockingClient, claims: Claims) -> None:
-        super().__init__(client, claims)
+    def __init__(self, core: CoreWorker, claims: Claims) -> None:
+        super().__init__(core, claims)
         self.is_dead = False
+        self._mark = enrol(core)
         self.exit_code: int | None = None
-        self.ending = Doorbell(client.loop)
+        self.ending = Doorbell(core.loop)
         self.threads: dict[threading.Thread, None] = {}
         self._working: dict[int, None] = {}  # those that are ready to catch `_Ended`
 
     def start(self) -> None:
         context = contextvars.Context()
-        context.run(worker_client.set, self.client)
+        context.run(thread_worker.set, self.core)
         self._thread = context.run(self._spawn, self._live)
 
     def kill(self) -> None:
         """From now on it answers nothing and starts nothing. Its threads unwind when they can."""
         self.is_dead = True
-        self.client.abandon(RaySystemError("this worker has been ended"))
+        del by_mark[self._mark]
+        self.core.abandon(RaySystemError("this worker has been ended"))
         self.exit()
-        if self.client.actor and self.client.actor[0].async_backend:
+        if self.core.me.actor and self.core.me.actor[0].async_backend:
             for call in list(self.inbox.running.values()):
                 if interrupt := call.interrupt:
                     with contextlib.suppress(RuntimeError):  # its event loop has ended
                         interrupt()
         else:
-            with self.client.guard:
+            with commit:
                 for thread in list(self._working):
-                    _throw(thread, _Ended)
+                    _set_exception(thread, _Ended)
 
     def _spawn(self, work: Callable[[], object]) -> int:
         def run() -> None:
@@ -71,7 +70,7 @@ class ThreadRunner(MainThread):
                         if not self.is_dead:
                             work()
                     finally:
-                        with self.client.guard:  # nothing can be thrown at it after this
+                        with commit:  # nothing can be thrown at it after this
                             self._working.pop(threading.get_ident(), None)
             except BaseException:
                 if not self.is_dead:
@@ -90,28 +89,21 @@ class ThreadRunner(MainThread):
 
     def _live(self) -> None:
         try:
-            self.serve()
+            set_mark(self._mark)
+            serve(self)
         finally:
-            if self.client.actor and self.client.actor[0].async_backend == "asyncio":
+            if self.core.me.actor and self.core.me.actor[0].async_backend == "asyncio":
                 _close_event_loop()
 
     @contextlib.contextmanager
-    def _open_pool(self, count: int) -> Iterator[Callable[[Callable[[], None]], object]]:
+    def open_pool(self, count: int) -> Iterator[Callable[[Callable[[], None]], object]]:
         yield self._spawn
 
-    def _interrupt(self) -> None:
-        self.client.loop.spawn(self._insist, self._interruptible)
-
-    async def _insist(self, call: Call | None) -> None:
-        while True:
-            with self.client.guard:
-                if call is None or call is not self._interruptible:
-                    return
-                if _throw(self._thread, KeyboardInterrupt):
-                    self._interruptible = None
-                    if call.family:
-                        call.family.is_stopping = False
-            await trio.sleep(_RETRY_SECONDS)
+    def _signal(self, call: Call) -> None:
+        with commit:  # so that it lands outside any commit of that thread's
+            if call is self._interruptible and call.interrupt:
+                call.was_interrupted, call.stops_children = True, False
+                _set_exception(self._thread, KeyboardInterrupt)
 
     def raised(self, call: Call, error: BaseException) -> Outcome | None:
         with contextlib.suppress(_Ended):
@@ -121,13 +113,18 @@ class ThreadRunner(MainThread):
     def answer(self, call: Call, outcome: Outcome | None, started: float) -> float:
         return super().answer(call, None if self.is_dead else outcome, started)
 
+    def obey_exit(self, request: SystemExit) -> None:
+        if isinstance(request, _Ended):
+            raise request
+        super().obey_exit(request)
+
     def shutdown_hook(self) -> Any:
         return None if self.is_dead else super().shutdown_hook()
 
-    def _leave(self) -> NoReturn:
+    def leave(self) -> NoReturn:
         if self.is_dead:
             raise _Ended
-        super()._leave()
+        super().leave()
 
     def _end_process(self, code: int, *, run_hooks: bool = False) -> NoReturn:
         self._note_exit(code)
@@ -137,16 +134,6 @@ class ThreadRunner(MainThread):
         if not self.is_dead:
             self.exit_code, self.is_dead, self.is_exiting = code, True, True
             self.ending.ring()
-
-
-def _throw(thread: int, error: type[BaseException]) -> bool:
-    """It lands when the thread next runs Python. The caller holds the guard, so that it lands outside."""
-    _set_exception(thread, error)
-    frame = sys._current_frames().get(thread)
-    if frame and frame.f_globals is vars(guard):  # it would land with the lock just taken
-        _set_exception(thread, ctypes.py_object())
-        return False
-    return True
 
 
 def _close_event_loop() -> None:

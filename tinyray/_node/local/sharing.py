@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import io
-import itertools
 import pickle
 import sys
-from collections.abc import Iterator
 
-from tinyray._core_worker import current
 from tinyray._objects.serialization import CodePickler, Reference, dump_code
 
 _shared: dict[int, object] = {}
-_keys = itertools.count()
 
 
 class _Rehearsal(CodePickler):
@@ -42,22 +37,14 @@ class _Pointer:
         return _find, (self._key,)
 
 
-@contextlib.contextmanager
-def code_shared() -> Iterator[None]:
-    keys: dict[int, int] = {}
+def share(code: object) -> bytes:
+    rehearsal = _Rehearsal(io.BytesIO(), protocol=5)
+    rehearsal.dump(code)
+    if rehearsal.has_refs or not callable(code):  # each worker must have refs of its own
+        return dump_code(code)
+    _shared[id(code)] = code
+    return pickle.dumps(_Pointer(id(code)))
 
-    def share(code: object) -> bytes:
-        rehearsal = _Rehearsal(io.BytesIO(), protocol=5)
-        rehearsal.dump(code)
-        if rehearsal.has_refs or not callable(code):  # each worker must have refs of its own
-            return dump_code(code)
-        key = keys.setdefault(id(code), next(_keys))
-        _shared[key] = code
-        return pickle.dumps(_Pointer(key))
 
-    current.share_code = share
-    try:
-        yield
-    finally:
-        current.share_code = None
-        _shared.clear()
+def forget_shared() -> None:
+    _shared.clear()

@@ -20,6 +20,16 @@ class EndDescendants(Request[None]):
     how: Ending
 
 
+class AwaitDescendants(Request[None]):
+    task_ids: tuple[bytes, ...]
+
+
+class IsHeld(Request[bool]):
+    """To an owner. The reply is False if it has let go of the object or the actor."""
+
+    object_id: bytes
+
+
 class ReportFailure(Request[None]):
     """A descendant of one of the nursery's tasks has failed, and nobody can fetch the error."""
 
@@ -41,11 +51,11 @@ class UpdateHolds(Request[None]):
     sequence: int
     added: tuple[bytes, ...]
     removed: tuple[bytes, ...]
-    repaid_loans: tuple[int, ...]
+    acknowledged: tuple[int, ...]  # numbers of replies
 
 
-class WriteOffLoans(Request[None]):
-    """The caller reads no more from its connections up to this one, so it will not repay what they lend."""
+class UnpinReplies(Request[None]):
+    """The caller has closed its connections up to this one, so it will not acknowledge their replies."""
 
     caller_id: str
     link_number: int
@@ -65,7 +75,7 @@ class RebuildObject(Request[Payload]):
 
 
 class AwaitConsumed(Request[int | None]):
-    """The reply is how many of a generator's items have been taken, or None if nobody will take more."""
+    """The reply is how many of a generator's items have been taken, None if it may run on, or `STOP`."""
 
     task_id: bytes
     count: int

@@ -113,7 +113,10 @@ class ReportWorker(Request[None]):
 
 
 class AnnounceExit(Request[None]):
+    """From an actor that ends by itself. One that has a name also tells the GCS."""
+
     worker_id: str
+    actor_id: str = ""
 
 
 class StartActor(Request[str | Death | None]):

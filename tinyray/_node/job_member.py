@@ -10,7 +10,8 @@ from typing import Generic, NoReturn, TypeVar
 
 import trio
 
-from tinyray._core_worker.client import Client, Membership
+from tinyray._core_worker.identity import Identity
+from tinyray._core_worker.parts import Parts
 from tinyray._model.ids import new_id
 from tinyray._model.members import JobInfo, NodeInfo, Peer
 from tinyray._wire import messages as m
@@ -21,14 +22,14 @@ from tinyray._wire.transport import AddressGone, ChannelClosed, NobodyListens, R
 from tinyray._wire.waits import race, sleep_awake
 from tinyray.exceptions import HeadUnreachableError, RaySystemError, StorageUnavailableError
 
-C = TypeVar("C", bound=Client)
+C = TypeVar("C", bound=Parts)
 
 _JOIN_SECONDS = 20
 _LOOK_AGAIN_SECONDS = 0.05
 
 
-class Attendance(ABC, Generic[C]):
-    client: C
+class JobMember(ABC, Generic[C]):
+    core: C
 
     def __init__(self, address: str, pid: int, random: Random) -> None:
         self.is_cut_off = False
@@ -40,8 +41,8 @@ class Attendance(ABC, Generic[C]):
     def _describe_job(self, driver: Peer) -> JobInfo: ...
 
     @abstractmethod
-    def _make_client(self, loop: Loop, directory: Directory, me: Membership) -> tuple[C, Handlers]:
-        """The client, and what the driver answers besides the client's own messages."""
+    def _make_core(self, loop: Loop, directory: Directory, me: Identity) -> tuple[C, Handlers]:
+        """The core worker, and what the driver answers besides its messages."""
 
     def _choose_node(self, nodes: tuple[NodeInfo, ...]) -> NodeInfo:
         """The raylet that is to watch this driver and store its objects."""
@@ -63,21 +64,21 @@ class Attendance(ABC, Generic[C]):
 
     async def leave(self) -> None:
         """Return when the job's workers are gone."""
-        client, call = self.client, self.client.directory.caller.call
+        core, call = self.core, self.core.directory.caller.call
 
         async def finish() -> None:
             while True:
                 try:
-                    return await call(self._address, m.FinishJob(client.job.id), (NobodyListens,))
+                    return await call(self._address, m.FinishJob(core.me.job.id), (NobodyListens,))
                 except AddressGone:
                     return None
                 except NobodyListens:
                     # A new head may come. But if this driver's node is gone too, that head ends the job.
-                    await call(client.node.ref.address, m.GetLoad(), (NobodyListens, Rejected))
+                    await call(core.me.node.ref.address, m.GetLoad(), (NobodyListens, Rejected))
                     await trio.sleep(_LOOK_AGAIN_SECONDS)
 
         with contextlib.suppress(NobodyListens, Rejected):
-            await client.within_head_timeout(finish)
+            await core.within_head_timeout(finish)
 
     async def _join(self, loop: Loop, transport: Transport) -> C:
         random = self._random
@@ -91,47 +92,45 @@ class Attendance(ABC, Generic[C]):
         listener = transport.listen()
         peer = Peer(new_id(random), new_id(random), node.ref, self._pid, listener.address)
         job = self._describe_job(peer)
-        self.client, handlers = self._make_client(
-            loop, directory, Membership(peer, node, job, cluster.settings)
-        )
-        loop.spawn(serve, listener, {**self.client.handlers(), **handlers, m.Ping: lambda _: None})
+        self.core, handlers = self._make_core(loop, directory, Identity(peer, node, job, cluster.settings))
+        loop.spawn(serve, listener, {**self.core.handlers(), **handlers, m.Ping: lambda _: None})
         await self._attach(node)  # first, so that no job is unwatched
         await directory.call_gcs(m.RegisterJob(job))
         loop.spawn(self._end_with_cluster)
-        return self.client
+        return self.core
 
     async def _end_with_cluster(self) -> None:
-        client = self.client
+        core = self.core
 
         async def job_ended() -> RaySystemError:
-            await client.directory.job_end(client.job.id)
+            await core.directory.job_end(core.me.job.id)
             return RaySystemError("this job has been ended by its cluster")
 
         await trio.sleep(_LOOK_AGAIN_SECONDS)  # a test's job is often over sooner, and need not pay for this
         error = await race(job_ended, self._head_lost, self._outlive_nodes)
-        if not client.ended:
+        if not core.me.ended:
             self.is_cut_off = True
-            client.abandon(error)
-            client.loop.stop(error)  # which ends every wait on the cluster
+            core.abandon(error)
+            core.loop.stop(error)  # which ends every wait on the cluster
 
     async def _outlive_nodes(self) -> NoReturn:
         """Move whenever this driver's node dies. If no other comes in time, the GCS ends the job."""
-        client, directory = self.client, self.client.directory
+        core, directory = self.core, self.core.directory
         while True:
-            lost = client.node
+            lost = core.me.node
             await directory.node_death(lost.ref.id)
             node = await self._next_node(lost)
-            await directory.call_gcs(m.MoveDriver(client.job.id, lost.ref.id, node.ref.id))
-            client.node = node
-            client.shared_memory.follow_move()
+            await directory.call_gcs(m.MoveDriver(core.me.job.id, lost.ref.id, node.ref.id))
+            core.me.node = node
+            core.store.follow_move()
 
     async def _next_node(self, lost: NodeInfo) -> NodeInfo:
-        patience = self.client.settings.heartbeat_interval
+        patience = self.core.me.settings.heartbeat_interval
         # A new head's own node is likely to be the nearest, and joins a moment after the head answers.
         patient_until = trio.current_time() + patience * lost.is_head
         silent: list[NodeInfo] = []  # perhaps lost too, which the head learns too late for this job
         while True:
-            nodes = (await self.client.directory.call_gcs(m.GetCluster())).nodes
+            nodes = (await self.core.directory.call_gcs(m.GetCluster())).nodes
             nodes = tuple(sorted((n for n in nodes if n not in silent), key=lambda n: not n.is_head))
             if not nodes:
                 silent.clear()
@@ -143,17 +142,17 @@ class Attendance(ABC, Generic[C]):
             await trio.sleep(_LOOK_AGAIN_SECONDS)
 
     async def _attach(self, node: NodeInfo) -> None:
-        silence_seconds = None if self._is_on_host_of(node) else self.client.settings.head_timeout
-        await self.client.directory.call_node(node.ref, m.RegisterDriver(self.client.peer, silence_seconds))
+        silence_seconds = None if self._is_on_host_of(node) else self.core.me.settings.head_timeout
+        await self.core.directory.call_node(node.ref, m.RegisterDriver(self.core.me.peer, silence_seconds))
 
     async def _head_lost(self) -> RaySystemError:
-        client = self.client
-        caller = client.directory.caller
+        core = self.core
+        caller = core.directory.caller
         try:
             while True:
-                await sleep_awake(client.settings.heartbeat_interval)
+                await sleep_awake(core.me.settings.heartbeat_interval)
                 with contextlib.suppress(StorageUnavailableError):
-                    await client.within_head_timeout(
+                    await core.within_head_timeout(
                         lambda: caller.call(self._address, m.Ping(), (AddressGone,))
                     )
         except AddressGone:

@@ -1,4 +1,4 @@
-"""Tasks with one demand, and the leases that they share. Call the plain methods under the guard.
+"""Tasks with one demand, and the leases that they share.
 
 Only tasks that have proved short are pipelined, a few milliseconds' worth to a lease. One that is still
 waiting behind another after a tick is taken back, so a surprisingly long task holds up nothing.
@@ -10,18 +10,23 @@ import itertools
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from random import Random
 
 import trio
 
-from tinyray._core_worker.history import Subject
+from tinyray._boundary import commit
+from tinyray._core_worker.identity import Identity
 from tinyray._core_worker.lease import Lease
-from tinyray._core_worker.tasks import Task
+from tinyray._core_worker.links import Links
+from tinyray._core_worker.task import QUEUED, Subject, Task
+from tinyray._core_worker.task_manager import TaskManager
 from tinyray._model.ids import new_id
 from tinyray._model.resources import Demand
 from tinyray._objects.serialization import dump_error
 from tinyray._wire import messages as m
+from tinyray._wire.directory import Directory
 from tinyray._wire.leasing import LeaseSeeker
+from tinyray._wire.loop import Loop
 from tinyray._wire.transport import OutOfDescriptors
 from tinyray.exceptions import (
     RaySystemError,
@@ -29,9 +34,6 @@ from tinyray.exceptions import (
     TaskPlacementGroupRemoved,
     TaskUnschedulableError,
 )
-
-if TYPE_CHECKING:
-    from tinyray._core_worker.client import Client
 
 _TICK_SECONDS = 0.025
 _IDLE_TICKS = 8
@@ -48,13 +50,28 @@ class _Search:
     reported: tuple[str, int] | None = None
 
 
-class TaskQueue:
-    def __init__(self, client: Client, demand: Demand) -> None:
+class NormalTaskSubmitter:
+    def __init__(
+        self,
+        demand: Demand,
+        me: Identity,
+        loop: Loop,
+        directory: Directory,
+        random: Random,
+        manager: TaskManager,
+        links: Links,
+    ) -> None:
+        self._demand = demand
+        self._me = me
+        self._loop = loop
+        self._directory = directory
+        self._random = random
+        self._manager = manager
+        self._links = links
+        self.in_flight = 0
         self.waiting: deque[Task] = deque()  # a task that is cancelled here is skipped when its turn comes
         self.leases: list[Lease] = []
         self.subject: Subject = demand
-        self._client = client
-        self._demand = demand
         self._searches: list[_Search] = []
         self._is_ticking = False
         self._was_used = False
@@ -62,7 +79,7 @@ class TaskQueue:
         self._most_wanted = 0  # searches, since the last tick
 
     def add(self, task: Task) -> None:
-        if task.missing:
+        if task.state is not QUEUED:
             return
         waiting = self.waiting
         if not waiting:
@@ -88,6 +105,9 @@ class TaskQueue:
         self.waiting.extendleft(reversed(tasks))
 
     def pump(self) -> None:
+        if self._demand.spread:  # a lease serves one task, so that the GCS chooses a node for each
+            for lease in [lease for lease in self.leases if lease.is_used and not lease.tasks]:
+                lease.close()
         if self.waiting:
             self._feed_idle_leases()
             share = -(-len(self.waiting) // max(1, len(self.leases)))
@@ -100,11 +120,11 @@ class TaskQueue:
     def _feed_idle_leases(self) -> None:
         for lease in self.leases:
             while self.waiting and not lease.tasks:
-                if (task := self.waiting.popleft()).returns:
+                if (task := self.waiting.popleft()).state is QUEUED:
                     self._start(lease, task)
 
     def _start(self, lease: Lease, task: Task) -> None:
-        lease.runs_short_tasks = _room_in_pipeline(task) > 1
+        lease.runs_short_tasks = _room_in_pipeline(task) > 1 and not self._demand.spread
         lease.send([task])
 
     def _pipeline(self, lease: Lease, share: int) -> None:
@@ -115,17 +135,16 @@ class TaskQueue:
             task = waiting[0]
             if task.plan is not plan:
                 plan, room = task.plan, _room_in_pipeline(task) - len(lease.tasks)
-                if plan.max_retries == 0 and lease.node != self._client.node.ref:
+                if plan.max_retries == 0 and lease.node != self._me.node.ref:
                     break  # were that host lost, nobody could tell that this task had not started
             if len(batch) >= room:
                 break
-            if waiting.popleft().returns:
+            if waiting.popleft().state is QUEUED:
                 batch.append(task)
         if batch:
             lease.send(batch)
 
     def _search_for_leases(self) -> None:
-        client = self._client
         if not self.waiting or self._is_held_off:
             return
         room = _room_in_pipeline(self.waiting[-1])
@@ -136,60 +155,60 @@ class TaskQueue:
             wanted = len(self.waiting)
         wanted = min(wanted, max(2, len(self.leases)), _MAX_SEARCHES)
         self._most_wanted = max(self._most_wanted, wanted)
-        while len(self._searches) < wanted and not client.ended:
+        while len(self._searches) < wanted and not self._me.ended:
             request = m.RequestWorkerLease(
-                new_id(client.random),
-                client.peer.job_id,
+                new_id(self._random),
+                self._me.peer.job_id,
                 self._demand,
-                holder=client.peer,
-                depth=client.depth,
+                holder=self._me.peer,
+                depth=self._me.depth,
             )
-            self._searches.append(search := _Search(LeaseSeeker(client.directory, request)))
-            client.open_searches += 1
-            client.loop.spawn(self._search_and_hold, search)
+            self._searches.append(search := _Search(LeaseSeeker(self._directory, request)))
+            self._me.lease_requests += 1
+            self._loop.spawn(self._search_and_hold, search)
 
     async def _search_and_hold(self, search: _Search) -> None:
-        client, seeker = self._client, search.seeker
+        seeker = search.seeker
         answer = link = lease = None
         with search.scope:
-            near = None if self._demand.is_constrained else m.Placement(client.node.ref, pinned=False)
-            choose = m.ChooseNode(self._demand, client.node.ref.id)
-            answer = await seeker.seek(lambda: client.directory.call_gcs(choose), near)
+            near = None if self._demand.is_constrained else m.Placement(self._me.node.ref, pinned=False)
+            choose = m.ChooseNode(self._demand, self._me.node.ref.id)
+            answer = await seeker.seek(lambda: self._directory.call_gcs(choose), near)
             try:
-                if isinstance(answer, m.LeaseGrant) and not (link := await client.links.open(answer.worker)):
+                if isinstance(answer, m.LeaseGrant) and not (link := await self._links.open(answer.worker)):
                     await trio.sleep(_REDIAL_SECONDS)
             except OutOfDescriptors as shortage:
                 answer = m.LeaseDenied(str(shortage))
-        with client.guard:
+        with commit:
             self._searches.remove(search)
-            client.open_searches -= 1
+            self._me.lease_requests -= 1
             if isinstance(answer, m.Unschedulable | m.LeaseDenied):
                 # If a worker could not start, those that this queue has, or is about to have, may do.
                 self._is_held_off = answer.cause == "crashed" and bool(self.leases or self._searches)
                 if not self._is_held_off:
                     self._fail_waiting(_explain(answer))
             elif answer and link and self.waiting and not link.is_past(answer.terms):
-                lease = Lease(client, self, seeker.lease_id, link, answer.terms)
-                self.leases.append(lease)
+                parts = self._me, self._directory, self._manager
+                lease = Lease(seeker.lease_id, link, answer.terms, *parts, self.leases, self.pump)
             self.pump()
         await (lease.hold() if lease else seeker.withdraw())
 
     def _fail_waiting(self, error: Exception) -> None:
         failure = dump_error(error)
         while self.waiting:
-            self._client.tasks.settle(self.waiting.popleft(), failure.replace())
+            self._manager.settle(self.waiting.popleft(), failure.replace())
 
     def _keep_ticking(self) -> None:
         self._was_used = True
         if not self._is_ticking:
             self._is_ticking = True
-            self._client.loop.spawn(self._tick_while_needed)
+            self._loop.spawn(self._tick_while_needed)
 
     async def _tick_while_needed(self) -> None:
         quiet_ticks = 0
         for tick in itertools.count(1):
             await trio.sleep(_TICK_SECONDS)
-            with self._client.guard:
+            with commit:
                 quiet_ticks = 0 if self._was_used else quiet_ticks + 1
                 self._was_used = False
                 self._review_leases()
@@ -202,7 +221,7 @@ class TaskQueue:
 
     def _review_leases(self) -> None:
         if not self.waiting and any(len(lease.tasks) > 1 for lease in self.leases):
-            self._client.network.catch_up()  # a reply that nobody has read is no stall
+            self._links.network.catch_up()  # a reply that nobody has read is no stall
         for lease in list(self.leases):
             tickets = iter(lease.tasks)
             first = next(tickets, None)
@@ -222,7 +241,7 @@ class TaskQueue:
                 lease.close()
 
     def _review_searches(self) -> None:
-        while self.waiting and not self.waiting[0].returns:
+        while self.waiting and self.waiting[0].state is not QUEUED:
             self.waiting.popleft()
         if self.leases or not self._searches:
             self._is_held_off = False
@@ -238,9 +257,7 @@ class TaskQueue:
             report = (search.seeker.lease_id, max(0, len(self.waiting) - len(self._searches)))
             if report != (search.reported or (report[0], 0)):
                 search.reported = report
-                self._client.loop.spawn(
-                    self._client.directory.tell_node, search.seeker.node, m.ReportBacklog(*report)
-                )
+                self._loop.spawn(self._directory.tell_node, search.seeker.node, m.ReportBacklog(*report))
 
 
 def _explain(refusal: m.Unschedulable | m.LeaseDenied) -> Exception:

@@ -2,12 +2,27 @@
 
 from __future__ import annotations
 
-import weakref
+import functools
 from types import GenericAlias
-from typing import Any, NoReturn, Self
+from typing import Any, Literal, NoReturn, Protocol, Self
 
+from tinyray._boundary import later
 from tinyray._core_worker.ref import Ref
-from tinyray._core_worker.streams import END, Stream
+
+
+class ItemSource(Protocol):
+    def peek(self) -> Ref:
+        """The ref that is ready when the next step would not block."""
+
+    def wait(self, timeout: float | None) -> Literal["item", "end"] | None: ...
+
+    async def ready(self) -> None: ...
+
+    def take(self, taken: list[Ref], end: type[Exception]) -> bool:
+        """Move the next item to `taken`, or raise `end`. False if neither has come."""
+
+    def put_back(self, taken: list[Ref]) -> None:
+        """In a commit."""
 
 
 class ObjectRefGenerator:
@@ -20,16 +35,9 @@ class ObjectRefGenerator:
     __module__ = "tinyray"
     __class_getitem__: Any = classmethod(GenericAlias)
 
-    def __init__(self, stream: Stream, done: Ref) -> None:
-        self._stream = stream
+    def __init__(self, items: ItemSource, done: Ref) -> None:
+        self._items = items
         self._done = done
-        self._client = done._blocking_client
-        weakref.finalize(self, stream.drop).atexit = False
-
-    @property
-    def _next_ref(self) -> Ref:
-        with self._client.guard:
-            return self._stream.refs[0]
 
     def __iter__(self) -> Self:
         return self
@@ -38,28 +46,26 @@ class ObjectRefGenerator:
         return self
 
     def __next__(self) -> Ref:
-        while True:
-            ref = self._next_ref
-            self._client.wait([ref], 1, None)
-            if self._take(ref, StopIteration):
-                return ref
+        taken: list[Ref] = []
+        put_back = functools.partial(self._items.put_back, taken)
+        try:
+            while not self._items.take(taken, StopIteration):
+                self._items.wait(None)
+            return taken[0]
+        except BaseException:
+            later(put_back)  # the caller never got it
+            raise
 
     async def __anext__(self) -> Ref:
-        while True:
-            ref = self._next_ref
-            await self._client.futures.ready(ref)
-            if self._take(ref, StopAsyncIteration):
-                return ref
-
-    def _take(self, ref: Ref, end: type[Exception]) -> bool:
-        """False if another reader was quicker."""
-        if ref._payload is END:
-            raise end
-        with self._client.guard:
-            is_ours = self._stream.refs[0] is ref
-            if is_ours:
-                self._stream.take()
-        return is_ours
+        taken: list[Ref] = []
+        put_back = functools.partial(self._items.put_back, taken)
+        try:
+            while not self._items.take(taken, StopAsyncIteration):
+                await self._items.ready()
+            return taken[0]
+        except BaseException:
+            later(put_back)
+            raise
 
     def completed(self) -> Ref:
         """A ref that is ready when the task has ended, and holds its error if it failed."""
@@ -67,13 +73,11 @@ class ObjectRefGenerator:
 
     def next_ready(self) -> bool:
         """Whether an item can be taken without waiting."""
-        ref = self._next_ref
-        return bool(self._client.wait([ref], 1, 0)[0]) and ref._payload is not END
+        return self._items.wait(0) == "item"
 
     def is_finished(self) -> bool:
         """Whether the task has ended and every item has been taken."""
-        ref = self._next_ref
-        return bool(self._client.wait([ref], 1, 0)[0]) and ref._payload is END
+        return self._items.wait(0) == "end"
 
     def close(self) -> NoReturn:
         raise NotImplementedError("closing a remote generator is not supported: use cancel() on it")

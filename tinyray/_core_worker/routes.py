@@ -1,0 +1,118 @@
+"""The step from `.remote()` to a submitted task: a user stage that pickles, and then one commit."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+from time import monotonic
+from typing import Any, Literal
+
+from tinyray._boundary import check_may_block, commit, is_inside
+from tinyray._core_worker.generator import ObjectRefGenerator
+from tinyray._core_worker.parts import Parts
+from tinyray._core_worker.ref import Ref
+from tinyray._core_worker.scopes import TaskScope
+from tinyray._core_worker.streams import END, Stream
+from tinyray._core_worker.task import Plan, Submitter, Task
+from tinyray._core_worker.threads import Finalizer
+from tinyray._core_worker.values import NO_ARGUMENTS
+from tinyray._core_worker.waiting import Waits
+from tinyray._objects.serialization import dump_error
+from tinyray.exceptions import RaySystemError
+
+_READ_EVERY = 64  # submissions, so that workers stay fed during a long run of them
+
+
+class Route:
+    """Everything about a call but its arguments, worked out once for one session."""
+
+    def __init__(
+        self,
+        core: Parts,
+        waits: Waits,
+        plan: Plan,
+        find: Callable[[], Submitter],
+        pinned: Ref | None = None,
+        admit: Callable[[Task], None] | None = None,
+    ) -> None:
+        """Every pending call holds `pinned`. `admit` may refuse a call. It and `find` run in a commit."""
+        self.worker = core
+        self._waits = waits
+        self._plan = plan
+        self._find = find
+        self._pinned = pinned
+        self._admit = admit
+        self._submitter: Submitter | None = None
+
+    def submit(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        core, spec = self.worker, self._plan.spec
+        if core.me.ended:
+            self._refuse()
+        payload, dependencies, pins = (
+            core.values.arguments(spec.name, args, kwargs) if args or kwargs else NO_ARGUMENTS
+        )
+        task = core.tasks.new_task(self._plan, payload, dependencies, (pins, self._pinned))
+        result: Any = (
+            task.returns[0] if spec.num_returns == 1 else list(task.returns[: spec.num_returns]) or None
+        )
+        if task.stream:
+            result = ObjectRefGenerator(_Items(task.stream, self._waits), result)
+        if is_inside():  # a finalizer's call is no child of whatever it has cut into
+            core.loop.commit(functools.partial(self._start, task, result, None))
+        else:
+            with commit:
+                if self._admit:
+                    self._admit(task)
+                self._start(task, result, core.scopes.current())
+        return result
+
+    def _start(self, task: Task, result: Any, scope: TaskScope | None) -> None:
+        core = self.worker
+        if task.id[-1] % _READ_EVERY == 0:
+            core.network.catch_up()
+        if task.stream:
+            task.stream.reader = core.finalizers.watch(result, task.stream.drop, Finalizer)
+        if self._submitter is None:
+            self._submitter = self._find()
+        core.tasks.submit(task, self._submitter, scope)
+        if core.me.ended:  # just now
+            core.tasks.abandon(dump_error(RaySystemError(core.me.ended)))
+
+    def _refuse(self) -> None:
+        me = self.worker.me
+        if self._pinned:
+            me.check_usable(self._pinned)
+        me.check_running()
+
+
+class _Items:
+    def __init__(self, stream: Stream, waits: Waits) -> None:
+        self._stream = stream
+        self._waits = waits
+
+    def peek(self) -> Ref:
+        check_may_block()
+        with commit:
+            return self._stream.refs[0]
+
+    def wait(self, timeout: float | None) -> Literal["item", "end"] | None:
+        if (ref := self.peek())._payload is None:
+            self._waits.block((ref,), 1, math.inf if timeout is None else monotonic() + timeout, False)
+        return None if ref._payload is None else "end" if ref._payload is END else "item"
+
+    async def ready(self) -> None:
+        await self._waits.ready(self.peek())
+
+    def take(self, taken: list[Ref], end: type[Exception]) -> bool:
+        check_may_block()
+        with commit:
+            if (payload := self._stream.refs[0]._payload) is END:
+                raise end
+            if payload is not None:
+                taken.append(self._stream.take())
+        return payload is not None
+
+    def put_back(self, taken: list[Ref]) -> None:
+        if taken:
+            self._stream.put_back(taken.pop())

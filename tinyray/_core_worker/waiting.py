@@ -1,0 +1,192 @@
+"""Waiting for refs: on a thread, which reads replies meanwhile, or in an asyncio or trio task."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Awaitable, Callable, Sequence
+from time import monotonic
+from typing import Any
+
+import trio
+
+from tinyray._boundary import check_may_block, commit, is_inside, later, run_queued
+from tinyray._core_worker.identity import Identity
+from tinyray._core_worker.reading import Reader
+from tinyray._core_worker.ref import Ref
+from tinyray._core_worker.results import Results
+from tinyray._core_worker.scopes import NurseryScope, Scopes
+from tinyray._model.payloads import Failure
+from tinyray._wire.loop import Errand
+
+_LONGEST_SLEEP_SECONDS = 0.25  # a signal can slip in just before a sleep starts
+_BRIEF_WAIT_SECONDS = 0.001  # not worth lending a CPU for
+
+
+class Waiter:
+    """One wait until `needed` more refs are ready. It is a listener on each."""
+
+    __slots__ = ("_is_in", "_nursery", "_stop_at_failure", "_waits", "_wake_task", "needed", "refs")
+
+    def __init__(
+        self,
+        waits: Waits,
+        refs: Sequence[Ref],
+        needed: int,
+        stop_at_failure: bool,
+        wake_task: Callable[[], None] | None = None,
+    ) -> None:
+        self.refs = refs
+        self.needed = needed
+        self._waits = waits
+        self._stop_at_failure = stop_at_failure
+        self._wake_task = wake_task
+        self._nursery: NurseryScope | None = waits.scopes.check_nursery()
+        self._is_in = False
+
+    def __call__(self, ref: Ref) -> None:
+        self.needed -= 1
+        if self.needed == 0 or (self._stop_at_failure and type(ref._payload) is Failure):
+            self._finish()
+
+    def _finish(self) -> None:
+        self.needed = 0
+        if self._wake_task:
+            self._wake_task()
+        else:
+            self._waits.reader.wake(self)
+
+    def enter(self) -> None:
+        waits = self._waits
+        if waits.me.ended:
+            waits.me.check_running()
+        self._is_in = True
+        for ref in self.refs:
+            if ref._payload is None:
+                waits.results.listen(ref, self)
+            else:
+                self(ref)
+        if self._nursery:
+            self._nursery.add_sleeper(self._finish)
+        if self._wake_task:
+            waits.reader.watch(+1)
+
+    def leave(self) -> None:
+        """Undo `enter`, if that happened and is not yet undone."""
+        if not self._is_in:
+            return
+        self._is_in, waits = False, self._waits
+        for ref in self.refs:
+            if ref._listeners:
+                waits.results.unlisten(ref, self)
+        if self._nursery:
+            self._nursery.sleepers.pop(self._finish, None)
+        if waits.me.blocked:
+            waits.me.set_blocked(self, False)
+        if self._wake_task:
+            waits.reader.watch(-1)
+        waits.reader.hand_over()
+
+    def abort(self) -> None:
+        self._waits.reader.end_turn(self, [])
+        self.leave()
+
+
+class Waits:
+    """Its methods are user stages."""
+
+    def __init__(self, me: Identity, reader: Reader, results: Results, scopes: Scopes) -> None:
+        self.me = me
+        self.reader = reader
+        self.results = results
+        self.scopes = scopes
+
+    def block(self, refs: Sequence[Ref], count: int, deadline: float, stop_at_failure: bool) -> bool:
+        """Until `count` of these are ready. False at the deadline."""
+        check_may_block()
+        me, reader = self.me, self.reader
+        waiter = Waiter(self, refs, count, stop_at_failure)
+        may_lend = me.on_blocked is not None
+        try:
+            with commit:
+                waiter.enter()
+                if may_lend and me.lease_requests and waiter.needed > 0:
+                    may_lend = False
+                    me.set_blocked(waiter, True)
+                lock = reader.take_turn(waiter)
+            while True:
+                longest = _BRIEF_WAIT_SECONDS if may_lend else _LONGEST_SLEEP_SECONDS
+                seconds = max(0, min(longest, deadline - monotonic())) if waiter.needed > 0 else 0
+                events = reader.sleep(lock, seconds)
+                with commit:
+                    reader.end_turn(waiter, events)
+                    if waiter.needed <= 0 or not seconds:
+                        waiter.leave()
+                        break
+                    if may_lend:
+                        may_lend = False
+                        me.set_blocked(waiter, True)
+                    lock = reader.take_turn(waiter)
+        except BaseException:
+            later(waiter.abort)
+            run_queued()
+            raise
+        if waiter._nursery:
+            self.scopes.check_nursery()
+        return waiter.needed <= 0
+
+    async def ready(self, ref: Ref) -> None:
+        if ref._payload is not None:
+            self.scopes.check_nursery()
+            return
+        wake, woken = new_wakeup()
+        waiter = Waiter(self, (ref,), 1, False, wake)
+        try:
+            with commit:
+                waiter.enter()
+                self.me.set_blocked(waiter, True)
+            await woken()
+        finally:
+            later(waiter.leave)
+            if not is_inside():  # as when the collector closes an abandoned coroutine
+                run_queued()
+        self.scopes.check_nursery()
+
+
+def new_wakeup() -> tuple[Callable[[], None], Callable[[], Awaitable[object]]]:
+    """A function that any thread may call, and a wait for that in the caller's own async library."""
+    if trio.lowlevel.in_trio_task():
+        event, token = trio.Event(), trio.lowlevel.current_trio_token()
+
+        def wake_trio() -> None:
+            with contextlib.suppress(trio.RunFinishedError):
+                token.run_sync_soon(event.set)
+
+        return wake_trio, event.wait
+    if "asyncio" not in sys.modules:
+        raise RuntimeError("await works under asyncio or trio; anywhere else, use tinyray.get()")
+    loop = sys.modules["asyncio"].get_running_loop()
+    future = loop.create_future()
+
+    def wake_asyncio() -> None:
+        with contextlib.suppress(RuntimeError):  # the loop is closed
+            loop.call_soon_threadsafe(lambda: future.done() or future.set_result(None))
+
+    return wake_asyncio, lambda: future
+
+
+async def finished(errand: Errand[Any], *, shielded: bool = False) -> None:
+    """Only trio needs a shield: asyncio delivers a cancellation once."""
+    wake, woken = new_wakeup()
+    errand.subscribe(wake)
+    with trio.CancelScope(shield=shielded) if trio.lowlevel.in_trio_task() else contextlib.nullcontext():
+        await woken()
+
+
+async def outcome_of(errand: Errand[Any]) -> Any:
+    try:
+        await finished(errand)
+    except BaseException:
+        errand.cancel()
+        raise
+    return errand.result()
