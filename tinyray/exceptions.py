@@ -29,6 +29,15 @@ class UnserializableException(RayError):
     """A task's exception could not be rebuilt in this process. The message holds its traceback."""
 
 
+_dump_cause: _typing.Callable[[object], bytes] = _pickle.dumps
+
+
+def _pickle_causes_with(dump: _typing.Callable[[object], bytes]) -> None:
+    """The serializer, which is built on this module, hands in its own pickler."""
+    global _dump_cause
+    _dump_cause = dump
+
+
 class RayTaskError(RayError):
     """A task or method raised. What `get` raises is also an instance of the class of `cause`."""
 
@@ -42,16 +51,11 @@ class RayTaskError(RayError):
         return self.traceback_str
 
     def __reduce__(self) -> tuple[_typing.Any, ...]:
-        import cloudpickle
-
-        return self._reduce_with(cloudpickle.dumps)
-
-    def _reduce_with(self, dump: _typing.Callable[[object], bytes]) -> tuple[_typing.Any, ...]:
         """Each cause travels as bytes of its own, so that the traceback arrives even when a cause cannot."""
         causes = []
         for cause in _chain(self.cause):
             try:
-                causes.append(dump(cause))
+                causes.append(_dump_cause(cause))
             except Exception as error:
                 causes.append(_pickle.dumps(RayError(f"{type(cause).__name__} isn't serializable: {error}")))
         return _restore_task_error, (self.function_name, self.traceback_str, *causes)
@@ -70,7 +74,7 @@ class RayTaskError(RayError):
         try:
             error = _copy_as(_joint_class(type(cause)), cause)  # type: ignore[arg-type]
         except Exception:
-            if self.traceback_str not in (notes := getattr(cause, "__notes__", [])):
+            if self.traceback_str not in (notes := vars(cause).get("__notes__", [])):
                 vars(cause)["__notes__"] = [*notes, self.traceback_str]
             return cause
         vars(error).update(vars(self))

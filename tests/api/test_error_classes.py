@@ -1,6 +1,7 @@
 """Whatever a task raises is caught by its own class, with its attributes."""
 
 import contextlib
+import copy
 import dataclasses
 import importlib
 import inspect
@@ -277,3 +278,13 @@ def test_an_error_that_is_raised_from_its_own_wrapper():
 
     error = error_of(run.remote(unwrap))
     assert isinstance(error, ValueError) and len(pickle.dumps(error)) < 10_000
+
+
+def test_a_fetched_error_can_be_copied_whatever_its_constructor():
+    class Pair(Exception):
+        def __init__(self, left, right):
+            super().__init__(left + right)
+
+    error = raised_by(lambda: Pair(1, 2))
+    for clone in (copy.copy(error), pickle.loads(pickle.dumps(error))):
+        assert isinstance(clone, Pair) and clone.args == (3,)

@@ -215,3 +215,52 @@ def test_cached_functions_and_properties_travel():
             return fibonacci(80)
 
     assert fetch(run.remote(lambda table: table.entry, Table())) == fibonacci(80)
+
+
+def test_hooks_and_metaclasses_that_an_empty_class_would_not_satisfy():
+    class Strict(type):
+        def __new__(cls, name, bases, names, **options):
+            assert "table" in names
+            return super().__new__(cls, name, bases, names, **options)
+
+        def __setattr__(cls, name, value):
+            raise AttributeError("frozen")
+
+    class Plugin:
+        def __init_subclass__(cls, *, key):
+            cls.label = f"{key} of {cls.table}"
+
+    class Row(metaclass=Strict):
+        table = "rows"
+
+    class Reader(Plugin, key="reader"):
+        table = "files"
+
+    def read(row, reader):
+        class Late(Plugin, key="late"):
+            table = "worker"
+
+        return row.table, reader.label, Late.label
+
+    assert fetch(run.remote(read, Row(), Reader())) == ("rows", "reader of files", "late of worker")
+
+
+def test_a_function_that_dispatches_on_type():
+    @functools.singledispatch
+    def describe(value):
+        return "anything"
+
+    describe.register(int, lambda value: "a number")
+    assert describe(1) == "a number"
+    assert fetch([run.remote(describe, 1), run.remote(describe, "")]) == ["a number", "anything"]
+
+
+def test_models_that_share_a_recursive_schema():
+    class Node(pydantic.BaseModel):
+        children: list["Node"] = []
+
+    class Page(pydantic.BaseModel):
+        root: Node
+
+    page = Page(root=Node(children=[Node()]))
+    assert fetch(run.remote(lambda page: page.model_validate(page.model_dump()), page)) == page

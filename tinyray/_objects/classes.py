@@ -11,10 +11,12 @@ from __future__ import annotations
 
 import contextvars
 import enum
+import functools
 import os
 import pickle
 import sys
 import threading
+import types
 import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
@@ -31,6 +33,7 @@ T = TypeVar("T")
 # A finalizer or a signal handler may pickle a class while its own thread holds this lock.
 internals._DYNAMIC_CLASS_TRACKER_LOCK = threading.RLock()
 
+_HOOK = "__init_subclass__"
 _ENUM_FIELDS = ("_name_", "__objclass__", "_sort_order_")
 
 
@@ -108,11 +111,38 @@ def _find_or_make(tracking_id: str, make: Callable[..., type], arguments: tuple[
     # Looked for first, since making a class runs its bases' `__init_subclass__`.
     cls: type | None = internals._DYNAMIC_CLASS_TRACKER_BY_ID.get(tracking_id)
     if cls is None:
-        made = make(*arguments, None, None)
+        made = _make(make, *arguments)
         _is_own[made] = False
         cls = internals._lookup_class_or_track(tracking_id, made)
     assert cls is not None
     return cls
+
+
+def _make(make: Any, *arguments: Any) -> Any:
+    """The class is empty at first, which a script's metaclass or `__init_subclass__` may not accept.
+
+    Then it is made without them: what they did to the original arrives with its attributes.
+    """
+    try:
+        return make(*arguments, None, None)
+    except Exception:
+        if make is not internals._make_skeleton_class:
+            raise
+        meta, name, bases, names = arguments
+        ancestors = {cls for base in types.resolve_bases(bases) for cls in base.__mro__}
+        hooks = {
+            cls: vars(cls)[_HOOK] for cls in ancestors if _is_own.get(cls) is False and _HOOK in vars(cls)
+        }
+        if not hooks and not is_by_value(meta):
+            raise
+    imported = next(cls for cls in meta.__mro__ if issubclass(cls, type) and not is_by_value(cls))
+    try:
+        for cls in hooks:
+            type.__delattr__(cls, _HOOK)
+        return make(functools.partial(imported.__new__, meta), name, bases, names, None, None)
+    finally:
+        for cls, hook in hooks.items():
+            type.__setattr__(cls, _HOOK, hook)
 
 
 def _update(cls: type, state: tuple[dict[str, Any], dict[str, dict[str, Any]], bytes | None]) -> None:
@@ -121,7 +151,13 @@ def _update(cls: type, state: tuple[dict[str, Any], dict[str, dict[str, Any]], b
         return
     earlier = _received_names.get(cls, frozenset())
     _received_names[cls] = earlier.union(attributes)  # first, in case the update is interrupted
-    internals._class_setstate(cls, (attributes, {}))
+    for name, value in attributes.items():
+        try:
+            internals._class_setstate(cls, ({name: value}, {}))
+        except (AttributeError, TypeError):  # its metaclass freezes it
+            type.__setattr__(cls, name, value)
+    if "__firstlineno__" in attributes:  # which setting `__module__` removes
+        type.__setattr__(cls, "__firstlineno__", attributes["__firstlineno__"])
     for name in earlier.difference(attributes).intersection(vars(cls)):  # the sender has deleted these
         type.__delattr__(cls, name)
     _received_names[cls] = frozenset(attributes)

@@ -45,17 +45,18 @@ class Reduced:
 
 
 def reduce_error(error: BaseException, copy: Copier) -> Any:
-    cls = type(error)
+    if (cls := type(error)).__module__ == "tinyray.exceptions":
+        return NotImplemented
     fields, attributes = _fields(error), dict(vars(error))
     if isinstance(error, AttributeError):
         fields.pop("obj", None)  # the whole object that lacked the attribute
     is_plain = len(fields) == 1 and not attributes and _PLAIN.issuperset(map(type, error.args))
-    if cls.__module__ == "tinyray.exceptions" or (cls.__module__ == "builtins" and is_plain):
+    if cls.__module__ == "builtins" and is_plain:
         return NotImplemented
     if _is_compiled(cls) or _pickles_itself(cls):
         trial = _attempt(lambda: copy(_in_its_own_way(error, copy)))
         if isinstance(trial, BaseException):
-            dropped = {name: value for name, value in attributes.items() if not hasattr(trial, name)}
+            dropped = {name: value for name, value in attributes.items() if name not in vars(trial)}
             state = (
                 _portable_values(fields, copy) if _is_compiled(cls) else {},
                 _portable_values(dropped, copy),

@@ -3,26 +3,22 @@
 from __future__ import annotations
 
 import copyreg
-import functools
-import marshal
 import pickle
 import threading
 from collections.abc import Callable, Iterable, Sequence
-from types import CodeType
 from typing import Any, NamedTuple
 
 import cloudpickle
 
 from tinyray._model.payloads import INLINE_LIMIT, Failure
-from tinyray._objects import arrays, classes, errors
-from tinyray._objects.class_snapshot import is_by_value
-from tinyray.exceptions import RaySystemError, RayTaskError
+from tinyray._objects import arrays, classes, errors, reducers
+from tinyray.exceptions import RaySystemError, _pickle_causes_with
 
 Buffer = bytes | memoryview
 
 ATOMS = frozenset({type(None), bool, int, float, str})
 
-_CACHED_FUNCTION = type(functools.cache(abs))
+_REDUCERS_BY_MODULE = {**arrays.REDUCERS, "pydantic_core._pydantic_core": reducers.reduce_pydantic}
 
 _custom: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {}
 
@@ -70,19 +66,11 @@ class CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
-        if kind is CodeType:  # cloudpickle drops the file's name, which tracebacks and coverage need
-            return marshal.loads, (marshal.dumps(value),)
         if custom := _custom.get(kind):
             return _call, (custom[1], custom[0](value))
-        if kind is functools.cached_property:  # it holds a lock before Python 3.12
-            return kind, (value.func,), {"attrname": value.attrname}
-        if kind is _CACHED_FUNCTION and is_by_value(value):  # it would be pickled by name
-            return _cached, (value.__wrapped__, value.cache_parameters())
+        if reduce := reducers.BY_TYPE.get(kind):
+            return reduce(value)
         return super().reducer_override(value)
-
-
-def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> object:
-    return functools.lru_cache(**parameters)(function)
 
 
 class _StandalonePickler(CodePickler):
@@ -95,13 +83,11 @@ class _StandalonePickler(CodePickler):
                 return classes.reduce_class(value, super().reducer_override)
             if issubclass(kind, BaseException):
                 return self._reduce_error(value)
-            if (reduce := arrays.REDUCERS.get(kind.__module__)) and kind not in copyreg.dispatch_table:
+            if (reduce := _REDUCERS_BY_MODULE.get(kind.__module__)) and kind not in copyreg.dispatch_table:
                 return reduce(value)
         return super().reducer_override(value)
 
     def _reduce_error(self, error: BaseException) -> Any:
-        if isinstance(error, RayTaskError):
-            return error._reduce_with(dump_code)
         return errors.reduce_error(error, _trial_copy)
 
 
@@ -110,6 +96,9 @@ def dump_code(value: object) -> bytes:
     chunks: list[bytes] = []
     _StandalonePickler(_Sink(chunks), protocol=5).dump(value)
     return b"".join(chunks)
+
+
+_pickle_causes_with(dump_code)
 
 
 class ValuePickler(_StandalonePickler):
