@@ -10,9 +10,10 @@ from tinyray import put
 from tinyray.util.executor import Executor
 from tinyray.util.joblib import register_ray
 
-pytestmark = [pytest.mark.portable, pytest.mark.usefixtures("session")]
+pytestmark = pytest.mark.usefixtures("session")
 
 
+@pytest.mark.portable
 def test_results_and_errors_arrive_in_futures():
     with Executor() as executor:
         assert list(executor.map(pow, range(4), [2] * 4)) == [0, 1, 4, 9]
@@ -25,6 +26,7 @@ def test_results_and_errors_arrive_in_futures():
 
 
 @pytest.mark.processes
+@pytest.mark.portable
 def test_cancel_ends_a_running_call_and_frees_its_place(board):
     with Executor(max_workers=1) as executor:
         stuck = executor.submit(board.hang, "stuck")
@@ -37,11 +39,13 @@ def test_cancel_ends_a_running_call_and_frees_its_place(board):
     assert (board.count("stuck"), board.count("never"), board.count("after")) == (1, 0, 1)
 
 
+@pytest.mark.portable
 def test_a_task_that_waits_on_a_future_lends_its_cpu():
     assert fetch(run.options(num_cpus=2).remote(lambda: Executor().submit(abs, -3).result())) == 3
 
 
 @pytest.mark.processes
+@pytest.mark.portable
 def test_joblib_runs_in_workers_and_stops_at_an_error(board):
     register_ray()
     with joblib.parallel_config(backend="ray", n_jobs=-1):
@@ -54,6 +58,7 @@ def test_joblib_runs_in_workers_and_stops_at_an_error(board):
     wait_ended(board.wait("stuck"))
 
 
+@pytest.mark.portable
 def test_arguments_are_captured_and_refs_arrive_as_their_values(board):
     with Executor(1) as executor:
         executor.submit(board.pause, "busy")
@@ -75,6 +80,7 @@ def test_a_task_may_wait_on_its_futures_in_any_way():
 
 
 @pytest.mark.processes
+@pytest.mark.portable
 def test_processes_of_its_own_are_replaced(board):
     with Executor(1, max_tasks_per_child=2) as executor:
         pids = [executor.submit(os.getpid).result() for _ in range(3)]

@@ -105,17 +105,23 @@ class _OwnProcesses(Processes):
 class _Future(_futures.Future[Any]):
     """It is never marked as running, since that would make `cancel` refuse."""
 
-    def __init__(self, callbacks: SerialThread, on_cancel: Callable[[], object]) -> None:
+    def __init__(self, callbacks: SerialThread, dispatcher: Dispatcher) -> None:
         super().__init__()
         self._callback_thread = callbacks
-        self._on_cancel = on_cancel
+        self._dispatcher = dispatcher
+        self.call: Call | None = Call((), self)
         super().add_done_callback(_Future._on_done)  # type: ignore[arg-type]
 
     def _on_done(self) -> None:
-        on_cancel = vars(self).pop("_on_cancel")  # which would keep this future in a circle
-        if self.cancelled():
+        call, self.call = self.call, None  # which would keep the result in a circle
+        if call and self.cancelled():
             self.set_running_or_notify_cancel()  # wakes `wait` and `as_completed`
-            on_cancel()
+            self._dispatcher.cancel(call)
+
+    def result(self, timeout: float | None = None) -> Any:
+        if timeout is None and (call := self.call):
+            _lend_cpu(call)  # on the Ray engine, only the task's own thread can
+        return super().result(timeout)
 
     def add_done_callback(self, fn: Callable[[Any], object]) -> None:
         def call_back(future: Any) -> None:
@@ -160,8 +166,9 @@ class Executor(_futures.Executor):
         if self._is_shut_down:
             raise RuntimeError("cannot schedule new futures after shutdown")
         dispatcher = self._dispatcher
-        future = _Future(self._callbacks, lambda: dispatcher.cancel(call))
-        call = Call((), future)
+        future = _Future(self._callbacks, dispatcher)
+        call = future.call
+        assert call is not None
         arguments: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
         refs = {key: value for key, value in arguments.items() if isinstance(value, ObjectRef)}
         arguments.update(dict.fromkeys(refs))

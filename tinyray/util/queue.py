@@ -108,9 +108,10 @@ class Queue:
 
     def get_nowait_batch(self, num_items: int) -> list[Any]:
         """Take that many, or raise `Empty` and take none."""
-        return self._read(checks.whole("num_items", num_items), 0)
+        items: list[Any] = self._read(checks.whole("num_items", num_items), 0)
+        return items
 
-    def _read(self, count: int, timeout: float | None) -> list[Any]:
+    def _read(self, count: int, timeout: float | None) -> Any:
         for read in _Reads(self._live_actor, timeout):
             try:
                 read.items = get(read.call("lease", count, read.patience))
