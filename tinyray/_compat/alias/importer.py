@@ -78,7 +78,7 @@ _ABSENT = {
     "ray.cloudpickle": "",
     "ray.exceptions": "",
     "ray.util": """actor_group client client_connect collective common connect
-        dask disconnect horovod iter pdb ray_debugpy rpdb spark timer tpu tracing""",
+        disconnect horovod iter pdb ray_debugpy rpdb spark timer tpu tracing""",
 }
 
 
