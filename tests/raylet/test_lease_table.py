@@ -8,7 +8,7 @@ import pytest
 from tinyray._model.claims import Claims
 from tinyray._model.members import NOBODY, ArenaRef, JobInfo, NodeInfo, NodeRef
 from tinyray._model.resources import Demand, GroupSlot, to_amounts, to_shape
-from tinyray._process.launching import Exit
+from tinyray._raylet.launching import Exit
 from tinyray._raylet.lease import Lease, LeaseState
 from tinyray._raylet.leases import LeaseTable
 from tinyray._raylet.ledger import Ledger
@@ -38,8 +38,8 @@ class Node:
         self.numbers = itertools.count()
         self.now = 0.0
 
-    def start_worker(self, job, demand):
-        self.starting.append(Worker(f"worker{next(self.numbers)}", job, Counter(), demand.worker_kind))
+    def start_worker(self, job, demand, kind):
+        self.starting.append(Worker(f"worker{next(self.numbers)}", job, Counter(), kind))
         return self.starting[-1]
 
     def schedule(self):

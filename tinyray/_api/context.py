@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from tinyray._api import runtime
 from tinyray._api.runtime_context import RuntimeContext
 
@@ -10,8 +12,8 @@ def get_runtime_context() -> RuntimeContext:
     return runtime.get().context()
 
 
-def get_gpu_ids() -> list[int]:
-    """The GPUs that this task or actor was given, numbered within its node."""
+def get_gpu_ids() -> list[Any]:
+    """The GPUs that this task or actor was given: CUDA's index for each, or else its UUID as text."""
     return runtime.get().gpu_ids()
 
 

@@ -10,6 +10,7 @@ from tinyray._api.handles import ActorHandle, read_interface
 from tinyray._api.runtime_env import RuntimeEnv
 from tinyray._model.members import NOBODY
 from tinyray._model.resources import to_quantities
+from tinyray._process import gpu
 from tinyray._wire import messages as m
 
 
@@ -123,6 +124,7 @@ class RuntimeContext:
         return ActorHandle(core.adopt((bytes.fromhex(spec.id), NOBODY)), spec.interface)
 
 
-def own_gpu_ids() -> list[int]:
-    terms = worker.require().me.terms
-    return list(terms.gpu_ids) if terms else []
+def own_gpu_ids() -> list[Any]:
+    me = worker.require().me
+    names = gpu.names_of(me.terms.gpu_ids if me.terms else (), me.node, me.job.environment)
+    return [int(name) if name.isdigit() else name for name in names]

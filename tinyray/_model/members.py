@@ -35,6 +35,7 @@ class NodeInfo(Record):
     arena: ArenaRef
     is_head: bool
     labels: dict[str, str] = {}  # noqa: RUF012 (a record is never changed)
+    visible_gpus: tuple[str, ...] | None = None  # its CUDA_VISIBLE_DEVICES, if that is set
 
 
 class NodeLoad(Record):
@@ -101,6 +102,8 @@ class JobInfo(Record):
         """Whether `import ray` gives tinyray in it, so that it expects Ray's quirks."""
         return any(entry.endswith(_ALIAS_FOLDERS) for entry in self.sys_path)
 
+    warm_imports: tuple[str, ...] | None = ()  # beside the usual ones; None for no warm workers
+
 
 class JobOptions(NamedTuple):
     """What `init` was asked for, from which a driver makes its `JobInfo`."""
@@ -111,3 +114,4 @@ class JobOptions(NamedTuple):
     detaches_actors: bool = False
     search_path: tuple[str, ...] = ()
     log_format: LogFormat | None = None
+    warm_imports: tuple[str, ...] | None = ()

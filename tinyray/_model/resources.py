@@ -51,6 +51,7 @@ class WorkerKind(NamedTuple):
     captured_group: str | None = None  # which its children inherit
     thread_limit: int = 1  # libraries read it once, as they load
     max_memory: int = 0
+    gpu_ids: tuple[int, ...] = ()  # CUDA reads the visible devices once; only a lease knows which these are
 
 
 class Demand(Record):
@@ -65,6 +66,7 @@ class Demand(Record):
     environment: Environment | None = None
     max_memory: int = 0  # in bytes, or 0 for no limit
     is_retriable: bool = True  # the memory monitor ends such work first
+    libraries: tuple[str, ...] = ()  # that a new worker for it had best be born with
 
     @property
     def is_constrained(self) -> bool:

@@ -86,3 +86,5 @@ class WorkerBoot(Record):
     job: JobInfo
     settings: Settings
     thread_limit: int = 1
+    gpu_ids: tuple[int, ...] = ()
+    warm_imports: tuple[str, ...] = ()

@@ -11,7 +11,7 @@ import re
 import socket
 
 from tinyray._process import descriptors
-from tinyray._wire.forks import closed_in_forks
+from tinyray._process.forks import closed_in_forks
 
 
 def announce_cluster(address: str) -> socket.socket:

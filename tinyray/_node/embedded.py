@@ -11,9 +11,9 @@ import trio
 from tinyray._gcs.gcs import Gcs
 from tinyray._model.settings import Settings
 from tinyray._node.discovery import announce_cluster
-from tinyray._process.launcher import ForkLauncher
-from tinyray._process.launching import Launcher
 from tinyray._process.tree import ProcessTree
+from tinyray._raylet.launcher import ForkLauncher
+from tinyray._raylet.launching import Launcher
 from tinyray._raylet.raylet import NodeOptions, Raylet, start_raylet
 from tinyray._wire.background import Background, Part, start_part
 from tinyray._wire.loop import Loop

@@ -19,8 +19,8 @@ from tinyray._model.settings import Settings
 from tinyray._node import registry
 from tinyray._node.logs import make_worker_folder
 from tinyray._node.plan import NodePlan
-from tinyray._process.launcher import ForkLauncher
 from tinyray._process.tree import ProcessTree
+from tinyray._raylet.launcher import ForkLauncher
 from tinyray._raylet.logs import FileSegments
 from tinyray._raylet.raylet import NodeOptions, Raylet, start_raylet
 from tinyray._wire import messages as m

@@ -8,7 +8,7 @@ import mmap
 import os
 import resource
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tinyray._process import procfs, syscalls
@@ -74,10 +74,11 @@ def largest_file_bytes() -> int:
 
 def check_kernel() -> None:
     """Fail now, and with the reason, where a worker would later fail without one."""
-    for name, create in (
-        ("pidfd_open", lambda: syscalls.pidfd_open(os.getpid())),
-        ("memfd_create", lambda: syscalls.memfd_create("tinyray")),
-    ):
+    calls: dict[str, Callable[[], int]] = {
+        "pidfd_open": lambda: syscalls.pidfd_open(os.getpid()),
+        "memfd_create": lambda: syscalls.memfd_create("tinyray"),
+    }
+    for name, create in calls.items():
         try:
             os.close(create())
         except OSError as error:

@@ -65,6 +65,28 @@ def file_name(fd: int, pid: int | None = None) -> str:
     return os.readlink(f"/proc/{pid or 'self'}/fd/{fd}")
 
 
+def open_files() -> dict[int, str]:
+    files = {}
+    for fd in map(int, os.listdir("/proc/self/fd")):
+        with contextlib.suppress(FileNotFoundError):  # that of the listing
+            files[fd] = file_name(fd)
+    return files
+
+
+def mapped_files() -> set[str]:
+    lines = os.fsdecode(Path("/proc/self/maps").read_bytes()).splitlines()
+    return {line[line.index("/") :] for line in lines if "/" in line}
+
+
+def other_threads() -> list[str]:
+    """The names of this process's threads, apart from its first."""
+    names = []
+    for thread in set(os.listdir("/proc/self/task")) - {str(os.getpid())}:
+        with contextlib.suppress(OSError):
+            names.append(Path(f"/proc/self/task/{thread}/comm").read_text(errors="replace").strip())
+    return names
+
+
 def reopen(fd: int, flags: int, pid: int | None = None) -> int:
     """Open a process's file anew, even one that has no name."""
     return os.open(f"/proc/{pid or 'self'}/fd/{fd}", flags)

@@ -2,8 +2,8 @@
 
 It has a GIL of its own, so deadlines hold whatever the driver does. Each raylet has one connection:
 
-    to the spawner:  (FORK, key) with three descriptors      (KILL, key, monotonic deadline)
-                     (SIGNAL, key, number)
+    to the spawner:  (FORK, key, a template's key or None) with three descriptors
+                     (TEMPLATE, key) with one      (KILL, key, monotonic deadline)      (SIGNAL, key, number)
     from it:         (key, exit code, signal, whether it sent SIGKILL, monotonic time, error text)
 """
 
@@ -14,7 +14,6 @@ import gc
 import importlib
 import marshal
 import os
-import resource
 import select
 import selectors
 import signal
@@ -22,19 +21,17 @@ import socket
 import time
 import traceback
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from types import ModuleType
 from typing import NoReturn
 
-from tinyray._process import keeper, procfs, syscalls
+from tinyray._process import birth, keeper, syscalls, template
 
-FORK, KILL, SIGNAL = range(3)
-
-# Linux no longer enforces this limit. Unlike a variable or a descriptor, a limit survives fork, exec,
-# setsid and a daemon's clean-up alike, so it can tell which worker an orphan came from.
-_MARK_LIMIT = 10  # RLIMIT_LOCKS
+FORK, KILL, SIGNAL, TEMPLATE = range(4)
 
 _STRAY_PATIENCE_SECONDS = 0.5
+_TEMPLATE_PATIENCE_SECONDS = 20
 
 
 class _Raylet:
@@ -46,12 +43,25 @@ class _Raylet:
 
 @dataclass
 class _Worker:
+    """Or a template, which is killed and reaped in the same way."""
+
     raylet: _Raylet
     key: int
-    pid: int
     mark: int
+    pid: int = 0
     deadline: float | None = None
     killed: bool = False
+    template: template.Template | None = None
+
+
+@dataclass
+class _Unborn:
+    """A worker that a template has been asked for. Should that fail, the spawner forks it itself."""
+
+    worker: _Worker
+    fds: list[int]
+    source: _Worker
+    deadline: float
 
 
 @dataclass(eq=False)
@@ -64,11 +74,12 @@ class _Cleanup:
 
 
 class _Spawner:
-    def __init__(self, control_fd: int, owner_fd: int, entry: Callable[[int], object]) -> None:
+    def __init__(self, control_fd: int, owner_fd: int, entry: ModuleType) -> None:
         self._control = socket.socket(fileno=control_fd)
         self._owner_fd = owner_fd
         self._entry = entry
         self._workers: dict[int, _Worker] = {}
+        self._unborn: dict[int, _Unborn] = {}  # by mark
         self._cleanups: list[_Cleanup] = []
         self._selector = selectors.PollSelector()
         self._signals, signals_in = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -90,6 +101,8 @@ class _Spawner:
                 elif key.data is None:
                     if not self._attach():
                         return
+                elif isinstance(key.data, template.Template):
+                    self._hear_of_births(key.data)
                 elif events & selectors.EVENT_READ:
                     self._obey(key.data)
                 else:
@@ -114,12 +127,17 @@ class _Spawner:
             for orphan in raylet.workers.values():
                 orphan.deadline = 0
             return
+        worker: _Worker | None
         order, key, *arguments = marshal.loads(data)
-        if order == FORK:
-            self._fork(raylet, key, fds)
+        if order in (FORK, TEMPLATE):
+            worker = raylet.workers[key] = _Worker(raylet, key, birth.new_mark())
+            if order == TEMPLATE:
+                self._start_template(worker, fds)
+            elif not self._ask_template(raylet.workers.get(arguments[0]), worker, fds):
+                self._start_worker(worker, fds)
         elif (worker := raylet.workers.get(key)) and order == SIGNAL:
-            with contextlib.suppress(PermissionError):
-                os.kill(worker.pid, arguments[0])
+            if worker.pid:
+                keeper.signal_child(worker.pid, arguments[0])
         elif worker:
             worker.deadline = arguments[0] if worker.deadline is None else min(worker.deadline, arguments[0])
 
@@ -127,6 +145,16 @@ class _Spawner:
         """Kill who is due, and return the time to the next deadline."""
         now = time.monotonic()
         waits = []
+        self._hear_of_awaited_births()
+        for unborn in list(self._unborn.values()):
+            if unborn.worker.deadline is not None:  # should it be born after all, it is a stray
+                _close_all(self._unborn.pop(unborn.worker.mark).fds)
+                self._report_unstarted(unborn.worker, signal.SIGKILL, "")
+            elif unborn.deadline > now:
+                waits.append(unborn.deadline - now)
+            elif unborn.source.template:
+                unborn.source.template.failure = f"no worker came within {_TEMPLATE_PATIENCE_SECONDS} s"
+                unborn.source.deadline = 0
         for worker in self._workers.values():
             if worker.deadline is not None and not worker.killed:
                 if worker.deadline <= now:
@@ -142,50 +170,93 @@ class _Spawner:
                     keeper.signal_child(pid)
         return min(waits, default=None)
 
-    def _fork(self, raylet: _Raylet, key: int, fds: list[int]) -> None:
-        mark = 1 << 40 | int.from_bytes(os.urandom(5))
-        parent = os.getpid()
-        try:
-            if len(fds) < 3:
-                raise OSError("too many open files")
-            pid = os.fork()
-        except OSError as error:
-            self._report(raylet, (key, None, None, False, time.monotonic(), f"fork failed: {error}"))
-        else:
-            if pid == 0:
-                self._become_worker(parent, mark, *fds)
-            self._workers[pid] = raylet.workers[key] = _Worker(raylet, key, pid, mark)
-        for fd in fds:
-            os.close(fd)
+    def _start_worker(self, worker: _Worker, fds: list[int]) -> None:
+        self._fork(worker, fds, 3, lambda me: birth.become_worker(me, worker.mark, fds, self._entry.main))
 
-    def _become_worker(self, parent: int, mark: int, shared_fd: int, out_fd: int, err_fd: int) -> NoReturn:
+    def _start_template(self, worker: _Worker, fds: list[int]) -> None:
+        def serve(me: int) -> None:
+            birth.settle(me, worker.mark, b"tinyray-warm")
+            template.serve(theirs, me, lambda: self._entry.warm_up(fds[0]))
+
         try:
-            os.setpgid(0, 0)
-            keeper.prctl(keeper.PR_SET_PDEATHSIG, signal.SIGKILL)
-            keeper.prctl(keeper.PR_SET_NAME, b"tinyray-worker")
-            if os.getppid() == parent:
-                with contextlib.suppress(ValueError):  # unmarked, its strays end with any worker
-                    resource.setrlimit(_MARK_LIMIT, (mark, resource.getrlimit(_MARK_LIMIT)[1]))
-                procfs.volunteer_for_oom_killer()
-                signal.set_wakeup_fd(-1)
-                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-                os.dup2(out_fd, 1)
-                os.dup2(err_fd, 2)
-                os.set_inheritable(shared_fd, False)
-                for fd in {out_fd, err_fd, *self._own_fds, *self._selector.get_map()}:
-                    os.close(fd)  # type: ignore[arg-type]
-                self._entry(shared_fd)
+            ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        except OSError as error:
+            _close_all(fds)
+            self._report_unstarted(worker, None, str(error))
+            return
+        with theirs:
+            worker.template = template.Template(ours)
+            self._selector.register(ours, selectors.EVENT_READ, worker.template)
+            self._fork(worker, fds, 1, serve)
+        if not worker.pid:
+            self._template_gone(worker)
+
+    def _fork(self, worker: _Worker, fds: list[int], count: int, become: Callable[[int], None]) -> None:
+        me = os.getpid()
+        try:
+            if len(fds) < count:
+                raise OSError("too many open files")
+            worker.pid = os.fork()
+        except OSError as error:
+            self._report_unstarted(worker, None, f"fork failed: {error}")
+        else:
+            if worker.pid == 0:
+                self._in_child(lambda: become(me))
+            self._workers[worker.pid] = worker
+        _close_all(fds)
+
+    def _in_child(self, become: Callable[[], None]) -> NoReturn:
+        try:
+            signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            _close_all({*self._own_fds, *(key.fd for key in self._selector.get_map().values())})
+            _close_all(fd for unborn in self._unborn.values() for fd in unborn.fds)
+            become()
         except BaseException:
             traceback.print_exc()
         finally:
             os._exit(1)
 
+    def _ask_template(self, source: _Worker | None, worker: _Worker, fds: list[int]) -> bool:
+        if not (source and source.template and len(fds) == 3 and source.template.order(worker.mark, fds)):
+            return False
+        self._unborn[worker.mark] = _Unborn(
+            worker, fds, source, time.monotonic() + _TEMPLATE_PATIENCE_SECONDS
+        )
+        return True
+
+    def _hear_of_awaited_births(self) -> None:
+        for source in filter(None, {unborn.source.template for unborn in self._unborn.values()}):
+            self._hear_of_births(source)
+
+    def _hear_of_births(self, source: template.Template) -> None:
+        for mark, pid in source.births():
+            if unborn := self._unborn.pop(mark, None):
+                _close_all(unborn.fds)
+                unborn.worker.pid = pid
+                self._workers[pid] = unborn.worker
+            else:  # it was killed before it was born
+                signal.raise_signal(signal.SIGCHLD)
+
+    def _template_gone(self, source: _Worker) -> None:
+        assert source.template is not None
+        self._hear_of_births(source.template)
+        self._selector.unregister(source.template.sock)
+        source.template.sock.close()
+        for unborn in [unborn for unborn in self._unborn.values() if unborn.source is source]:
+            del self._unborn[unborn.worker.mark]
+            unborn.worker.mark = birth.new_mark()  # so that one that was half born is a stray
+            self._start_worker(unborn.worker, unborn.fds)
+
     def _reap(self) -> None:
         ended = []
         while child := _reap_any():
+            self._hear_of_awaited_births()  # this may be one whose birth is still unread
             if worker := self._workers.pop(child.si_pid, None):
                 del worker.raylet.workers[worker.key]
                 ended.append((worker, child))
+                if worker.template:
+                    self._template_gone(worker)
             for cleanup in self._cleanups:
                 cleanup.trackers.discard(child.si_pid)
         trackers = self._end_strays(frozenset(worker.pid for worker, _ in ended))
@@ -199,15 +270,22 @@ class _Spawner:
     def _end_strays(self, dead: frozenset[int]) -> set[int]:
         """Kill the orphans of workers that are gone, before anyone hears of it. Return the trackers."""
         known = set(self._workers).union(*(cleanup.trackers for cleanup in self._cleanups))
-        marks = {worker.mark for worker in self._workers.values()}
+        marks = {worker.mark for worker in self._workers.values()} | self._unborn.keys()
         give_up = time.monotonic() + _STRAY_PATIENCE_SECONDS  # SIGCHLD brings us back for a slow one
         while True:
-            orphans = [p for p in keeper.children(os.getpid()) if p not in known and _mark(p) not in marks]
+            orphans = [
+                p for p in keeper.children(os.getpid()) if p not in known and birth.mark_of(p) not in marks
+            ]
             killed, trackers = keeper.kill_orphans(orphans, dead)
             for pid in killed:
                 _reap_by(pid, give_up)
             if not killed or time.monotonic() > give_up:
                 return set(trackers)
+
+    def _report_unstarted(self, worker: _Worker, number: int | None, error: str) -> None:
+        del worker.raylet.workers[worker.key]
+        code = None if number is None else int(number)
+        self._report(worker.raylet, (worker.key, None, code, number is not None, time.monotonic(), error))
 
     def _report(self, raylet: _Raylet, report: tuple[object, ...]) -> None:
         if raylet.sock.fileno() >= 0:
@@ -225,20 +303,19 @@ class _Spawner:
 
 def _describe_exit(worker: _Worker, child: os.waitid_result) -> tuple[object, ...]:
     code, number = (child.si_status, None) if child.si_code == os.CLD_EXITED else (None, child.si_status)
-    return worker.key, code, number, worker.killed and number == signal.SIGKILL, time.monotonic(), ""
+    error = worker.template.failure if worker.template else ""
+    return worker.key, code, number, worker.killed and number == signal.SIGKILL, time.monotonic(), error
+
+
+def _close_all(fds: Iterable[int]) -> None:
+    for fd in fds:
+        os.close(fd)
 
 
 def _reap_any() -> os.waitid_result | None:
     try:
         return os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG)
     except ChildProcessError:
-        return None
-
-
-def _mark(pid: int) -> int | None:
-    try:
-        return resource.prlimit(pid, _MARK_LIMIT)[0]
-    except OSError:
         return None
 
 
@@ -252,12 +329,12 @@ def _reap_by(pid: int, deadline: float) -> None:
 
 
 def main(control_fd: int, owner_fd: int, entry: str) -> NoReturn:
-    """`entry` names a module whose `main` each worker runs."""
+    """`entry` names a module whose `main` each worker runs, and whose `warm_up` each template."""
     try:
         keeper.prctl(keeper.PR_SET_CHILD_SUBREAPER, 1)
         keeper.prctl(keeper.PR_SET_NAME, b"tinyray-spawner")
         gc.disable()
-        spawner = _Spawner(control_fd, owner_fd, importlib.import_module(entry).main)
+        spawner = _Spawner(control_fd, owner_fd, importlib.import_module(entry))
         gc.freeze()  # or each worker's first collection would copy every page
         gc.enable()
         spawner.run()

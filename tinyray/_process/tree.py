@@ -12,7 +12,7 @@ import sys
 import threading
 
 from tinyray._process import keeper, machine, syscalls
-from tinyray._wire.forks import closed_in_forks
+from tinyray._process.forks import closed_in_forks
 
 _WORKER_MODULE = "tinyray._worker.main"
 _EXIT_PATIENCE_SECONDS = 5

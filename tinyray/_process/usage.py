@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import os
 import re
-import resource
 from collections.abc import Iterable
 from pathlib import Path
 
-from tinyray._process import keeper
+from tinyray._process import birth, keeper
 
-_MARK_LIMIT = 10  # RLIMIT_LOCKS, by which the spawner tells which worker an orphan came from
 _PARENT, _TIMES = 1, slice(11, 15)  # fields of /proc/PID/stat, after the name
 
 # In /proc/PID/smaps, a mapping of shared memory other than the object store, and its kilobytes.
@@ -23,11 +21,11 @@ _SHARED = re.compile(
 def process_trees(workers: Iterable[int]) -> dict[int, list[int]]:
     """Each worker, its descendants, and those whose parents have exited and left them to the spawner."""
     trees = {pid: [pid] for pid in workers}
-    by_mark = {_mark(pid): tree for pid, tree in trees.items()}
+    by_mark = {birth.mark_of(pid): tree for pid, tree in trees.items()}
     for spawner in {int(stat[_PARENT]) for stat in map(_stat, trees) if stat}:
-        no_mark = None, _mark(spawner)
+        no_mark = None, birth.mark_of(spawner)
         for pid in keeper.children(spawner):
-            if pid not in trees and (mark := _mark(pid)) in by_mark and mark not in no_mark:
+            if pid not in trees and (mark := birth.mark_of(pid)) in by_mark and mark not in no_mark:
                 by_mark[mark].append(pid)
     for tree in trees.values():
         for pid in tree:
@@ -58,13 +56,6 @@ def most_memory_bytes(pids: Iterable[int]) -> int:
 def cpu_seconds(pids: Iterable[int]) -> float:
     """Children that they have reaped count too."""
     return sum(int(ticks) for pid in pids for ticks in _stat(pid)[_TIMES]) / os.sysconf("SC_CLK_TCK")
-
-
-def _mark(pid: int) -> int | None:
-    try:
-        return resource.prlimit(pid, _MARK_LIMIT)[0]
-    except OSError:
-        return None
 
 
 def _stat(pid: int) -> list[bytes]:

@@ -84,6 +84,7 @@ class Cleanup:
         async def free_objects() -> None:
             for worker in workers:
                 await self._pool.death(worker.id)
+            await self._pool.end_templates(job_id)
             if driver:
                 self._objects.forget(driver.id)
             self._objects.forget_job(job_id)

@@ -73,6 +73,11 @@ class Lease:
         """Children go before their parents' siblings, which keeps the number of blocked workers small."""
         return -self.request.depth, self.arrival
 
+    @property
+    def worker_kind(self) -> WorkerKind:
+        kind = self.request.demand.worker_kind
+        return kind._replace(gpu_ids=held.gpu_ids) if (held := self.allocation) and held.gpu_ids else kind
+
     def move_to(self, state: LeaseState) -> None:
         self.state = advance(TRANSITIONS, self.state, state)
 

@@ -12,7 +12,7 @@ from tinyray._model.death import Cause
 from tinyray._model.labels import NODE_ID_LABEL, LabelTest, Selector
 from tinyray._model.members import JobInfo, NodeInfo, NodeRef
 from tinyray._model.recent import Recent
-from tinyray._model.resources import Amounts, Demand, GroupSlot, Shape, fits
+from tinyray._model.resources import Amounts, Demand, GroupSlot, Shape, WorkerKind, fits
 from tinyray._model.waiting import Queue, WaitingQueues
 from tinyray._raylet.lease import Answer, Lease, LeaseState, NoWorker, Obstacle, Shortage
 from tinyray._raylet.ledger import Ledger
@@ -32,7 +32,7 @@ GROUP_REMOVED = m.LeaseDenied("", "group_removed")
 
 
 class LeaseTable:
-    def __init__(self, node: NodeInfo, start_worker: Callable[[JobInfo, Demand], Worker]) -> None:
+    def __init__(self, node: NodeInfo, start_worker: Callable[[JobInfo, Demand, WorkerKind], Worker]) -> None:
         self.ledger = Ledger(node.resources)
         self.bundles: dict[str, dict[int, Ledger]] = {}  # by group and index
         self.waiting: dict[str, Lease] = {}
@@ -140,7 +140,7 @@ class LeaseTable:
         spares = sum(self._suits(worker, like) for worker in (*self.idle, *self._starting))
         with contextlib.suppress(OSError):
             for _ in range(_SPARE_WORKERS - spares):
-                self._starting[self._start_worker(like.job, like.request.demand)] = None
+                self._starting[self._start_worker(like.job, like.request.demand, like.worker_kind)] = None
 
     def schedule(self, now: float) -> bool:
         """Grant what can be granted. Say whether time alone could let more be."""
@@ -202,6 +202,8 @@ class LeaseTable:
         return running >= self.task_limits.get(lease.request.demand, math.inf)
 
     def _idle_worker(self, lease: Lease) -> Worker | None:
+        if lease.allocation is None and "GPU" in dict(lease.request.demand.shape):
+            return None  # which one suits depends on the devices that it gets
         return next((worker for worker in reversed(self.idle) if self._suits(worker, lease)), None)
 
     def _may_start_worker(self, lease: Lease) -> bool:
@@ -229,6 +231,8 @@ class LeaseTable:
         lease.move_to(_S.RESERVED)
         self.active[lease.request.lease_id] = self.waiting.pop(lease.request.lease_id)
         try:
+            if lease.worker_kind.gpu_ids:
+                worker = self._idle_worker(lease)
             worker = worker or self._starting_worker(lease)
         except OSError as error:
             lease.start_failures = _MAX_START_FAILURES
@@ -242,7 +246,7 @@ class LeaseTable:
 
     def _starting_worker(self, lease: Lease) -> Worker:
         worker = next((worker for worker in self._starting if self._suits(worker, lease)), None)
-        worker = worker or self._start_worker(lease.job, lease.request.demand)
+        worker = worker or self._start_worker(lease.job, lease.request.demand, lease.worker_kind)
         self._starting[worker] = None
         return worker
 
@@ -325,7 +329,7 @@ class LeaseTable:
 
     def _suits(self, worker: Worker, lease: Lease) -> bool:
         is_taken = worker in self.by_worker or worker.retired or worker.order
-        is_alike = worker.job.id == lease.job.id and worker.kind == lease.request.demand.worker_kind
+        is_alike = worker.job.id == lease.job.id and worker.kind == lease.worker_kind
         if is_taken or not is_alike or (worker.used and lease.request.actor):
             return False
         return not (worker.kind.max_memory and worker.process.claims.read().started)  # its own bytes only

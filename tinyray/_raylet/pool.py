@@ -13,10 +13,10 @@ from tinyray._model.death import Cause, Death
 from tinyray._model.ids import new_id
 from tinyray._model.members import JobInfo, NodeInfo
 from tinyray._model.recent import Recent
-from tinyray._model.resources import Demand
+from tinyray._model.resources import Demand, WorkerKind
 from tinyray._model.settings import Settings
 from tinyray._model.specs import WorkerBoot
-from tinyray._process.launching import Launcher
+from tinyray._raylet.launching import Launcher
 from tinyray._raylet.logs import WorkerLogs
 from tinyray._raylet.output import WorkerOutput
 from tinyray._raylet.workers import Worker, WorkerState
@@ -65,10 +65,18 @@ class WorkerPool:
             m.AwaitDeadlineArmed: self._await_deadline_armed,
         }
 
-    def start(self, job: JobInfo, demand: Demand) -> Worker:
-        job, kind = job.replace(environment=demand.environment), demand.worker_kind
-        gcs_address, settings = self._directory.gcs_address, self._settings
-        boot = WorkerBoot(new_id(self._random), self._node, gcs_address, job, settings, kind.thread_limit)
+    def start(self, job: JobInfo, demand: Demand, kind: WorkerKind) -> Worker:
+        job = job.replace(environment=kind.environment)
+        boot = WorkerBoot(
+            new_id(self._random),
+            self._node,
+            self._directory.gcs_address,
+            job,
+            self._settings,
+            kind.thread_limit,
+            kind.gpu_ids,
+            () if job.warm_imports is None or kind.gpu_ids else (*job.warm_imports, *demand.libraries),
+        )
         worker = Worker(boot.worker_id, job, self._launcher.launch(boot), kind)
         self.workers[worker.id] = worker
         self._changes[worker] = Changes()
@@ -102,6 +110,9 @@ class WorkerPool:
             self.end(worker, cause, grace_seconds if worker.peer else 0)
         for worker in workers:
             await self.death(worker.id)
+
+    async def end_templates(self, job_id: str) -> None:
+        await self._launcher.end_job(job_id)
 
     async def output_delivered(self, job_id: str | None) -> None:
         for worker, changes in list(self._changes.items()):

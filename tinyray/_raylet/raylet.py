@@ -15,14 +15,15 @@ from tinyray._model.members import NodeInfo, NodeRef
 from tinyray._model.resources import UNIT, Amounts
 from tinyray._model.settings import Settings
 from tinyray._objects.arena import Arena
-from tinyray._process.launcher import ForkLauncher
-from tinyray._process.launching import Launcher
+from tinyray._process import gpu
 from tinyray._raylet.actors import LocalActors
 from tinyray._raylet.bundles import Bundles
 from tinyray._raylet.cleanup import Cleanup
 from tinyray._raylet.clients import Clients
 from tinyray._raylet.drain import Drainer
 from tinyray._raylet.head import HeadLink
+from tinyray._raylet.launcher import ForkLauncher
+from tinyray._raylet.launching import Launcher
 from tinyray._raylet.logs import Segments, WorkerLogs
 from tinyray._raylet.memory import MemoryMonitor
 from tinyray._raylet.objects import ObjectService
@@ -160,7 +161,9 @@ async def start_raylet(
     own_names = (options.ip, "__internal_head__") if options.is_head else (options.ip,)
     resources = {f"node:{name}": UNIT for name in own_names} | options.resources
     labels = {**(options.labels or {}), NODE_ID_LABEL: node_id}
-    node = NodeInfo(ref, options.ip, options.hostname, resources, arena.ref, options.is_head, labels)
+    node = NodeInfo(
+        ref, options.ip, options.hostname, resources, arena.ref, options.is_head, labels, gpu.visible()
+    )
     settings, head = await directory.call_gcs(m.RegisterNode(node))
     logs = WorkerLogs(options.log_segments)
     raylet = Raylet(loop, directory, launcher, random, node, arena, settings, head, logs)

@@ -13,7 +13,7 @@ from tinyray._model.resources import to_quantities
 from tinyray._objects.allocator import whole_pages
 from tinyray._objects.store import Block, Store
 from tinyray._process import usage
-from tinyray._process.launcher import ForkedProcess
+from tinyray._raylet.launcher import ForkedProcess
 from tinyray._raylet.lease import Lease
 from tinyray._raylet.pool import WorkerPool
 from tinyray._raylet.scheduler import Scheduler

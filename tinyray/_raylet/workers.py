@@ -11,7 +11,7 @@ from tinyray._model.death import Cause, Death, Step
 from tinyray._model.members import JobInfo, Peer
 from tinyray._model.resources import WorkerKind
 from tinyray._model.transitions import advance
-from tinyray._process.launching import Exit, Process
+from tinyray._raylet.launching import Exit, Process
 
 
 class WorkerState(StrEnum):

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import trio
 
 from tinyray._model.claims import Claims
-from tinyray._process.launching import Exit
+from tinyray._raylet.launching import Exit
 from tinyray._wire.loop import Loop, open_loop
 from tinyray._wire.waits import Changes
 

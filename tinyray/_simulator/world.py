@@ -68,6 +68,9 @@ class Node:
             process.crash()
         return process
 
+    async def end_job(self, job_id: str) -> None:
+        """It has no templates."""
+
     async def await_exit(self, pid: int) -> None:
         await self._world.processes[pid].wait()
 

@@ -7,18 +7,17 @@ import sys
 
 import trio
 
+from tinyray._process import descriptors
 from tinyray._wire.transport import ChannelClosed, Rejected
 
 PROTOCOL_VERSION = 1
 
 _MAGIC = b"tinyray\0"
 _GREETING = struct.Struct("!8sHBB")
-_CREDENTIALS = struct.Struct("iII")
 
 
 async def shake_hands(sock: socket.socket) -> None:
-    _, uid, _ = _CREDENTIALS.unpack(sock.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
-    if uid != os.geteuid():
+    if (uid := descriptors.peer_uid(sock)) != os.geteuid():
         raise Rejected(f"it belongs to user {uid}, and only that user can connect")
     await exchange_versions(sock)
 

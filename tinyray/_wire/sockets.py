@@ -12,8 +12,9 @@ from collections.abc import Awaitable, Callable, Iterator
 
 import trio
 
+from tinyray._process import descriptors
+from tinyray._process.forks import closed_in_forks
 from tinyray._wire.channel import SocketChannel
-from tinyray._wire.forks import closed_in_forks
 from tinyray._wire.handshake import shake_hands
 from tinyray._wire.loop import Loop
 from tinyray._wire.transport import AddressGone, ChannelClosed, OutOfDescriptors
@@ -154,4 +155,4 @@ def transport_towards(
 
 
 def _socket_name(address: str) -> str:
-    return "\0" + address.removeprefix(UNIX_SCHEME)
+    return descriptors.local_address(address.removeprefix(UNIX_SCHEME))

@@ -6,11 +6,11 @@ Handing each frame from the trio thread to the thread that wants it would halve 
 from __future__ import annotations
 
 import os
-import select
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 
 from tinyray._boundary import lock as boundary_lock
+from tinyray._process import descriptors
 from tinyray._wire.channel import SocketChannel
 from tinyray._wire.codec import Frame
 from tinyray._wire.loop import Loop
@@ -29,15 +29,15 @@ class Switchboard:
         self._loop = loop
         self._lock = lock
         self._lines: dict[int, tuple[SocketChannel, Callable[[list[Frame]], None], Callable[[], None]]] = {}
-        self._epoll = select.epoll()
-        self._alarm = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
-        self._epoll.register(self._alarm, select.EPOLLIN)
+        self._poller = descriptors.Poller()
+        self._alarm = descriptors.new_alarm()
+        self._poller.register(self._alarm, descriptors.READABLE)
         # The same sockets without the alarm, for a reader that must not take another thread's wake-up.
-        self.sockets = select.epoll()
+        self.sockets = descriptors.Poller()
         loop.defer(self._close)
 
     def fileno(self) -> int:
-        return self._epoll.fileno()
+        return self._poller.fileno()
 
     async def attend(
         self,
@@ -57,8 +57,8 @@ class Switchboard:
         with self._lock:
             channel.lock = boundary_lock  # so that a finalizer that cuts into a send knows not to wait
             self._lines[fd] = channel, deliver, end
-            self._epoll.register(fd, select.EPOLLIN)
-            self.sockets.register(fd, select.EPOLLIN)
+            self._poller.register(fd, descriptors.READABLE)
+            self.sockets.register(fd, descriptors.READABLE)
         try:
             await ended.wait()
         finally:
@@ -67,11 +67,11 @@ class Switchboard:
 
     def _hang_up(self, fd: int) -> None:
         if self._lines.pop(fd, None):
-            self._epoll.unregister(fd)
+            self._poller.unregister(fd)
             self.sockets.unregister(fd)
 
     def poll(self, seconds: float) -> Events:
-        return self._epoll.poll(seconds, _MAX_EVENTS)
+        return self._poller.poll(seconds, _MAX_EVENTS)
 
     def read(self, events: Events) -> None:
         for fd, _ in events:
@@ -85,7 +85,7 @@ class Switchboard:
                     line[1](frames)
             elif fd == self._alarm:
                 with suppress(BlockingIOError):
-                    os.eventfd_read(fd)
+                    descriptors.clear_alarm(fd)
 
     def read_arrived(self) -> bool:
         """Read each socket that has data, once. Say whether any had."""
@@ -99,12 +99,12 @@ class Switchboard:
     def wake(self) -> None:
         """End a `poll`. The caller holds the lock."""
         if self._alarm >= 0:
-            os.eventfd_write(self._alarm, 1)
+            descriptors.ring_alarm(self._alarm, 1)
 
     def _close(self) -> None:
         with self._lock:
             self._lines.clear()
             self.sockets.close()
-            self._epoll.close()
+            self._poller.close()
             os.close(self._alarm)
             self._alarm = -1

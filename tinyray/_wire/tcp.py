@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import fcntl
 import hmac
 import ipaddress
 import math
 import os
 import select
 import socket
-import struct
-import termios
 import time
 
 import trio
 
+from tinyray._process import descriptors
 from tinyray._wire.addresses import TcpAddress, parse_address
 from tinyray._wire.channel import SocketChannel
 from tinyray._wire.codec import Frame
@@ -85,7 +83,7 @@ class TcpTransport(SocketTransport):
             raise dial_failure(error) from None
         if not target.name:
             # A head's host can vanish without a word, and its successor is found only by dialling again.
-            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _HEAD_SILENCE_MILLISECONDS)
+            descriptors.break_when_unacknowledged(sock, _HEAD_SILENCE_MILLISECONDS)
         return sock
 
 
@@ -138,7 +136,7 @@ def _is_ip(host: str) -> bool:
 
 def _unacknowledged_bytes(fd: int) -> int:
     try:
-        return int(struct.unpack("i", fcntl.ioctl(fd, termios.TIOCOUTQ, bytes(4)))[0])
+        return descriptors.unacknowledged_bytes(fd)
     except OSError:  # the trio thread has just closed it
         return 0
 
@@ -148,8 +146,7 @@ def _new_socket(family: int) -> socket.socket:
     sock = new_socket(family)
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)  # or a dead head's port stays taken
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)  # or a vanished host's sockets would stay
-    sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60)
+    descriptors.probe_when_idle(sock, 60)  # or a vanished host's sockets would stay
     return sock
 
 

@@ -11,6 +11,7 @@ from time import sleep
 
 from tinyray._core_worker.scopes import current_call
 from tinyray._model.specs import ActorSpec
+from tinyray._process import descriptors
 from tinyray._worker.inbox import Call
 from tinyray._worker.runner import MainThread
 
@@ -93,18 +94,18 @@ class _FedIntake(Intake):
     def __init__(self, main: MainThread, limit: int, queue: deque[Call]) -> None:
         super().__init__(main, limit)
         self.queue = queue
-        self.fd = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
+        self.fd = descriptors.new_alarm()
 
     def __del__(self) -> None:
         os.close(self.fd)  # no sooner: in local mode, nobody waits for the threads that use it
 
     def read(self) -> bool:
         with contextlib.suppress(BlockingIOError):
-            os.eventfd_read(self.fd)
+            descriptors.clear_alarm(self.fd)
         return True
 
     def wake(self) -> None:
-        os.eventfd_write(self.fd, 1)
+        descriptors.ring_alarm(self.fd, 1)
 
 
 @contextlib.contextmanager

@@ -21,6 +21,7 @@ from tinyray._model.recent import Recent
 from tinyray._model.specs import Arguments
 from tinyray._objects.classes import keep
 from tinyray._objects.serialization import dump_error, load_error
+from tinyray._process import gpu
 from tinyray._wire.calls import CLOSED, MAX_CODES, RETRYABLE, STORED, LeaseTerms
 from tinyray._worker.inbox import CHECK_NODE, Call, Inbox
 from tinyray._worker.streaming import GeneratorClosed, Streamer, as_async
@@ -44,7 +45,6 @@ class Executor:
         self._inbox = inbox
         self._functions: Recent[bytes, Callable[..., Any]] = Recent(MAX_CODES)
         self._call_counts: Recent[bytes, int] = Recent()
-        self._node_gpus = os.environ.get("CUDA_VISIBLE_DEVICES")
 
     def prepare(self, call: Call) -> tuple[Callable[..., Any], Sequence[Any], dict[str, Any]]:
         spec = call.spec
@@ -80,16 +80,10 @@ class Executor:
 
     def enter_lease(self, terms: LeaseTerms | None) -> None:
         assert terms is not None
-        had_gpus = self._core.me.terms and self._core.me.terms.gpu_ids
-        self._core.me.terms = terms
-        if terms.gpu_ids:
-            names = self._node_gpus.split(",") if self._node_gpus else []
-            visible = (names[gpu] if gpu < len(names) else str(gpu) for gpu in terms.gpu_ids)
-            os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(visible)
-        elif had_gpus and self._node_gpus is None:
-            os.environ.pop("CUDA_VISIBLE_DEVICES", None)
-        elif had_gpus:
-            os.environ["CUDA_VISIBLE_DEVICES"] = self._node_gpus or ""
+        me = self._core.me
+        me.terms = terms
+        if terms.gpu_ids:  # a worker serves one set of devices for all its life
+            os.environ[gpu.VARIABLE] = ",".join(gpu.names_of(terms.gpu_ids, me.node, me.job.environment))
 
     def arguments(self, payload: Payload, dependencies: Dependencies) -> tuple[list[Any], dict[str, Any]]:
         if not payload:

@@ -8,7 +8,7 @@ import time
 import trio
 
 from tinyray._model import events
-from tinyray._process.launcher import ForkedProcess
+from tinyray._raylet.launcher import ForkedProcess
 from tinyray._raylet.workers import Worker
 from tinyray.exceptions import RaySystemError
 from tinyray.testing._faults.cluster import RelayedCluster

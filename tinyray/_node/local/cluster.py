@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 import signal
 import threading
 from typing import cast
@@ -14,9 +15,10 @@ from tinyray._model.settings import Settings
 from tinyray._model.specs import WorkerBoot
 from tinyray._node.embedded import EmbeddedCluster
 from tinyray._node.local.runner import ThreadRunner
-from tinyray._process.launcher import ForkLauncher
-from tinyray._process.launching import Exit, Launcher
+from tinyray._process import gpu
 from tinyray._process.tree import ProcessTree
+from tinyray._raylet.launcher import ForkLauncher
+from tinyray._raylet.launching import Exit, Launcher
 from tinyray._wire import messages as m
 from tinyray._wire.loop import Loop, open_loop
 from tinyray._worker.main import join
@@ -29,6 +31,15 @@ logger = logging.getLogger("tinyray")
 class LocalCluster(EmbeddedCluster):
     def __init__(self, settings: Settings) -> None:
         super().__init__(cast(ProcessTree, None), settings)  # nothing is forked
+        self._visible_gpus = os.environ.get(gpu.VARIABLE)
+
+    def close(self) -> None:
+        try:
+            super().close()
+        finally:  # work with GPUs has set it for the whole process
+            os.environ.pop(gpu.VARIABLE, None)
+            if self._visible_gpus is not None:
+                os.environ[gpu.VARIABLE] = self._visible_gpus
 
     def launcher(self, loop: Loop) -> Launcher:
         return _ThreadLauncher(loop, self._tree)
@@ -38,6 +49,9 @@ class _ThreadLauncher:
     def __init__(self, loop: Loop, tree: ProcessTree) -> None:
         self._loop = loop
         self.await_exit = ForkLauncher(loop, tree).await_exit
+
+    async def end_job(self, job_id: str) -> None:
+        """Threads need no template."""
 
     def launch(self, boot: WorkerBoot) -> _ThreadProcess:
         process = _ThreadProcess()

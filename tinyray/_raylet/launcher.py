@@ -17,14 +17,14 @@ import trio
 from tinyray._model.claims import Claims
 from tinyray._model.specs import WorkerBoot
 from tinyray._process import notes, syscalls
-from tinyray._process.launching import Exit
 from tinyray._process.machine import check_spare_descriptors
 from tinyray._process.pipes import OutputPipes
-from tinyray._process.spawner import FORK, KILL, SIGNAL
+from tinyray._process.spawner import FORK, SIGNAL, TEMPLATE
 from tinyray._process.tree import ProcessTree
+from tinyray._raylet.launching import Exit
+from tinyray._raylet.templates import Child, Templates
 from tinyray._wire.codec import encode
 from tinyray._wire.loop import Loop
-from tinyray._wire.waits import Changes
 
 _SEND_PATIENCE_SECONDS = 5
 _STACK_POLL_SECONDS = 0.05
@@ -32,12 +32,9 @@ _STACK_POLLS = 10
 _SHORTAGE_PAUSE_SECONDS = 0.1
 
 
-class ForkedProcess:
-    def __init__(self, order: Callable[..., None], key: int, boot: WorkerBoot) -> None:
-        self._order = order
-        self._key = key
-        self._exit: Exit | None = None
-        self._changes = Changes()
+class ForkedProcess(Child):
+    def __init__(self, order: Callable[..., None], key: int, boot: WorkerBoot, template: int | None) -> None:
+        super().__init__(order, key)
         with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
             # The file's content tells the worker who it is, and its offset is the claim counter.
             shared = syscalls.memfd_create("tinyray-worker")
@@ -52,7 +49,7 @@ class ForkedProcess:
                 theirs.callback(os.close, write_end)
                 os.set_blocking(pipes[stream], False)
                 fds.append(write_end)
-            order((FORK, key), fds)
+            order((FORK, key, template), fds)
             self.close = ours.pop_all().close
         self.claims = Claims(functools.partial(os.lseek, shared))
         self.output = OutputPipes(pipes, shared)
@@ -71,7 +68,7 @@ class ForkedProcess:
             if self.pid is None:
                 return text
             notes.clear_stacks(self._shared)
-            self._order((SIGNAL, self._key, int(notes.STACK_SIGNAL)), [])
+            self._order((SIGNAL, self.key, int(notes.STACK_SIGNAL)), [])
             for _ in range(_STACK_POLLS):
                 await trio.sleep(_STACK_POLL_SECONDS)
                 earlier, text = text, text if self._exit else notes.read_stacks(self._shared)
@@ -79,34 +76,26 @@ class ForkedProcess:
                     break
         return text
 
-    def kill_after(self, seconds: float) -> None:
-        if self._exit is None:
-            self._order((KILL, self._key, time.monotonic() + seconds), [])
-
-    def exited(self, status: Exit) -> None:
-        self._exit = status
-        self._changes.notify()
-
-    async def wait(self) -> Exit:
-        while self._exit is None:
-            await self._changes.next()
-        return self._exit
-
 
 class ForkLauncher:
     def __init__(self, loop: Loop, tree: ProcessTree) -> None:
         self._loop = loop
         self._tree = tree
-        self._keys = itertools.count()
         self._connection: _Connection | None = None
 
     def launch(self, boot: WorkerBoot) -> ForkedProcess:
         if self._connection is None or self._connection.ended:
-            self._connection = _Connection(self._tree)
+            self._connection = _Connection(self._loop, self._tree)
             self._loop.spawn(self._connection.listen)
-        key = next(self._keys)
-        process = self._connection.processes[key] = ForkedProcess(self._connection.order, key, boot)
+        connection = self._connection
+        template, key = connection.templates.key_for(boot), next(connection.keys)
+        process = connection.processes[key] = ForkedProcess(connection.order, key, boot, template)
+        connection.templates.in_use_until(template, process.wait)
         return process
+
+    async def end_job(self, job_id: str) -> None:
+        if self._connection:
+            await self._connection.templates.end(job_id)
 
     async def await_exit(self, pid: int) -> None:
         while True:
@@ -124,14 +113,24 @@ class ForkLauncher:
 
 
 class _Connection:
-    def __init__(self, tree: ProcessTree) -> None:
+    def __init__(self, loop: Loop, tree: ProcessTree) -> None:
         self._tree = tree
         self._sock = tree.connect()
         self._sock.settimeout(_SEND_PATIENCE_SECONDS)
-        self.processes: dict[int, ForkedProcess] = {}
+        self.keys = itertools.count()
+        self.processes: dict[int, Child] = {}
+        self.templates = Templates(loop, self._start_template)
         self.ended = False
 
-    def order(self, message: tuple[int | float, ...], fds: list[int]) -> None:
+    def _start_template(self, boot: WorkerBoot) -> Child:
+        key = next(self.keys)
+        with open(syscalls.memfd_create("tinyray-template"), "wb", buffering=0) as file:
+            file.write(encode(boot))
+            self.order((TEMPLATE, key), [file.fileno()])
+        child = self.processes[key] = Child(self.order, key)
+        return child
+
+    def order(self, message: tuple[int | float | None, ...], fds: list[int]) -> None:
         """Sent at once, not from a task, so that a deadline is in the spawner's hands on return."""
         try:
             socket.send_fds(self._sock, [marshal.dumps(message)], fds)

@@ -31,5 +31,8 @@ class Launcher(Protocol):
     def launch(self, boot: WorkerBoot) -> Process:
         """May raise `OSError`."""
 
+    async def end_job(self, job_id: str) -> None:
+        """Return when all is gone that was kept to start this job's workers."""
+
     async def await_exit(self, pid: int) -> None:
         """Watch a process on this host that is not ours."""
