@@ -13,6 +13,7 @@ from tinyray._api.cluster_info import available_resources, cluster_resources, no
 from tinyray._api.context import get_gpu_ids, get_runtime_context
 from tinyray._api.decorator import remote
 from tinyray._api.killing import kill
+from tinyray._api.logging_config import LoggingConfig
 from tinyray._api.nursery import nursery
 from tinyray._api.objects import cancel, get, put, wait
 from tinyray._api.progress import progress
@@ -29,6 +30,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "DynamicObjectRefGenerator",
+    "LoggingConfig",
     "ObjectRef",
     "ObjectRefGenerator",
     "actor",

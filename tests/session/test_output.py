@@ -5,6 +5,7 @@ import resource
 import sys
 import tempfile
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -168,3 +169,27 @@ def test_a_failed_constructor_is_printed_once_unless_a_call_reports_it(cluster, 
     board.resume("unheard")
     (message,) = wait_until(lambda: caplog.messages)
     assert "in start\n" in message and message.endswith("ValueError: no unheard config")
+
+
+def test_ps_shows_what_each_worker_runs(cluster, board):
+    def title(pid):
+        return Path(f"/proc/{pid}/cmdline").read_bytes().rstrip(b"\0").decode()
+
+    actor = Puppet.remote(lambda: board.pause("constructor"))
+    pid = board.wait("constructor")
+    assert title(pid) == "tinyray::Puppet.__init__"
+    board.resume("constructor")
+    wait_until(lambda: title(pid) == "tinyray::Puppet")
+    _refs = actor.run.remote(board.hang, "method"), run.options(name="é" * 2000).remote(board.pause, "task")
+    assert title(board.wait("method")) == "tinyray::Puppet.run"
+    pid = board.wait("task")
+    assert re.fullmatch("tinyray::é+", title(pid))
+    board.resume("task")
+    wait_until(lambda: title(pid) == "tinyray::IDLE")
+    assert fetch(run.remote(lambda: os.environ["PATH"])) == os.environ["PATH"]
+
+
+def test_the_message_of_sys_exit_is_among_a_workers_last_words(cluster):
+    assert "no licence found" in str(
+        error_of(run.options(max_retries=0).remote(sys.exit, "no licence found"))
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import sys
 from collections import Counter
@@ -37,6 +38,9 @@ T = TypeVar("T")
 
 _DEFAULT_RETRIES = 3
 _ASYNC_CONCURRENCY = 1000
+_HUGE_CODE_BYTES = 10**7
+
+logger = logging.getLogger("tinyray")
 
 
 class NativeRuntime:
@@ -132,6 +136,14 @@ class NativeRuntime:
         """Code is pickled once a session."""
         if (known := described._exported) is None or known[0] != core.me.peer.id:
             pickled = self._pickle_code(code, f"{kind} {described.name}")
+            if len(pickled) > _HUGE_CODE_BYTES:
+                logger.warning(
+                    "%s %s is %d MB with the globals and enclosing variables that it uses, and each worker "
+                    "gets a copy: put() what is large, and pass the ref as an argument",
+                    kind,
+                    described.name,
+                    len(pickled) // 10**6,
+                )
             known = described._exported = core.me.peer.id, wrap(pickled)
         return cast(T, known[1])
 

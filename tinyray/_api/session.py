@@ -13,6 +13,7 @@ import threading
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from tinyray._api import checks, environments, node_options, runtime, worker
+from tinyray._api.logging_config import LoggingConfig, log_format
 from tinyray._api.runtime_env import JobConfig
 from tinyray._boundary import is_inside
 from tinyray._core_worker import current
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger("tinyray")
 
 _RAY_ENGINE = "tinyray._compat.ray_engine.engine"
+_FIRST_LOOK_SECONDS = 1
 
 _lock = threading.RLock()
 _session: Session | None = None
@@ -75,6 +77,7 @@ def init(
     ignore_reinit_error: bool | None = False,
     log_to_driver: bool | None = True,
     logging_level: int | str | None = None,
+    logging_config: LoggingConfig | dict[str, Any] | None = None,
     include_dashboard: bool | None = None,
     dashboard_port: int | None = None,
     kill_timeout: float | None = None,
@@ -133,6 +136,7 @@ def init(
             environment,
             config.default_actor_lifetime == "detached",
             tuple(map(os.path.abspath, config.code_search_path)),
+            log_format(logging_config),
         )
         machine.raise_descriptor_limit()
         with contextlib.ExitStack() as teardown:
@@ -155,6 +159,7 @@ def init(
                 driver = _join(teardown, job, checks.text("address", address))
             environments.upload(driver.core, uploads)
             url = _start_dashboard(teardown, driver, dashboard_port) if include_dashboard else None
+            _start_diagnostics(teardown, driver.core)
             _activate(teardown, driver.core, bool(local_mode))
             _session = Session(teardown.pop_all())
             _session.dashboard_url = url
@@ -227,6 +232,22 @@ def _join(teardown: contextlib.ExitStack, job: JobOptions, address: str) -> Driv
     teardown.callback(driver.finish_job)
     teardown.callback(driver.stop_work)
     return driver
+
+
+def _start_diagnostics(teardown: contextlib.ExitStack, core: CoreWorker) -> None:
+    import trio
+
+    async def watch() -> None:
+        await trio.sleep(_FIRST_LOOK_SECONDS)  # a short job never pays for the import
+        from tinyray._observe.starvation import warn_of_starvation
+
+        await warn_of_starvation(core.directory, core.me.job.origin, core.warn)
+
+    core.loop.spawn(watch)
+    if core.me.job.log_format:
+        from tinyray._worker.log_format import apply
+
+        teardown.callback(apply(core.me.job.log_format, core))
 
 
 def _start_dashboard(teardown: contextlib.ExitStack, driver: Driver, port: int | None) -> str:

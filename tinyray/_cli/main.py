@@ -13,6 +13,7 @@ import tinyray
 # Each command, and the module of `tinyray._cli` that defines it under that name with `_command` after it.
 _COMMANDS: dict[str, str] = {
     "dashboard": "dashboard",
+    "debug": "debug",
     "drain": "nodes",
     "dump": "state",
     "job": "jobs",

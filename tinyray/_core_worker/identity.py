@@ -32,6 +32,7 @@ class Identity:
         self.blocked: set[object] = set()  # the waits during which its task lends its CPU to others
         self.on_blocked: Callable[[], None] | None = None  # None where no CPU is lent
         self.ask_to_exit: Callable[[], None] | None = None
+        self.await_output: Callable[[], None] | None = None  # before each result, under the pytest fixtures
 
     @property
     def depth(self) -> int:

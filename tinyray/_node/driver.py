@@ -81,6 +81,7 @@ class Driver(JobMember[CoreWorker]):
             submission=os.environ.get(SUBMISSION_VARIABLE),
             environment=self._options.environment,
             detaches_actors=self._options.detaches_actors,
+            log_format=self._options.log_format,
         )
 
     def _make_core(self, loop: Loop, directory: Directory, me: Identity) -> tuple[CoreWorker, Handlers]:

@@ -10,6 +10,7 @@ from tinyray._core_worker.parts import Parts
 from tinyray._wire import messages as m
 from tinyray._wire.rpc import Handlers
 from tinyray._wire.waits import SharedChanges
+from tinyray._worker.breakpoints import Breakpoints
 from tinyray._worker.execution import borrowed_in
 from tinyray._worker.inbox import Inbox
 
@@ -28,6 +29,7 @@ class Runner(Protocol):
 
 class Control:
     def __init__(self, core: Parts, inbox: Inbox, runner: Runner) -> None:
+        self.breakpoints = Breakpoints(core.loop)
         self._core = core
         self._inbox = inbox
         self._runner = runner
@@ -40,6 +42,7 @@ class Control:
             **self._core.handlers(),
             m.ConstructActor: self._construct,
             m.KillActor: lambda _: self._runner.exit(),
+            m.Debug: self.breakpoints.exchange,
             m.Inspect: self._report,
             m.CancelTask: self._inbox.cancel,
             m.OfferRetirement: lambda _: not (self._inbox.running or self._core.is_needed()),
@@ -61,7 +64,8 @@ class Control:
         from tinyray._worker.report import report
 
         is_constructing = self._actor_id is not None and self._construction is None
-        return report(self._core, self._inbox, self._actor_id, request) | {"is_constructing": is_constructing}
+        own = {"is_constructing": is_constructing, "breakpoints": self.breakpoints.rows()}
+        return report(self._core, self._inbox, self._actor_id, request) | own
 
     async def _construct(self, request: m.ConstructActor) -> str | None:
         if not self._actor_id:

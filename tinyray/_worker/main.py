@@ -25,7 +25,7 @@ from tinyray._wire.directory import Directory
 from tinyray._wire.loop import Loop
 from tinyray._wire.rpc import Caller, serve
 from tinyray._wire.sockets import transport_towards
-from tinyray._worker.output import label_output
+from tinyray._worker import diagnostics
 from tinyray._worker.runner import MainThread
 from tinyray._worker.serving import serve as serve_calls
 
@@ -66,12 +66,7 @@ def _work(boot: WorkerBoot, shared_fd: int, scratch: str) -> NoReturn:
     loop = Background(on_crash=lambda: os._exit(1)).loop  # a deaf worker had better be replaced
     runner = loop.run(join, loop, boot, Claims(functools.partial(os.lseek, shared_fd)), MainThread)
     core = current.worker = runner.core
-
-    def label() -> str:
-        call = core.scopes.running_call()
-        return core.me.actor[0].class_name if core.me.actor else call.spec.name if call else "worker"
-
-    label_output(label)
+    diagnostics.set_up(runner, shared_fd)
     if boot.job.environment:
         from tinyray._worker import runtime_env
 

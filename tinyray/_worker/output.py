@@ -5,8 +5,8 @@ from __future__ import annotations
 import io
 import os
 import sys
-import time
 from collections.abc import Callable
+from time import monotonic, sleep
 from typing import Any
 
 from tinyray._process import notes
@@ -55,14 +55,11 @@ class Output:
 
     def await_shown(self, shared_fd: int) -> None:
         """Wait until the driver has written all that this process and its children have printed."""
-        give_up = time.monotonic() + _SHOWN_PATIENCE_SECONDS
-        while self._is_on_its_way(shared_fd) and time.monotonic() < give_up:
-            time.sleep(_POLL_SECONDS)
+        give_up = monotonic() + _SHOWN_PATIENCE_SECONDS
+        while self._is_on_its_way(shared_fd) and monotonic() < give_up:
+            sleep(_POLL_SECONDS)
 
     def _is_on_its_way(self, shared_fd: int) -> bool:
         # In this order, since the raylet says that it is relaying before it empties a pipe.
         is_unread = any(file.reaches_raylet and unread_bytes(fd) for fd, file in self._files.items())
         return is_unread or notes.is_relaying(shared_fd)
-
-
-label_output = Output

@@ -47,6 +47,8 @@ class MainThread:
         self.control = Control(core, self.inbox, self)
         self.board = Switchboard(core.loop, lock)
         self.is_exiting = False
+        self.show_title: Callable[[str], None] = lambda _: None  # a thread in local mode has none
+        self.idle_title = "IDLE"
         self._callers: dict[Caller, SocketChannel] = {}
         self.construction: m.ConstructActor | None = None
         self._interruptible: Call | None = None
@@ -117,9 +119,11 @@ class MainThread:
 
     def serve_one_at_a_time(self) -> None:
         inbox, scopes = self.inbox, self.core.scopes
-        read_at = 0.0
+        read_at, shown = 0.0, None
         while not self.is_exiting and not self.construction:
             if call := inbox.take():
+                if call.spec is not shown:
+                    self.show_title((shown := call.spec).name)
                 scopes.only_call = call
                 now = self.execute(call)
                 scopes.only_call = call = None
@@ -128,6 +132,8 @@ class MainThread:
                     while self.read(0) and self.board.has_unread():
                         pass
             else:
+                shown = None
+                self.show_title(self.idle_title)
                 self.read(-1)
 
     def execute(self, call: Call) -> float:
@@ -141,6 +147,8 @@ class MainThread:
         if outcome is None:
             del self.inbox.running[call.task_id]
             return now
+        if await_output := self.core.me.await_output:
+            await_output()
         self.inbox.answer(call, outcome[0], outcome[1], now - started, outcome[2])
         if call.caller.is_slow or call.caller.link.backlog:
             self.flush(call)
@@ -205,6 +213,8 @@ class MainThread:
         code = request.code if isinstance(request.code, int) else int(request.code is not None)
         self.leave_if_forked(code)
         if code or not self.core.me.actor:
+            with contextlib.suppress(Exception):  # for the caller's error, which has the last output
+                print(self.executor.describe(request, "sys.exit").partition("\n")[2], file=sys.stderr)
             self._end_process(code)
         self.ask_to_exit()
 
@@ -218,7 +228,8 @@ class MainThread:
 
     @contextlib.contextmanager
     def constructing(self, request: m.ConstructActor) -> Iterator[None]:
-        failure = None
+        failure, self.idle_title = None, request.spec.class_name
+        self.show_title(f"{self.idle_title}.__init__")
         try:
             yield
         except SystemExit as error:
@@ -228,6 +239,7 @@ class MainThread:
         except BaseException as error:
             self.executor.instance = None
             failure = "\n" + self.executor.describe(error, f"{request.spec.class_name}.__init__")
+        self.show_title(self.idle_title)
         self.control.constructed(failure)
 
     @contextlib.contextmanager

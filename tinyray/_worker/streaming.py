@@ -81,6 +81,8 @@ class Streamer:
         call = self._call
         if call.caller.is_gone:
             raise ConnectionError("the generator's caller has gone")
+        if await_output := self._core.me.await_output:
+            await_output()
         pickled = pickle_or_explain(item, "an item of ", call.spec.name)
         if isinstance(pickled, bytes):
             return pickled, []

@@ -17,7 +17,7 @@ logger = logging.getLogger("tinyray")
 # They place or tune parts of Ray that have no counterpart here. Ray spells some with a leading underscore.
 _TUNING = re.compile(
     r""".*_port | .*_ports | worker_port_list | .*_socket_name | dashboard_host | redis_.* | num_redis_shards
-    | configure_logging | logging_format | logging_config | log_to_stderr | redirect_output
+    | configure_logging | logging_format | log_to_stderr | redirect_output
     | enable_resource_isolation | cgroup_path | system_reserved_.* | proxy_server_url | no_monitor
     | huge_pages | include_log_monitor
     | plasma_directory | temp_dir | node_ip_address | node_name | driver_object_store_memory | skip_env_hook

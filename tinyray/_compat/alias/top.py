@@ -19,21 +19,12 @@ __all__ = ["LOCAL_MODE", "SCRIPT_MODE", "WORKER_MODE", "LoggingConfig", "ObjectI
 __all__ += ["available_resources", "cluster_resources", "get_actor", "kill", "method", "remote"]
 
 SCRIPT_MODE, WORKER_MODE, LOCAL_MODE = range(3)
-ObjectID = tinyray.ObjectRef
+LoggingConfig, ObjectID = tinyray.LoggingConfig, tinyray.ObjectRef
 
 # The cluster that this process or a parent started last, which is what `address="auto"` finds in Ray.
 LATEST_ADDRESS = "_TINYRAY_LATEST_ADDRESS"
 # The same for a `Cluster`, which Ray joins even when `init` is given no address.
 LATEST_CLUSTER = "_TINYRAY_LATEST_CLUSTER"
-
-
-class LoggingConfig:
-    """Accepted by `init`. Log records keep the format that the program gives them."""
-
-    def __init__(self, encoding: str = "TEXT", log_level: int | str = "INFO", **more: object) -> None:
-        if encoding not in ("TEXT", "JSON"):
-            raise ValueError(f"Invalid encoding type: {encoding}. Choose TEXT or JSON")
-        self.encoding, self.log_level = encoding, log_level
 
 
 class RayContext(Mapping[str, Any]):

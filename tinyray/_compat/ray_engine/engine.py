@@ -25,6 +25,7 @@ except ModuleNotFoundError as error:
     ) from None
 
 from tinyray._api import checks, runtime
+from tinyray._api.logging_config import log_format
 from tinyray._api.runtime_context import RuntimeContext
 from tinyray._compat.ray_engine import hosting, nursery, proxies
 from tinyray._compat.ray_engine.errors import translating
@@ -57,6 +58,10 @@ def start(arguments: dict[str, Any]) -> RayEngine:
         arguments = {"runtime_env": config.runtime_env, "namespace": config.ray_namespace} | arguments
         theirs = {"metadata": config.metadata, "default_actor_lifetime": config.default_actor_lifetime}
         arguments["job_config"] = ray.job_config.JobConfig(**theirs)
+    is_rays = isinstance(arguments.get("logging_config"), ray.LoggingConfig)
+    if not is_rays and (wanted := log_format(arguments.get("logging_config"))):
+        level = logging.getLevelName(wanted.level)
+        arguments["logging_config"] = ray.LoggingConfig(wanted.encoding, level, list(wanted.attributes))
     if "memory" in arguments:
         arguments["_memory"] = arguments.pop("memory")
     known = {*inspect.signature(ray.init).parameters, "object_spilling_directory", "_memory"}
