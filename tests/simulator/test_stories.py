@@ -211,7 +211,7 @@ async def actors_come_and_go_on_workers_that_were_started_ahead(world):
             actor = await user.create(nothing)
             await outcome(user, await user.call(actor, nothing))
             await user.kill(actor, wait=True)
-        assert len(world.workers) == 9
+        assert len(world.workers) == 8 + 2
 
     await run_job(world, program)
 
@@ -238,7 +238,7 @@ async def a_job_ends_with_a_circle_of_refs_between_two_owners(world):
         await outcome(user, result)
         del result
         await trio.sleep(1)
-        assert len(world.nodes[0].raylet.tenants.objects.store.blocks) == 2
+        assert len(world.nodes[0].raylet.objects.store.blocks) == 2
         user.let_go()
         await user.core.ask(m.FinishJob(user.core.me.job.id))
 

@@ -213,9 +213,15 @@ class NormalTaskSubmitter:
                 self._was_used = False
                 self._review_leases()
                 self._review_searches()
-                if quiet_ticks or tick % _IDLE_TICKS == 0:
+                # Then only an answer can change anything. A program may have thousands of such demands.
+                is_asking = not (self.leases or self._is_held_off) and len(self.waiting) == len(
+                    self._searches
+                )
+                if is_asking or quiet_ticks or tick % _IDLE_TICKS == 0:
                     self._report_backlog()
-                if quiet_ticks > _IDLE_TICKS and all(len(lease.tasks) == 1 for lease in self.leases):
+                if is_asking or (
+                    quiet_ticks > _IDLE_TICKS and all(len(lease.tasks) == 1 for lease in self.leases)
+                ):
                     self._is_ticking = False
                     return
 

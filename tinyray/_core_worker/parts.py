@@ -43,6 +43,7 @@ from tinyray.exceptions import HeadUnreachableError, RaySystemError, StorageUnav
 
 R = TypeVar("R")
 
+_DIRECT_ANSWER_SECONDS = 1
 _OUTAGE_ANSWER_SECONDS = 0.25  # for a head that is there to say that its storage is not
 _ARCHIVED_TASKS = 1000
 _ARCHIVE_SECONDS = 0.5
@@ -134,6 +135,9 @@ class Parts(ABC):
 
     async def ask(self, request: m.Request[R]) -> R:
         """A request to the GCS that a user waits for."""
+        if self.directory.caller.is_direct(self.directory.gcs_address):  # it all but always answers at once
+            with trio.move_on_after(_DIRECT_ANSWER_SECONDS):
+                return await self.directory.call_gcs(request)
         return await self.within_head_timeout(lambda: self.directory.call_gcs(request))
 
     async def within_head_timeout(self, wait: Callable[[], Awaitable[R]]) -> R:

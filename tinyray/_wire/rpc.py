@@ -127,13 +127,16 @@ class Caller:
         self._numbers = itertools.count(1)
         self._connections: dict[str, _Connection] = {}
 
+    def is_direct(self, address: str) -> bool:
+        return self._may_call_directly and address in _direct_servers()
+
     async def call(
         self, address: str, request: Request[R], give_up_on: tuple[type[ChannelClosed], ...] = ()
     ) -> R:
         """Repeat it until it is answered. Give it a deadline, or call through a `Directory`."""
-        if self._may_call_directly and (server := _direct_servers().get(address)):
+        if self.is_direct(address):
             with contextlib.suppress(ChannelClosed):  # then the sockets tell what has become of it
-                return await server.answer(request)
+                return await _direct_servers()[address].answer(request)
         call = _Call(next(self._numbers), address, request)
         try:
             self._send(call)
