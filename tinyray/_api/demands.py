@@ -30,7 +30,9 @@ from tinyray._model.resources import (
 
 _ACCELERATOR_SHARE = 0.001  # it only has to be there
 _GROUP_OPTIONS = ("placement_group", "placement_group_bundle_index", "placement_group_capture_child_tasks")
-_SPECIAL_OPTIONS = frozenset(("scheduling_strategy", "label_selector", "runtime_env", *_GROUP_OPTIONS))
+_SPECIAL_OPTIONS = frozenset(
+    ("scheduling_strategy", "label_selector", "runtime_env", "max_memory", *_GROUP_OPTIONS)
+)
 
 
 def _strategy(name: str, value: Any) -> Any:
@@ -48,10 +50,16 @@ def _group(name: str, value: Any) -> Any:
     return value
 
 
+def _max_memory(name: str, value: Any) -> int:
+    limit = checks.memory_bytes(name, value)
+    return int(limit) if limit < 2**63 else 0
+
+
 CHECKS: Mapping[str, Callable[[str, Any], Any]] = {
     "num_cpus": checks.quantity,
     "num_gpus": checks.gpus,
     "memory": checks.quantity,
+    "max_memory": _max_memory,
     "resources": checks.resources,
     "accelerator_type": checks.text,
     "scheduling_strategy": _strategy,
@@ -102,6 +110,7 @@ def demand(options: Mapping[str, Any], default_cpus: float) -> Demand:
         selectors=selectors if selectors[0] else (),
         preferred=soft,
         environment=inherit(plain.environment, options.get("runtime_env")),
+        max_memory=options.get("max_memory", 0),
     )
 
 

@@ -111,7 +111,8 @@ def call_spec(options: Options, module: str, name: str, target: bytes | str) -> 
         num_returns=1 if isinstance(returns, str) else returns,
         retry_exceptions=retried if isinstance(retried, bool) else dump_code(retried),
         # GPU libraries keep their memory, and read CUDA_VISIBLE_DEVICES only once.
-        max_calls=options.get("max_calls", 1 if options.get("num_gpus") else 0),
+        # A task with `max_memory` must not be charged for what an earlier one left.
+        max_calls=options.get("max_calls", 1 if options.get("num_gpus") or options.get("max_memory") else 0),
         yields=returns if returns in ("streaming", "dynamic") else None,
         backpressure=options.get("_generator_backpressure_num_objects", 0),
         concurrency_group=options.get("concurrency_group", ""),

@@ -13,7 +13,7 @@ from tinyray._core_worker.links import Link, Links
 from tinyray._core_worker.ref import Ref
 from tinyray._core_worker.task import CANCELLED, QUEUED, WAITING, Subject, Task
 from tinyray._core_worker.task_manager import TaskManager
-from tinyray._model.death import Death
+from tinyray._model.death import MEMORY_CAUSES, Death
 from tinyray._model.members import Peer
 from tinyray._model.payloads import Failure
 from tinyray._model.specs import ActorState, ActorView
@@ -28,6 +28,7 @@ from tinyray.exceptions import (
     ActorPlacementGroupRemoved,
     ActorUnavailableError,
     ActorUnschedulableError,
+    OutOfMemoryError,
     PendingCallsLimitExceeded,
     RuntimeEnvSetupError,
 )
@@ -179,7 +180,7 @@ class ActorTaskSubmitter:
             if self._link and (view.incarnation > self._incarnation or view.state == ActorState.DEAD):
                 await self._link.hang_up()
                 if view.state != ActorState.DEAD:
-                    self._lose_calls(f"it is restarting, because {view.death}", _was_asked_for(view.death))
+                    self._lose_calls(f"it is restarting, because {view.death}", view.death)
         self._fail_for_good(view)
         await trio.sleep_forever()
 
@@ -228,14 +229,17 @@ class ActorTaskSubmitter:
             queue.waiting.clear()
         return tasks
 
-    def _lose_calls(self, reason: str, quietly: bool = False) -> None:
+    def _lose_calls(self, reason: str, death: Death | None = None) -> None:
         if link := self._link:
             message = f"a call on actor {self._class_name} was lost, and may have run: {reason}"
-            failure = dump_error(ActorUnavailableError(message, self.id.hex()))
+            kind = RestartingActorOutOfMemoryError if _is_for_memory(death) else ActorUnavailableError
+            failure = dump_error(kind(message, self.id.hex()))
             with commit:
                 self._link = None
                 lost = link.lose(link.in_flight.values())
-                self._manager.retry_or_fail(lost, failure, f"its actor lost it: {reason}", quietly)
+                self._manager.retry_or_fail(
+                    lost, failure, f"its actor lost it: {reason}", _was_asked_for(death)
+                )
 
     def _fail_for_good(self, view: ActorView) -> None:
         error = self._explain(view)
@@ -261,7 +265,18 @@ class ActorTaskSubmitter:
             return RuntimeEnvSetupError(f"Failed to set up the runtime_env of {actor}: {death.detail}")
         if death.cause == "group_removed" and view.worker is None:
             return ActorPlacementGroupRemoved(f"{actor} cannot start: its placement group has been removed")
-        return ActorDiedError(f"{actor} is dead: {death}", self.id.hex(), death)
+        kind = ActorOutOfMemoryError if _is_for_memory(death) else ActorDiedError
+        return kind(f"{actor} is dead: {death}", self.id.hex(), death)
+
+
+class ActorOutOfMemoryError(ActorDiedError, OutOfMemoryError): ...
+
+
+class RestartingActorOutOfMemoryError(ActorUnavailableError, OutOfMemoryError): ...
+
+
+def _is_for_memory(death: Death | None) -> bool:
+    return death is not None and death.cause in MEMORY_CAUSES
 
 
 def _was_asked_for(death: Death | None) -> bool:

@@ -90,6 +90,8 @@ class CoreWorker(Parts):
     # Tasks and actors
 
     def task_route(self, plan: Plan, demand: Demand) -> Route:
+        if plan.max_retries == 0:
+            demand = demand.replace(is_retriable=False)
         return Route(self, self._waits, plan, functools.partial(self.submitter, demand))
 
     def method_route(

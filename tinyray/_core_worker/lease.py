@@ -9,18 +9,22 @@ import trio
 from tinyray._boundary import commit
 from tinyray._core_worker.identity import Identity
 from tinyray._core_worker.links import Link
-from tinyray._core_worker.task import Task
+from tinyray._core_worker.task import Plan, Task
 from tinyray._core_worker.task_manager import TaskManager
-from tinyray._model.death import Death
+from tinyray._model.death import MEMORY_CAUSES, Death
 from tinyray._objects.serialization import dump_error
 from tinyray._wire import messages as m
 from tinyray._wire.calls import LEASE, LeaseTerms
 from tinyray._wire.directory import Directory, NodeDied
 from tinyray._wire.waits import race
-from tinyray.exceptions import NodeDiedError, WorkerCrashedError
+from tinyray.exceptions import NodeDiedError, OutOfMemoryError, WorkerCrashedError
 
 _WATCH_DELAY_SECONDS = 0.1
 _BROKE = "the connection to it broke"
+_ERRORS: dict[object, type[Exception]] = {
+    "node_died": NodeDiedError,
+    **dict.fromkeys(MEMORY_CAUSES, OutOfMemoryError),
+}
 
 
 class Lease:
@@ -149,12 +153,20 @@ class Lease:
             self._take_back_unstarted(outcome)
             reason = f"its worker (pid {self.link.worker.pid}) was lost: {outcome.death or _BROKE}"
             for task in reversed(self.link.lose(self.tasks.values())):
+                task.plan = _with_retries_after(outcome.death, task.plan)
                 self._manager.retry_or_fail([task], dump_error(self._describe(task, outcome.death)), reason)
             self._pump()
 
     def _describe(self, task: Task, death: Death | None) -> Exception:
-        kind = NodeDiedError if death and death.cause == "node_died" else WorkerCrashedError
-        return kind(
+        return _ERRORS.get(death and death.cause, WorkerCrashedError)(
             f"task {task.plan.spec.name} lost its worker (pid {self.link.worker.pid}) on attempt "
             f"{task.attempt + 1}, its last: {death or _BROKE}"
         )
+
+
+def _with_retries_after(death: Death | None, plan: Plan) -> Plan:
+    if death and death.cause == "out_of_memory":
+        return Plan(plan.spec, 0, plan.code)
+    if death and death.cause == "preempted" and plan.max_retries > 0:
+        return Plan(plan.spec, plan.max_retries + 1, plan.code)
+    return plan

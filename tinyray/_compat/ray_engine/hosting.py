@@ -73,6 +73,8 @@ def translated_options(options: Options) -> Options:
     options = {name: _translated(value) for name, value in options.items() if name != "get_if_exists"}
     if options.pop("async_backend", None) == "trio":
         raise ValueError('async_backend="trio" is not possible on the Ray engine, whose actors run asyncio')
+    if options.pop("max_memory", 0):
+        raise ValueError("max_memory is not possible on the Ray engine, which limits no single worker")
     if options.get("_generator_backpressure_num_objects") == 0:
         options["_generator_backpressure_num_objects"] = -1
     return options
