@@ -52,8 +52,9 @@ class SerialThread:
 
 
 class Call:
-    def __init__(self, arguments: tuple[Any, ...], future: Future[Any]) -> None:
+    def __init__(self, arguments: tuple[Any, ...], future: Future[Any], **keywords: Any) -> None:
         self.arguments = arguments
+        self.keywords = keywords
         self.future = future
         self.context = contextvars.copy_context()  # so that it starts in its submitter's nursery
         self.place: Any = None

@@ -22,12 +22,16 @@ from tinyray.util._shared_globals import SharedGlobals, SharingPickler
 class PoolProcess:
     def __init__(self, initializer: Captured) -> None:
         self._globals = SharedGlobals()
+        self._last: tuple[int | None, list[Any]] = None, []
         function, arguments = self._globals.open(initializer)
         if function is not None:
             function(*arguments)
 
-    def run(self, call: Captured, *more: Any) -> Captured:
-        function, *arguments = self._globals.open(call)
+    def run(self, call: Captured, *more: Any, key: int | None = None) -> Captured:
+        """Calls with the same `key` have the same `call`, which is then opened only once."""
+        opened = self._last[1] if key is not None and key == self._last[0] else self._globals.open(call)
+        self._last = key, [] if key is None else opened
+        function, *arguments = opened
         return self._globals.capture_result(function(*arguments, *more))
 
 
@@ -143,7 +147,7 @@ class Processes(Dispatcher):
         return self._idle.popleft() if self._idle else None
 
     def _start(self, call: Call) -> Any:
-        return call.place.run.remote(*call.arguments)
+        return call.place.run.remote(*call.arguments, **call.keywords)
 
     def _interrupt(self, call: Call) -> None:
         kill(call.place)

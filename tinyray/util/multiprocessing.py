@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from multiprocessing import TimeoutError
+from types import FunctionType
 from typing import Any, Self
 
 from tinyray._api import checks, session
 from tinyray._api.cluster_info import cluster_resources
+from tinyray._objects.serialization import ATOMS
 from tinyray.exceptions import ActorDiedError
+from tinyray.util._captured import Captured
 from tinyray.util._dispatch import Call, SerialThread
 from tinyray.util._pool_results import AsyncResult, Callback, Calls, Chunk, ResultIterator, chunked, run_chunk
 from tinyray.util._processes import Processes
@@ -21,6 +25,31 @@ __all__ = ["AsyncResult", "Pool", "TimeoutError"]
 _Function = Callable[..., Any]
 
 _CHUNKS_PER_PROCESS = 4
+
+
+_keys = itertools.count()
+
+
+class _Preparer:
+    """Captures the chunks of one map."""
+
+    def __init__(self, processes: Processes, function: _Function) -> None:
+        self._processes = processes
+        self._function = function
+        self._captured: Captured | None = None
+        # A closure or a bound method has state, of which each chunk gets a fresh copy.
+        self._key = next(_keys) if type(function) is FunctionType and not function.__closure__ else None
+
+    def call(self, calls: Calls) -> Call:
+        if all(
+            type(args) is tuple and not kwargs and ATOMS.issuperset(map(type, args)) for args, kwargs in calls
+        ):
+            # They cannot change, and share nothing with the function, which is pickled once for all chunks.
+            self._captured = self._captured or self._processes.capture(
+                (run_chunk, self._function), "the call"
+            )
+            return Call((self._captured, [(args, {}) for args, _ in calls]), Chunk(), key=self._key)
+        return Call((self._processes.capture((run_chunk, self._function, calls), "the call"),), Chunk())
 
 
 class Pool:
@@ -129,9 +158,6 @@ class Pool:
     ) -> ResultIterator:
         return self._stream(func, iterable, chunksize, in_order=False)
 
-    def _prepare(self, function: _Function, calls: Calls) -> Call:
-        return Call((self._dispatcher.capture((run_chunk, function, calls), "the call"),), Chunk())
-
     def _submit(
         self,
         func: _Function,
@@ -140,7 +166,7 @@ class Pool:
         on_error: Callback,
         is_single: bool,
     ) -> AsyncResult:
-        calls = [self._prepare(func, chunk) for chunk in chunks]
+        calls = [*map(_Preparer(self._dispatcher, func).call, chunks)]
         result = AsyncResult([call.future for call in calls], callback, on_error, is_single, self._callbacks)
         self._dispatcher.submit(calls)
         return result
@@ -149,7 +175,7 @@ class Pool:
         self, func: _Function, items: Iterable[Any], size: int | None, in_order: bool
     ) -> ResultIterator:
         inputs = chunked(zip(items), checks.whole("chunksize", 1 if size is None else size, least=1))
-        start = functools.partial(self._start, func)
+        start = functools.partial(self._start, _Preparer(self._dispatcher, func))
         stream = ResultIterator(inputs, start, self._forget, self._failed_item, 2 * self._processes, in_order)
         with self._changed:
             self._check_running()
@@ -160,8 +186,8 @@ class Pool:
             stream.feed()
         return stream
 
-    def _start(self, function: _Function, calls: Calls) -> Chunk:
-        self._dispatcher.submit([call := self._prepare(function, calls)])
+    def _start(self, preparer: _Preparer, calls: Calls) -> Chunk:
+        self._dispatcher.submit([call := preparer.call(calls)])
         return call.future
 
     def _forget(self, stream: ResultIterator | None) -> None:
