@@ -104,7 +104,7 @@ class Lease:
         if (self._was_taken and not self.tasks) or self._me.ended:  # its raylet clears up after it
             return
         try:
-            await race(self._serve, self._watch_worker, self._watch_raylet)
+            await race(self._serve, self._watch)
         except NodeDied as lost:
             await self.link.hang_up()
             self._lose(m.LeaseOutcome(None, lost.death))
@@ -127,19 +127,18 @@ class Lease:
         # A closed socket is no death. The raylet makes it one, so that no task runs twice at once.
         self._lose(await directory.call_node(self.node, m.AbortWorkerLease(self.id, "crashed")))
 
-    async def _watch_worker(self) -> None:
-        if not self.is_open:
-            await trio.sleep(_WATCH_DELAY_SECONDS)
-        await self._directory.call_node(self.node, m.AwaitWorkerExit(self.link.worker.id))
-        await self.link.hang_up()
-        await trio.sleep_forever()
+    async def _watch(self) -> None:
+        """The worker cannot refuse a task under a revoked lease while it is running its next holder's.
 
-    async def _watch_raylet(self) -> None:
-        """The worker cannot refuse a task under a revoked lease while it is running its next holder's."""
+        Its death revokes the lease too, so it needs a watch of its own only from then on.
+        """
         if self.is_open:
             await self._directory.call_node(self.node, m.AwaitLeaseRevoked(self.id))
             with commit:
-                self.close()
+                self.close(was_taken=True)
+        await trio.sleep(_WATCH_DELAY_SECONDS)
+        await self._directory.call_node(self.node, m.AwaitWorkerExit(self.link.worker.id))
+        await self.link.hang_up()
         await trio.sleep_forever()
 
     def _take_back_unstarted(self, outcome: m.LeaseOutcome) -> None:
