@@ -180,7 +180,7 @@ def test_a_bad_runtime_env_is_refused(runtime_env, error):
 
 def test_what_cannot_be_provided_is_refused_by_name(shutdown_after, tmp_path):
     refused = {
-        "pip": {"pip": ["requests"]},
+        "conda": {"conda": "base"},
         "Did you mean 'env_vars'": {"env_var": {"A": "1"}},
         "s3://": {"working_dir": "s3://bucket/code.zip"},
         "missing": {"py_modules": [str(tmp_path / "missing")]},

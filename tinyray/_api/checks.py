@@ -28,6 +28,12 @@ def text(name: str, value: Any) -> str:
     return value
 
 
+def strings(name: str, value: Any) -> list[str]:
+    if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
+        raise TypeError(f"{name} must be of type List[str], not {value!r}")
+    return list(value)
+
+
 def node_id(name: str, value: Any) -> str:
     digits = value.hex() if hasattr(value, "hex") else text(name, value)
     if not re.fullmatch(r"([0-9a-f]{2}){16,}", digits) or digits == "ff" * 28:  # that is Ray's nil

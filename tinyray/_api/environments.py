@@ -9,7 +9,15 @@ from typing import TYPE_CHECKING, Any
 from tinyray._api import checks
 from tinyray._api.runtime_env import DEFAULT_SETUP_SECONDS, SUPPORTED_FIELDS, RuntimeEnv
 from tinyray._boundary import is_interrupt
-from tinyray._model.environments import CHUNK_BYTES, FILE_SCHEME, HOOK, PACKAGE_SCHEME, Environment
+from tinyray._model.environments import (
+    CHUNK_BYTES,
+    FILE_SCHEME,
+    HOOK,
+    INSTALL_MARGIN_SECONDS,
+    INSTALLERS,
+    PACKAGE_SCHEME,
+    Environment,
+)
 from tinyray._objects.serialization import dump_code
 from tinyray._wire import messages as m
 
@@ -37,9 +45,12 @@ def inherit(parent: Environment | None, child: RuntimeEnv | None) -> Environment
     if not child:
         return parent
     inherited, child = describe(parent), _supported(child)
+    if child.keys() & INSTALLERS:
+        inherited = RuntimeEnv(**{name: value for name, value in inherited.items() if name not in INSTALLERS})
     fields = RuntimeEnv(**inherited | child | {"env_vars": inherited.env_vars() | child.env_vars()})
     seconds = fields.get("config", {}).get("setup_timeout_seconds", DEFAULT_SETUP_SECONDS)
-    return Environment(fields.serialize(), _FOR_EVER if seconds == -1 else seconds)
+    margin = INSTALL_MARGIN_SECONDS if fields.keys() & INSTALLERS else 0
+    return Environment(fields.serialize(), _FOR_EVER if seconds == -1 else seconds + margin)
 
 
 def describe(environment: Environment | None) -> RuntimeEnv:
@@ -106,6 +117,10 @@ def _supported(fields: RuntimeEnv) -> RuntimeEnv:
             raise ValueError(
                 checks.unknown("a runtime_env field that tinyray supports", name, SUPPORTED_FIELDS)
             )
+    for field in fields.keys() & INSTALLERS:
+        from tinyray._api.requirements import check_names
+
+        check_names(field, fields[field])
     for uri in [place for place in (fields.working_dir(), *fields.py_modules()) if "://" in place]:
         if not uri.startswith((PACKAGE_SCHEME, FILE_SCHEME)):
             raise ValueError(

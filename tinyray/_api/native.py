@@ -6,8 +6,8 @@ import logging
 import os
 import sys
 from collections import Counter
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar, cast
+from collections.abc import Sequence
+from typing import Any, cast
 
 from tinyray._api import options as opts
 from tinyray._api import worker
@@ -16,6 +16,7 @@ from tinyray._api.described import _Class, _Function
 from tinyray._api.environments import pickle_code
 from tinyray._api.group_handle import PlacementGroup, PlacementGroupID, bundles_of, current_group
 from tinyray._api.handles import ActorHandle, Interface, check_group
+from tinyray._api.libraries import needed_by
 from tinyray._api.runtime import Nursery, TaskRoute, Whereabouts
 from tinyray._api.runtime_context import RuntimeContext, own_gpu_ids
 from tinyray._api.state import trace_of
@@ -33,8 +34,6 @@ from tinyray._objects.serialization import dump_code
 from tinyray._observe.listing import DEFAULT_SECONDS, read_list
 from tinyray._wire import messages as m
 from tinyray._wire.addresses import LOOPBACK, parse_address
-
-T = TypeVar("T")
 
 _DEFAULT_RETRIES = 3
 _ASYNC_CONCURRENCY = 1000
@@ -66,7 +65,7 @@ class NativeRuntime:
 
     def task_route(self, function: _Function, options: opts.Options) -> TaskRoute:
         core = worker.require()
-        code = self._exported(core, function, function.function, "the function", Code)
+        code = self._exported(core, function, function.function, "the function")
         defaults = opts.for_code(function.function)
         spec = opts.call_spec(defaults | options, function.module, function.name, code.digest)
         plan = Plan(spec, options.get("max_retries", _default_retries(core)), code)
@@ -107,13 +106,14 @@ class NativeRuntime:
             (("", concurrency), *groups.items()) if groups else (),
         )
         names_a_resource = "num_gpus" in options or any(map(options.get, ("resources", "accelerator_type")))
+        code = self._exported(core, described, described.cls, "the class")
         return ActorSpec(
             id=new_id(core.random),
             class_name=described.name,
-            code=self._exported(core, described, described.cls, "the class", bytes),
+            code=code.pickled,
             interface=self._pickle_code(interface, f"the options of {described.name}"),
             owner=core.me.peer,
-            demand=demand(options, default_cpus=int(names_a_resource)),
+            demand=demand(options, default_cpus=int(names_a_resource)).replace(libraries=code.libraries),
             namespace=options.get("namespace", core.me.job.namespace),
             name=options.get("name"),
             detached=options["lifetime"] == "detached"
@@ -125,14 +125,7 @@ class NativeRuntime:
             concurrency_groups=tuple(groups.items()),
         )
 
-    def _exported(
-        self,
-        core: CoreWorker,
-        described: _Function | _Class,
-        code: object,
-        kind: str,
-        wrap: Callable[[bytes], T],
-    ) -> T:
+    def _exported(self, core: CoreWorker, described: _Function | _Class, code: object, kind: str) -> Code:
         """Code is pickled once a session."""
         if (known := described._exported) is None or known[0] != core.me.peer.id:
             pickled = self._pickle_code(code, f"{kind} {described.name}")
@@ -144,8 +137,8 @@ class NativeRuntime:
                     described.name,
                     len(pickled) // 10**6,
                 )
-            known = described._exported = core.me.peer.id, wrap(pickled)
-        return cast(T, known[1])
+            known = described._exported = core.me.peer.id, Code(pickled, needed_by(pickled))
+        return cast(Code, known[1])
 
     def _pickle_code(self, code: object, name: str) -> bytes:
         return pickle_code(code, name, dump_code)

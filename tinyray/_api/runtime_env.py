@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import copy
+import functools
+import os
+from collections.abc import Callable
 from typing import Any, Self
 
 from tinyray._api import checks
@@ -24,7 +27,7 @@ class RuntimeEnvConfig(dict[str, Any]):
         super().__init__(
             setup_timeout_seconds=setup_timeout_seconds,
             eager_install=checks.flag("eager_install", eager_install),
-            log_files=_strings("log_files", [] if log_files is None else log_files),
+            log_files=checks.strings("log_files", [] if log_files is None else log_files),
         )
 
     @classmethod
@@ -41,6 +44,8 @@ class RuntimeEnv(dict[str, Any]):
     def __init__(self, **fields: Any) -> None:
         for name, value in fields.items():
             self[name] = value
+        if "pip" in self and "uv" in self:
+            raise ValueError("a runtime_env takes pip or uv, not both")
 
     def __setitem__(self, name: str, value: Any) -> None:
         if value is not None and name in _CHECKS:
@@ -129,12 +134,6 @@ class JobConfig:
         return cls(**{name: job_config_json[name] for name in names if name in job_config_json})
 
 
-def _strings(name: str, value: Any) -> list[str]:
-    if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
-        raise TypeError(f"{name} must be of type List[str], not {value!r}")
-    return list(value)
-
-
 def _variables(name: str, value: Any) -> dict[str, str]:
     if not isinstance(value, dict):
         raise TypeError(f"{name} must be of type Dict[str, str], not {type(value).__name__}")
@@ -162,13 +161,34 @@ def _hook(name: str, value: Any) -> Any:
     return value
 
 
-_CHECKS = {
+def _requirements(field: str, name: str, value: Any) -> dict[str, Any] | None:
+    from tinyray._api import requirements
+
+    return requirements.read(field, name, value)
+
+
+def _command(name: str, value: Any) -> str | None:
+    import shlex
+
+    command = shlex.quote(os.fspath(value)) if isinstance(value, os.PathLike) else value
+    if not isinstance(command, str):
+        raise TypeError(f'{name} must be a command such as "/opt/venv/bin/python", not {value!r}')
+    try:
+        return command if shlex.split(command) else None
+    except ValueError as error:
+        raise ValueError(f"{name} cannot be split into words: {error}") from None
+
+
+_CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "env_vars": _variables,
     "working_dir": checks.text,
-    "py_modules": _strings,
-    "excludes": _strings,
-    "preload_modules": _strings,
+    "py_modules": checks.strings,
+    "excludes": checks.strings,
+    "preload_modules": checks.strings,
     "worker_process_setup_hook": _hook,
     "config": _config,
+    "pip": functools.partial(_requirements, "pip"),
+    "uv": functools.partial(_requirements, "uv"),
+    "py_executable": _command,
 }
 SUPPORTED_FIELDS = tuple(_CHECKS)

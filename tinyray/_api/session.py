@@ -10,9 +10,11 @@ import logging
 import os
 import sys
 import threading
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 from tinyray._api import checks, environments, node_options, runtime, worker
+from tinyray._api.libraries import check_warm_imports
 from tinyray._api.logging_config import LoggingConfig, log_format
 from tinyray._api.runtime_env import JobConfig
 from tinyray._boundary import is_inside
@@ -83,6 +85,7 @@ def init(
     kill_timeout: float | None = None,
     node_timeout: float | None = None,
     head_timeout: float | None = None,
+    warm_imports: Sequence[str] | bool | None = None,
     engine: Literal["tinyray", "ray"] | None = None,
 ) -> Session:
     """Start a cluster inside this process, or with `address` join one as a new job.
@@ -137,6 +140,7 @@ def init(
             config.default_actor_lifetime == "detached",
             tuple(map(os.path.abspath, config.code_search_path)),
             log_format(logging_config),
+            warm_imports=check_warm_imports(warm_imports),
         )
         machine.raise_descriptor_limit()
         with contextlib.ExitStack() as teardown:

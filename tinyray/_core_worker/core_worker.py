@@ -51,7 +51,6 @@ class CoreWorker(Parts):
     def __init__(self, me: Identity, loop: Loop, directory: Directory, transport: SocketTransport) -> None:
         reader = Reader(loop, transport)
         super().__init__(me, loop, directory, reader, Finalizers(), Random())
-        self.peer, self.node, self.job = me.peer, me.node, me.job  # for `_worker/runtime_env.py`
         self._waits = Waits(me, reader, self.results, self.scopes)
         self._callbacks = CallbackThread("tinyray-futures")
         self._warnings = CallbackThread("tinyray-warnings")

@@ -155,11 +155,12 @@ class NormalTaskSubmitter:
             wanted = len(self.waiting)
         wanted = min(wanted, max(2, len(self.leases)), _MAX_SEARCHES)
         self._most_wanted = max(self._most_wanted, wanted)
+        code = self.waiting[-1].plan.code
         while len(self._searches) < wanted and not self._me.ended:
             request = m.RequestWorkerLease(
                 new_id(self._random),
                 self._me.peer.job_id,
-                self._demand,
+                self._demand.replace(libraries=code.libraries) if code and code.libraries else self._demand,
                 holder=self._me.peer,
                 depth=self._me.depth,
             )

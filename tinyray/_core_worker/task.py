@@ -47,8 +47,9 @@ TRANSITIONS = {
 class Code:
     """A pickled function, and how long its calls have lately taken."""
 
-    def __init__(self, pickled: bytes) -> None:
+    def __init__(self, pickled: bytes, libraries: tuple[str, ...] = ()) -> None:
         self.pickled = pickled
+        self.libraries = libraries  # that it is going to import
         self.digest = hashlib.blake2b(pickled, digest_size=16).digest()
         self.seconds: float | None = None
 

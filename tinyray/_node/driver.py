@@ -80,6 +80,7 @@ class Driver(JobMember[CoreWorker]):
             log_to_driver=self._options.log_to_driver,
             submission=os.environ.get(SUBMISSION_VARIABLE),
             environment=self._options.environment,
+            warm_imports=self._options.warm_imports,
             detaches_actors=self._options.detaches_actors,
             log_format=self._options.log_format,
         )

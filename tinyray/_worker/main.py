@@ -8,6 +8,7 @@ import importlib
 import os
 import sys
 import time
+from collections.abc import Callable
 from random import Random
 from typing import NoReturn, TypeVar
 
@@ -17,7 +18,7 @@ from tinyray._core_worker.identity import Identity
 from tinyray._model.claims import Claims
 from tinyray._model.members import JobInfo, Peer
 from tinyray._model.specs import WorkerBoot
-from tinyray._process import keeper, notes
+from tinyray._process import gpu, keeper, notes
 from tinyray._wire import messages as m
 from tinyray._wire.background import Background
 from tinyray._wire.codec import decode
@@ -35,23 +36,56 @@ _COVERAGE_VARIABLE = "_TINYRAY_COVERAGE"  # the pytest plugin sets it
 
 
 def main(shared_fd: int) -> NoReturn:
-    boot, scratch = _read_boot(shared_fd), os.environ.pop(keeper.SCRATCH_VARIABLE)
+    boot = _read_boot(shared_fd)
+    _work(boot, shared_fd, _prepare(boot))
+
+
+def warm_up(boot_fd: int) -> Callable[[int], NoReturn]:
+    """In a template. Return what each of its workers runs in the place of `main`."""
+    from tinyray._worker import warm
+
+    first = _read_boot(boot_fd)
+    os.close(boot_fd)
+    scratch = _prepare(first)
+    _install_alias_if_used(first.job)
+    warm.load(first.warm_imports)
+
+    def start(shared_fd: int) -> NoReturn:
+        warm.after_fork()
+        _enter_folders(first.job)
+        _work(_read_boot(shared_fd), shared_fd, scratch)
+
+    return start
+
+
+def start_again(shared_fd: int, boot_fd: int, scratch: str) -> NoReturn:
+    """After an exec, which kept the variables and the directory."""
+    boot = _read_boot(boot_fd)
+    os.close(boot_fd)
+    os.set_inheritable(shared_fd, False)
+    keeper.prctl(keeper.PR_SET_NAME, b"tinyray-worker")
+    _work(boot, shared_fd, scratch, may_start_again=False)
+
+
+def _prepare(boot: WorkerBoot) -> str:
+    """Set all that libraries read as they load. Return the node's scratch directory."""
+    scratch = os.environ.pop(keeper.SCRATCH_VARIABLE)
     _take_on_environment(boot.job)
     os.environ.setdefault("OMP_NUM_THREADS", str(boot.thread_limit))
+    if boot.node.visible_gpus is not None and gpu.visible() != boot.node.visible_gpus:
+        os.environ[gpu.VARIABLE] = ",".join(boot.node.visible_gpus)  # and not the driver's
     if boot.job.environment:
         from tinyray._worker import runtime_env
 
-        runtime_env.exec_if_needed(runtime_env.set_variables(boot.job.environment), shared_fd, scratch)
-    _work(boot, shared_fd, scratch)
+        runtime_env.set_variables(boot.job.environment)
+    if boot.gpu_ids:
+        os.environ[gpu.VARIABLE] = ",".join(gpu.names_of(boot.gpu_ids, boot.node, boot.job.environment))
+    return scratch
 
 
-def start_again() -> NoReturn:
-    """After an exec, which kept the variables and the directory."""
-    shared_fd, scratch = int(sys.argv[1]), sys.argv[2]
-    del sys.argv[1:]
-    os.set_inheritable(shared_fd, False)
-    keeper.prctl(keeper.PR_SET_NAME, b"tinyray-worker")
-    _work(_read_boot(shared_fd), shared_fd, scratch)
+def _install_alias_if_used(job: JobInfo) -> None:
+    if job.is_aliased:
+        importlib.import_module("tinyray._compat.alias").install()  # this host's own, wherever that is
 
 
 def _read_boot(shared_fd: int) -> WorkerBoot:
@@ -59,10 +93,9 @@ def _read_boot(shared_fd: int) -> WorkerBoot:
     return boot
 
 
-def _work(boot: WorkerBoot, shared_fd: int, scratch: str) -> NoReturn:
+def _work(boot: WorkerBoot, shared_fd: int, scratch: str, *, may_start_again: bool = True) -> NoReturn:
     notes.start_notes(shared_fd)
-    if boot.job.is_aliased:
-        importlib.import_module("tinyray._compat.alias").install()  # this host's own, wherever that is
+    _install_alias_if_used(boot.job)
     loop = Background(on_crash=lambda: os._exit(1)).loop  # a deaf worker had better be replaced
     runner = loop.run(join, loop, boot, Claims(functools.partial(os.lseek, shared_fd)), MainThread)
     core = current.worker = runner.core
@@ -70,7 +103,7 @@ def _work(boot: WorkerBoot, shared_fd: int, scratch: str) -> NoReturn:
     if boot.job.environment:
         from tinyray._worker import runtime_env
 
-        runtime_env.set_up_or_exit(core, boot.job.environment, scratch)
+        runtime_env.set_up_or_exit(core, boot, shared_fd if may_start_again else None, scratch)
         loop.spawn(core.directory.tell_node, boot.node.ref, m.RegisterWorker(core.me.peer))
     if configuration := os.environ.get(_COVERAGE_VARIABLE):
         from tinyray._worker.coverage import measure
@@ -87,9 +120,13 @@ def _take_on_environment(job: JobInfo) -> None:
             del os.environ[name]
         os.environ.update(job.variables.items() - inherited.items())
         time.tzset()
+    sys.path[:] = [*job.sys_path, *(entry for entry in sys.path if entry not in job.sys_path)]
+    _enter_folders(job)
+
+
+def _enter_folders(job: JobInfo) -> None:
     with contextlib.suppress(OSError):
         os.chdir(job.directory)
-    sys.path[:] = [*job.sys_path, *(entry for entry in sys.path if entry not in job.sys_path)]
     for entry in job.sys_path:  # the spawner's listing may be out of date, but listing libraries is slow
         if not entry.startswith((f"{sys.prefix}/lib", f"{sys.base_prefix}/lib")):
             sys.path_importer_cache.pop(entry, None)
