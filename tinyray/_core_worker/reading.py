@@ -9,8 +9,8 @@ import trio
 
 from tinyray._boundary import commit, is_interrupt
 from tinyray._wire.loop import Loop
+from tinyray._wire.poller import Events, Poller
 from tinyray._wire.sockets import SocketTransport
-from tinyray._wire.switchboard import Events, Switchboard
 from tinyray._wire.transport import Receiver
 from tinyray._wire.waits import Doorbell
 
@@ -25,7 +25,7 @@ class Reader:
     """One waiting thread leads, and polls the sockets. The others follow, each asleep on a lock."""
 
     def __init__(self, loop: Loop, transport: SocketTransport) -> None:
-        self._board = Switchboard(loop, commit)
+        self._board = Poller(loop, commit)
         self._transport = transport
         self._leader: object = None
         self._followers: dict[object, threading.Lock] = {}

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from tinyray._gcs.rows import ActorRow
 from tinyray._model import events
 from tinyray._model.death import Cause, Death
+from tinyray._model.events import advance
 from tinyray._model.members import Peer
 from tinyray._model.recent import Recent
 from tinyray._model.specs import ActorSpec, ActorState, ActorView, Arguments
-from tinyray._model.transitions import advance
 
 _S = ActorState
 TRANSITIONS = {

@@ -1,8 +1,10 @@
-"""A bounded record of the turns in the lives of this process's nodes, jobs, actors and workers."""
+"""Checks changes of state against a table, and keeps a bounded record of those in this process."""
 
 import time
 from collections import deque
-from typing import Literal, NamedTuple
+from collections.abc import Mapping
+from enum import StrEnum
+from typing import Literal, NamedTuple, TypeVar
 
 from tinyray._model.death import Death
 from tinyray._model.members import Peer
@@ -43,3 +45,12 @@ def record(
 def since(start: float) -> list[Event]:
     """From any thread."""
     return [event for event in _events.copy() if event.time >= start]
+
+
+S = TypeVar("S", bound=StrEnum)
+
+
+def advance(table: Mapping[S, tuple[S, ...]], current: S, wanted: S) -> S:
+    if wanted not in table[current]:
+        raise AssertionError(f"{type(wanted).__name__} cannot go from {current} to {wanted}")
+    return wanted

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
+from tinyray._model.events import advance
 from tinyray._model.members import JobInfo, NodeRef
 from tinyray._model.resources import Demand, GroupSlot, WorkerKind
-from tinyray._model.transitions import advance
 from tinyray._raylet.ledger import Allocation
 from tinyray._raylet.workers import Worker
 from tinyray._wire import messages as m

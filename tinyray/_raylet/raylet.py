@@ -80,7 +80,6 @@ class Raylet:
         self.objects = objects = ObjectService(
             loop, directory, node.ref, arena, clients.is_alive, clients.on_this_node
         )
-        self.tenants = self
         self._cleanup = Cleanup(loop, directory, clients, scheduler, pool, objects, self._head.follow)
         leave = functools.partial(self.stop, graceful=False)
         self.drainer = Drainer(

@@ -8,9 +8,9 @@ from enum import StrEnum
 
 from tinyray._model import events
 from tinyray._model.death import Cause, Death, Step
+from tinyray._model.events import advance
 from tinyray._model.members import JobInfo, Peer
 from tinyray._model.resources import WorkerKind
-from tinyray._model.transitions import advance
 from tinyray._raylet.launching import Exit, Process
 
 

@@ -24,7 +24,7 @@ from tinyray._model.claims import Claims
 from tinyray._wire import messages as m
 from tinyray._wire.channel import SocketChannel
 from tinyray._wire.loop import Errand
-from tinyray._wire.switchboard import Switchboard
+from tinyray._wire.poller import Poller
 from tinyray._worker.control import Control
 from tinyray._worker.execution import Executor, Outcome
 from tinyray._worker.inbox import Call, Caller, Inbox
@@ -45,7 +45,7 @@ class MainThread:
         self.inbox = Inbox(core, claims, time)
         self.executor = _executor_class(core.me.job.is_aliased)(core, self.inbox)
         self.control = Control(core, self.inbox, self)
-        self.board = Switchboard(core.loop, lock)
+        self.board = Poller(core.loop, lock)
         self.is_exiting = False
         self.show_title: Callable[[str], None] = lambda _: None  # a thread in local mode has none
         self.idle_title = "IDLE"

@@ -22,13 +22,15 @@ Events = list[tuple[int, int]]
 _MAX_EVENTS = 64
 
 
-class Switchboard:
+class Poller:
     """`poll` blocks and takes nothing from a socket, so it may be interrupted. `read` needs the lock."""
 
     def __init__(self, loop: Loop, lock: AbstractContextManager[object]) -> None:
         self._loop = loop
         self._lock = lock
-        self._lines: dict[int, tuple[SocketChannel, Callable[[list[Frame]], None], Callable[[], None]]] = {}
+        self._channels: dict[
+            int, tuple[SocketChannel, Callable[[list[Frame]], None], Callable[[], None]]
+        ] = {}
         self._poller = descriptors.Poller()
         self._alarm = descriptors.new_alarm()
         self._poller.register(self._alarm, descriptors.READABLE)
@@ -56,7 +58,7 @@ class Switchboard:
 
         with self._lock:
             channel.lock = boundary_lock  # so that a finalizer that cuts into a send knows not to wait
-            self._lines[fd] = channel, deliver, end
+            self._channels[fd] = channel, deliver, end
             self._poller.register(fd, descriptors.READABLE)
             self.sockets.register(fd, descriptors.READABLE)
         try:
@@ -66,7 +68,7 @@ class Switchboard:
                 self._hang_up(fd)
 
     def _hang_up(self, fd: int) -> None:
-        if self._lines.pop(fd, None):
+        if self._channels.pop(fd, None):
             self._poller.unregister(fd)
             self.sockets.unregister(fd)
 
@@ -75,7 +77,7 @@ class Switchboard:
 
     def read(self, events: Events) -> None:
         for fd, _ in events:
-            if line := self._lines.get(fd):
+            if line := self._channels.get(fd):
                 try:
                     frames = line[0].receive_now()
                 except ChannelClosed:
@@ -89,7 +91,7 @@ class Switchboard:
 
     def read_arrived(self) -> bool:
         """Read each socket that has data, once. Say whether any had."""
-        events = self.sockets.poll(0, len(self._lines)) if self._lines else []
+        events = self.sockets.poll(0, len(self._channels)) if self._channels else []
         self.read(events)
         return bool(events)
 
@@ -103,7 +105,7 @@ class Switchboard:
 
     def _close(self) -> None:
         with self._lock:
-            self._lines.clear()
+            self._channels.clear()
             self.sockets.close()
             self._poller.close()
             os.close(self._alarm)
