@@ -122,3 +122,9 @@ def test_a_folder_that_cannot_be_written_costs_one_warning(tmp_path, caplog):
     (tmp_path / "later").mkdir()
     logs.append(worker("a"), "kept\n")
     assert (read(logs, "a"), len(caplog.records)) == ("kept\n", 1)
+
+
+def test_a_task_that_crashed_has_the_logs_of_all_its_attempts(shutdown_after):
+    tinyray.init(num_cpus=1, log_to_driver=False)
+    error_of(ref := run.options(max_retries=1).remote(lambda: (print("trying"), os._exit(1))))
+    assert command("logs", task_id(ref)).stdout.count(") trying\n") == 2

@@ -70,7 +70,7 @@ def test_the_pages_are_live_and_show_users_text_as_text(cluster, dashboard, page
     pid = fetch(actor.pid.remote())
     _broken = Puppet.remote(lambda: int(MARKUP))
     _refs = run.options(name=MARKUP).remote(board.hang, "task"), echo.options(resources={MARKUP: 1}).remote()
-    for panel in ("actors", "workers", "waiting", "events", "functions"):
+    for panel in ("actors", "workers", "waiting", "events"):
         shows(page, f"#{panel}", MARKUP)
     shows(page, "#nodes", "CPU 1 / 2")
     shows(page, "#nodes", "1 objects, 1.0 MiB")
@@ -94,7 +94,7 @@ def test_the_pages_are_live_and_show_users_text_as_text(cluster, dashboard, page
 @pytest.mark.long
 def test_a_failed_task_keeps_its_row_and_its_traceback_can_be_copied(cluster, dashboard, page):
     error = error_of(ref := fail.remote("no such shard\ntry the mirror"))
-    fetch([echo.remote() for _ in range(11_000)])
+    fetch([echo.remote() for _ in range(2000)])
     page.goto(dashboard)
     shows(page, "#failures tr", "UserError: no such shard try the mirror")
     page.locator("#failures").get_by_role("link", name="fail", exact=True).click()
@@ -168,6 +168,34 @@ def test_workers_show_their_real_memory_and_cpu(cluster, dashboard, page, board)
     page.get_by_role("link", name="CPU").click()
     page.locator("th[aria-sort=ascending]").get_by_role("link", name="CPU").click()
     shows(page, "#workers tbody tr:first-child", re.compile(rf"^{spinner}BUSY\d\d?\.\d MiB\d\d+%"))
+
+
+@pytest.mark.long
+def test_totals_are_true_and_tell_cancels_and_retries_from_failures(cluster, dashboard, page, board):
+    def flaky():
+        board.post("flaky")
+        if board.count("flaky") < 3:
+            raise OSError("try again")
+
+    fetch(run.options(retry_exceptions=True).remote(flaky))
+    never = [echo.options(resources={"nothing": 1}).remote() for _ in range(4)] + [
+        run.remote(board.hang, "hung")
+    ]
+    board.wait("hung")
+    for ref in never:
+        tinyray.cancel(ref)
+    for ref in (*never, fail.remote()):
+        error_of(ref)
+    fetch([echo.remote() for _ in range(20_049)])
+    page.goto(dashboard)
+    shows(page, "#tiles", "FINISHED")
+    tile = page.locator(".tile", has_text="Tasks").get_by_role("link")
+    assert tile.all_inner_texts() == ["5 CANCELLED", "1 FAILED", "20,050 FINISHED", "2 RETRIED"]
+    for state, count in (("CANCELLED", 5), ("FAILED", 1), ("RETRIED", 2)):
+        page.goto(dashboard + "#/")
+        tile.filter(has_text=state).click()
+        shows(page, "#pages", f": {count} in all")
+        assert column(page, "State") == [state] * count
 
 
 @pytest.mark.long

@@ -11,6 +11,7 @@ from typing import Any, Literal
 from tinyray._core_worker.task import Subject, Task
 from tinyray._model.members import Peer
 from tinyray._model.payloads import Failure
+from tinyray._model.recent import Recent
 from tinyray._model.specs import CallSpec
 
 SIZE_VARIABLE = "TINYRAY_HISTORY"
@@ -22,6 +23,8 @@ _MAX_ERROR_BYTES = 32 << 10
 Run = tuple[bytes, int, CallSpec, Subject, Peer, float, float, type]  # ..., start, seconds, type of results
 _RUN_FIELDS = 8
 
+Outcome = Literal["failed", "cancelled", "retried"]  # of an attempt that gave no value
+
 
 class History:
     """It holds no ref, code or `Failure`, since their lifetimes mean something."""
@@ -30,24 +33,29 @@ class History:
         size = history_size()
         # End to end, since tuples that are kept would make the collector's full passes far more frequent.
         self._run_fields: deque[Any] = deque(maxlen=size * _RUN_FIELDS)
-        self.failures: deque[tuple[bytes, int, CallSpec, Subject, float, bytes]] = deque(
+        self.failures: deque[tuple[bytes, int, CallSpec, Subject, float, bytes, Outcome]] = deque(
             maxlen=min(size, _MAX_FAILURES)
         )
+        self.failed_on: Recent[tuple[bytes, int], Peer] = Recent(min(size, _MAX_FAILURES))  # by attempt
         self.add_run: Callable[[Run], None] | None = self._run_fields.extend if size else None
         # True totals, by the function's full name. They are never forgotten.
         self.finished: defaultdict[str, int] = defaultdict(int)
-        self.unfinished: Counter[tuple[str, Literal["failed", "cancelled", "retried"]]] = Counter()
+        self.unfinished: Counter[tuple[str, Outcome]] = Counter()
 
     def __bool__(self) -> bool:
-        return bool(self._run_fields or self.failures)
+        return bool(self._run_fields or self.failures or self.finished or self.unfinished)
 
     def runs(self) -> list[Run]:
         return list(zip(*[iter(self._run_fields)] * _RUN_FIELDS, strict=True))
 
-    def add_failure(self, task: Task, failure: Failure) -> None:
+    def add_failure(self, task: Task, failure: Failure, outcome: Outcome) -> None:
+        self.unfinished[task.plan.spec.full_name, outcome] += 1
+        fields = self._run_fields
+        if fields and (fields[-_RUN_FIELDS], fields[1 - _RUN_FIELDS]) == (task.id, task.attempt):
+            self.failed_on[task.id, task.attempt] = fields[4 - _RUN_FIELDS]  # its run is forgotten sooner
         error = failure.data if len(failure.data) <= _MAX_ERROR_BYTES else b""
         self.failures.append(
-            (task.id, task.attempt, task.plan.spec, task.submitter.subject, time.time(), error)
+            (task.id, task.attempt, task.plan.spec, task.submitter.subject, time.time(), error, outcome)
         )
 
 

@@ -108,6 +108,7 @@ class Link:
         lost = self.withdraw(tasks)
         for task in lost:
             self._manager.discard_unanswered(task, self.worker.node)
+            self._manager.history.failed_on[task.id, task.attempt] = self.worker
         return lost
 
     def on_frames(self, frames: list[Frame]) -> None:

@@ -27,7 +27,7 @@ from tinyray._core_worker.results import Results
 from tinyray._core_worker.scopes import Scopes
 from tinyray._core_worker.store_client import StoreClient
 from tinyray._core_worker.task_manager import TaskManager
-from tinyray._core_worker.task_report import past_tasks
+from tinyray._core_worker.task_report import past_tasks, totals
 from tinyray._core_worker.threads import Finalizers
 from tinyray._core_worker.values import Values, Views
 from tinyray._model.payloads import Stored
@@ -164,7 +164,7 @@ class Parts(ABC):
         rows, _ = past_tasks(self.me, self.tasks, _ARCHIVED_TASKS)
         with trio.move_on_after(_ARCHIVE_SECONDS):
             await self.meter.send()
-            await self.directory.call_gcs(m.Bequeath(tuple(rows)))
+            await self.directory.call_gcs(m.Bequeath(tuple(rows), self.me.peer.id, tuple(totals(self.tasks))))
 
     def abandon(self, error: Exception) -> None:
         """Fail all that is pending, and take no more. It makes a commit."""

@@ -215,8 +215,7 @@ class TaskManager:
     def _note_failure(self, task: Task, failure: Failure, quietly: bool) -> None:
         spec, scope = task.plan.spec, task.scope
         is_cancelled = task.cancelled or failure is CANCELLED
-        self.history.add_failure(task, failure)
-        self.history.unfinished[spec.full_name, "cancelled" if is_cancelled else "failed"] += 1
+        self.history.add_failure(task, failure, "cancelled" if is_cancelled else "failed")
         if is_cancelled or spec.target == "__ray_terminate__" or (scope and scope.is_stopping):
             return
         if scope and scope.supervisor:
@@ -240,8 +239,7 @@ class TaskManager:
         self.requeue(again)
 
     def _count_retry(self, task: Task, failure: Failure) -> None:
-        self.history.add_failure(task, failure)
-        self.history.unfinished[task.plan.spec.full_name, "retried"] += 1
+        self.history.add_failure(task, failure, "retried")
         task.attempt += 1
 
     def requeue(self, tasks: Sequence[Task]) -> None:

@@ -18,6 +18,7 @@ from tinyray._model.specs import CallSpec
 from tinyray._wire.messages import Row
 
 _HEAD_CALLS = 8
+_MORE_FAILURES = 100  # past the limit, so that a flood of successes hides no error
 
 
 def report_tasks(me: Identity, manager: TaskManager, limit: int, prefix: str) -> Row:
@@ -39,7 +40,7 @@ def report_tasks(me: Identity, manager: TaskManager, limit: int, prefix: str) ->
     for (plan, state), count in rest.items():
         omitted[plan.spec.name, _type(plan.spec), state] += count
     past, forgone = past_tasks(me, manager, limit, prefix)
-    return {"rows": rows + past, "omitted": tuple((omitted + forgone).items()), "totals": _totals(manager)}
+    return {"rows": rows + past, "omitted": tuple((omitted + forgone).items()), "totals": totals(manager)}
 
 
 def past_tasks(
@@ -50,6 +51,7 @@ def past_tasks(
         history = manager.history
         runs = {run[:2]: run for run in reversed(history.runs())}
         failures = {failure[:2]: failure for failure in reversed(history.failures)}
+        failed_on = dict(history.failed_on)
     never_answered = [key for key in failures if key not in runs]
     rows: list[Row] = []
     omitted: Counter[tuple[str, ...]] = Counter()
@@ -59,14 +61,19 @@ def past_tasks(
         run, failure = runs.get(key), failures.get(key)
         spec, subject = (run or failures[key])[2:4]
         state = "FAILED" if failure or (run and run[7] is Failure) else "FINISHED"
-        if len(rows) >= limit:
+        if len(rows) >= limit + (_MORE_FAILURES if failure else 0):
             omitted[spec.name, _type(spec), state] += 1
             continue
-        row = task_row(me.peer, me.job.origin, *key, spec, subject, state, run[4] if run else None)
+        row = task_row(
+            me.peer, me.job.origin, *key, spec, subject, state, run[4] if run else failed_on.get(key)
+        )
         if state == "FAILED":
             row["error_type"], row["error_message"] = skim(failure[5] if failure else b"")
         if failure:
             row["end_time_ms"] = 1000 * failure[4]
+            row["is_retried"] = failure[6] == "retried"
+            if failure[6] == "cancelled":
+                row["error_type"] = "TASK_CANCELLED"
         if run and run[5]:
             row["start_time_ms"], row["end_time_ms"] = 1000 * run[5], 1000 * (run[5] + run[6])
         rows.append(row)
@@ -101,12 +108,13 @@ def task_row(
         "end_time_ms": None,
         "error_type": None,
         "error_message": None,
+        "is_retried": False,
         "missing_arguments": (),
         **describe_demand(Demand() if isinstance(subject, bytes) else subject),
     }
 
 
-def _totals(manager: TaskManager) -> list[tuple[str, str, int]]:
+def totals(manager: TaskManager) -> list[tuple[str, str, int]]:
     with commit:
         finished = [(name, "finished", count) for name, count in manager.history.finished.items()]
         return finished + [(*key, count) for key, count in manager.history.unfinished.items()]

@@ -26,7 +26,7 @@ from tinyray._wire.messages import Row
 
 _SCRIPTS = ("dom.js", "cells.js", "timeline.js", "views.js", "main.js")  # one module, in this order
 _PATIENCE_SECONDS = 2
-_TASKS_IN_THE_TABLE = 10_000  # of each process
+_TASKS_IN_THE_TABLE = 11_000  # of each process, which remembers 10,000 calls and 1,000 errors
 _TASKS_IN_A_SCRAPE = 300
 _LONGEST_REUSE_SECONDS = 3
 _REUSE_FACTOR = 4

@@ -31,24 +31,31 @@ class Overview:
         for node in rows["nodes"]:
             used = [row["memory_bytes"] for row in survey.raylets.get(node["node_id"], {}).get("workers", ())]
             node["workers_memory_bytes"] = sum(filter(None, used)) or None
-        tasks, totals = tables.tasks(survey), views.task_totals(survey)
+        tasks = tables.tasks(survey)
+        pending: Counter[tuple[str, str]] = Counter()
+        states: Counter[str] = Counter()
+        for (name, _, state), count in views.task_counts(survey).items():
+            if state not in ("FINISHED", "FAILED"):
+                pending[name, state] += count
+                states[state] += count
         by_name: dict[str, Counter[str]] = {}
-        for (name, state), count in totals.items():
+        for (name, state), count in views.task_totals(survey).items():
+            states[state] += count
             by_name.setdefault(name, Counter())[state] += count
         busiest = sorted(by_name.items(), key=lambda entry: -entry[1].total())
         return {
             **{kind: some[:_MAX_ROWS] for kind, some in rows.items()},
             "totals": {kind: len(some) for kind, some in rows.items()} | {"functions": len(busiest)},
             "states": {
-                "tasks": sum(by_name.values(), Counter()),
+                "tasks": states,
                 **{
                     kind: Counter(row["state"] for row in rows[kind])
                     for kind in ("nodes", "workers", "actors")
                 },
             },
-            "functions": [{"name": name, "states": states} for name, states in busiest[:_MAX_NAMED]],
+            "functions": [{"name": name, "states": counts} for name, counts in busiest[:_MAX_NAMED]],
             "failures": [tables.brief(task) for task in tasks if task["state"] == "FAILED"][:_MAX_NAMED],
-            "waiting": _waiting(survey, tasks, totals),
+            "waiting": _waiting(survey, tasks, pending),
             "timeline": self._bars(survey, tasks),
             "events": tables.events(survey)[:_MAX_EVENTS],
             "time_ms": 1000 * time.time(),
@@ -75,7 +82,7 @@ class Overview:
         return bars[:MAX_BARS]
 
 
-def _waiting(survey: Survey, tasks: list[Row], totals: Counter[tuple[str, str]]) -> list[Row]:
+def _waiting(survey: Survey, tasks: list[Row], pending: Counter[tuple[str, str]]) -> list[Row]:
     """One of each name and demand speaks for the others."""
     alike: dict[tuple[str, ...], list[Row]] = {}
     for task in tasks:
@@ -98,7 +105,7 @@ def _waiting(survey: Survey, tasks: list[Row], totals: Counter[tuple[str, str]])
             "kind": kind,
             "id": some[0][f"{kind}_id"],
             "name": name,
-            "count": totals[name, state]
+            "count": pending[name, state]
             if kind == "task" and variants[kind, name, state] == 1
             else len(some),
             "why": explainer.describe(kind, some[0][f"{kind}_id"]),

@@ -14,10 +14,10 @@ from hypercorn.config import Config, Sockets
 from hypercorn.trio import serve
 
 from tinyray._dashboard.app import Dashboard
+from tinyray._process.forks import closed_in_forks
 from tinyray._wire.access import read_token
 from tinyray._wire.addresses import LOOPBACK
 from tinyray._wire.background import Background
-from tinyray._wire.forks import closed_in_forks
 from tinyray._wire.sockets import UNIX_SCHEME
 
 DEFAULT_PORT = 8265

@@ -19,9 +19,6 @@ _WORKER_ORDER = ("EXITING", "BLOCKED", "BUSY", "STARTING", "IDLE")
 def tasks(survey: Survey) -> list[Row]:
     """The state API calls every attempt that gave no value FAILED. Here cancels and retries stand apart."""
     rows = views.tasks(survey)
-    latest: dict[str, int] = {}
-    for task in rows:
-        latest[task["task_id"]] = max(task["attempt_number"], latest.get(task["task_id"], 0))
     for task in rows:
         start, end = task["start_time_ms"], task["end_time_ms"]
         task["duration_ms"] = start and max(0, (end or 1000 * survey.taken_at) - start)
@@ -30,7 +27,7 @@ def tasks(survey: Survey) -> list[Row]:
         )
         if task["error_type"] == "TASK_CANCELLED":
             task["state"], task["error"] = "CANCELLED", None
-        elif task["state"] == "FAILED" and task["attempt_number"] < latest[task["task_id"]]:
+        elif task["is_retried"]:
             task["state"] = "RETRIED"
     return rows
 

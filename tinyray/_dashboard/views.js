@@ -101,7 +101,6 @@ function firstRows(kind, state) {
 
 function overview(state) {
   const { Name, Worker, Error: Cause } = COLUMNS.tasks;
-  const unfinished = ({ states }) => Object.entries(states).reduce((sum, [key, n]) => sum + (OUTCOMES.includes(key) ? 0 : n), 0);
   const failed = state.states.tasks.FAILED;
   return [
     el("h1", "unseen", "Overview"),
@@ -117,12 +116,11 @@ function overview(state) {
     section("timeline", "Task timeline", timeline(state)),
     firstRows("workers", state),
     firstRows("actors", state),
-    section("functions", "Tasks by name", table(state.functions, {
-      Name: (row) => el("a", { href: `#/tasks?${new URLSearchParams({ q: row.name })}` }, name(row.name)),
-      Unfinished: (row) => count(unfinished(row)),
+    section("functions", "Ended calls by function", table(state.functions, {
+      Function: (row) => el("a", { href: `#/tasks?${new URLSearchParams({ q: row.name.split(".").at(-1) })}` }, name(row.name)),
       ...Object.fromEntries(OUTCOMES.map((key) => [capital(key.toLowerCase()), (row) => count(row.states[key] ?? 0)])),
-    }, { empty: "No tasks.", key: (row) => row.name }),
-    state.totals.functions > state.functions.length && note(`The ${state.functions.length} most frequent of ${count(state.totals.functions)} names.`)),
+    }, { empty: "None has ended.", key: (row) => row.name }),
+    state.totals.functions > state.functions.length && note(`The ${state.functions.length} most frequent of ${count(state.totals.functions)} functions.`)),
     section("nodes", "Nodes", table(state.nodes, {
       Node: (node) => shortId(node.node_id),
       State: (node) => (node.is_draining ? badge("EXITING", "DRAINING") : badge(node.state)),

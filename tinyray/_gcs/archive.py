@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 
 from tinyray._model.recent import Recent
 from tinyray._model.series import MAX_SERIES, Series, add_to
 from tinyray._wire import messages as m
 from tinyray._wire.rpc import Handlers
+
+_MAX_TOTALS = 10_000
 
 logger = logging.getLogger("tinyray")
 
@@ -17,6 +20,8 @@ class Archive:
     def __init__(self) -> None:
         self.tasks: Recent[tuple[str, int], m.Row] = Recent()
         self.metrics: dict[Series, Sequence[float]] = {}
+        self.totals: Counter[tuple[str, str]] = Counter()
+        self.counted: Recent[str, None] = Recent()  # the clients whose calls are in the totals
         self._sequences: Recent[str, int] = Recent()
         self._has_warned = False
 
@@ -26,6 +31,11 @@ class Archive:
     def _inherit(self, request: m.Bequeath) -> None:
         for row in reversed(request.tasks):
             self.tasks[row["task_id"], row["attempt_number"]] = row
+        if request.client_id not in self.counted:
+            self.counted[request.client_id] = None
+            for function, outcome, count in request.totals:
+                has_room = len(self.totals) < _MAX_TOTALS or (function, outcome) in self.totals
+                self.totals[function if has_room else "(others)", outcome] += count
 
     def _add_metrics(self, request: m.AddMetrics) -> None:
         if request.sequence <= self._sequences.get(request.client_id, 0):

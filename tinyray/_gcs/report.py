@@ -142,4 +142,9 @@ def _group(view: GroupView) -> m.Row:
 def _archived_tasks(archive: Archive, request: m.Inspect) -> m.Row:
     rows = (row for row in reversed(archive.tasks.values()) if row["task_id"].startswith(request.prefix))
     kept = list(itertools.islice(rows, request.limit))
-    return {"rows": kept, "omitted": tuple(Counter((r["name"], r["type"], r["state"]) for r in rows).items())}
+    return {
+        "rows": kept,
+        "omitted": tuple(Counter((r["name"], r["type"], r["state"]) for r in rows).items()),
+        "totals": [(*key, count) for key, count in archive.totals.items()],
+        "counted": list(itertools.islice(reversed(archive.counted), 1000)),  # the latest may still answer
+    }

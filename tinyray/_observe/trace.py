@@ -53,7 +53,7 @@ def trace_events(survey: Survey) -> list[Row]:
     for task in sorted(timed, key=lambda task: task["start_time_ms"] or task["end_time_ms"]):
         start = round(1000 * (task["start_time_ms"] or task["end_time_ms"]))
         end = max(start, round(1000 * (task["end_time_ms"] or 1000 * survey.taken_at)))
-        if task["worker_id"]:
+        if task["worker_id"] and task["start_time_ms"]:
             pid = process(task["worker_id"], task["worker_pid"], classes.get(task["actor_id"], "worker"))
         else:
             pid = process(task["owner_id"], task["owner_pid"], "caller")

@@ -94,9 +94,13 @@ def task_counts(survey: Survey) -> Counter[tuple[str, str, str]]:
 
 
 def task_totals(survey: Survey) -> Counter[tuple[str, str]]:
+    """How many attempts have ended, remembered or not: by the function's full name, and by outcome."""
+    archive = survey.gcs["tasks"]
+    living = [survey.clients[id_]["tasks"] for id_ in survey.clients.keys() - archive["counted"]]
     totals: Counter[tuple[str, str]] = Counter()
-    for (name, _, state), count in task_counts(survey).items():
-        totals[name, state] += count
+    for report in (archive, *living):
+        for function, outcome, count in report["totals"]:
+            totals[function, outcome.upper()] += count
     return totals
 
 

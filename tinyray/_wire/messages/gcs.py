@@ -258,6 +258,8 @@ class Bequeath(Request[None]):
     """From a client that is about to exit: the tasks that it remembers."""
 
     tasks: tuple[Row, ...]
+    client_id: str
+    totals: tuple[tuple[str, str, int], ...]  # of all its calls: the function, the outcome and the count
 
 
 class AddMetrics(Request[None]):
