@@ -8,6 +8,8 @@ import pickle as _pickle
 import types as _types
 import typing as _typing
 
+from tinyray._boundary import is_interrupt as _is_interrupt
+
 
 class RayError(Exception):
     """The base of every error that the runtime itself reports."""
@@ -57,6 +59,8 @@ class RayTaskError(RayError):
             try:
                 causes.append(_dump_cause(cause))
             except Exception as error:
+                if _is_interrupt(error):
+                    raise
                 causes.append(_pickle.dumps(RayError(f"{type(cause).__name__} isn't serializable: {error}")))
         return _restore_task_error, (self.function_name, self.traceback_str, *causes)
 
@@ -73,7 +77,9 @@ class RayTaskError(RayError):
             return self
         try:
             error = _copy_as(_joint_class(type(cause)), cause)  # type: ignore[arg-type]
-        except Exception:
+        except Exception as problem:
+            if _is_interrupt(problem):
+                raise
             if self.traceback_str not in (notes := vars(cause).get("__notes__", [])):
                 vars(cause)["__notes__"] = [*notes, self.traceback_str]
             return cause
@@ -151,8 +157,11 @@ def _construct_as(cls: type[BaseException], source: BaseException) -> BaseExcept
         copy = getattr(cls, make.__name__)(*arguments)
     else:
         copy = cls.__new__(cls, *arguments)
-        with _contextlib.suppress(Exception):  # the fields are copied next in any case
+        try:
             type(source).__init__(copy, *arguments)
+        except Exception as problem:  # the fields are copied next in any case
+            if _is_interrupt(problem):
+                raise
     if not isinstance(copy, cls):
         raise TypeError(f"{make!r} cannot make a {cls.__name__}")
     return copy
@@ -232,12 +241,17 @@ def _restore_task_error(function_name: str, traceback_str: str, cause: bytes, *c
     try:
         restored = link = _pickle.loads(cause)
     except Exception as error:
+        if _is_interrupt(error):
+            raise
         return UnserializableException(
             f"this exception would not unpickle ({type(error).__name__}: {error}):\n{traceback_str}"
         )
-    with _contextlib.suppress(Exception):  # the traceback's text tells of the rest
+    try:
         for pickled in chain:
             BaseException.__setattr__(link, "__cause__", link := _pickle.loads(pickled))
+    except Exception as problem:  # the traceback's text tells of the rest
+        if _is_interrupt(problem):
+            raise
     return RayTaskError(function_name, traceback_str, restored).as_instanceof_cause()
 
 

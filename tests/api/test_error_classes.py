@@ -288,3 +288,13 @@ def test_a_fetched_error_can_be_copied_whatever_its_constructor():
     error = raised_by(lambda: Pair(1, 2))
     for clone in (copy.copy(error), pickle.loads(pickle.dumps(error))):
         assert isinstance(clone, Pair) and clone.args == (3,)
+
+
+def test_a_class_whose_unknown_attributes_raise_something_else():
+    class Reply(Exception):
+        def __getattr__(self, name):
+            return self.args[0][name]
+
+    error = raised_by(lambda: Reply({"status": 503}))
+    assert isinstance(error, Reply) and error.status == 503
+    assert "in throw" in str(error)

@@ -24,6 +24,7 @@ from typing import Any, NamedTuple, TypeVar
 import cloudpickle
 from cloudpickle import cloudpickle as internals
 
+from tinyray._boundary import is_interrupt
 from tinyray._model.recent import Recent
 from tinyray._objects.class_snapshot import Changeable, Snapshot, is_by_value, is_found
 from tinyray._objects.errors import Reduced
@@ -42,22 +43,35 @@ class _Version(NamedTuple):
     snapshot: Snapshot  # which keeps the class alive, and so its id unique
 
 
+class _Origin(weakref.ref[type]):
+    is_own = False
+    received_names: frozenset[str] = frozenset()
+
+
 _versions: Recent[int, _Version] = Recent(256)  # by the id of the class
 _pickles: Recent[bytes, bytes] = Recent(256)  # by stamp
 _loaded: Recent[bytes, weakref.ref[type]] = Recent(1024)  # by pickle
-_is_own: weakref.WeakKeyDictionary[type, bool] = weakref.WeakKeyDictionary()
-_received_names: weakref.WeakKeyDictionary[type, frozenset[str]] = weakref.WeakKeyDictionary()
+_origins: dict[int, _Origin] = {}  # by the id of the class
 _is_local_load = contextvars.ContextVar("is_local_load", default=False)
+
+
+def _set_origin(cls: type, is_own: bool) -> _Origin:
+    # The callback is a C function, since Python drops an interrupt that is raised in one.
+    origin = _Origin(cls, functools.partial(_origins.pop, id(cls)))
+    origin.is_own = is_own
+    _origins[id(cls)] = origin
+    return origin
 
 
 def keep(*classes: type) -> None:
     """Treat these classes and their bases as this process's own from now on."""
     for cls in classes:
-        _is_own.update(dict.fromkeys(cls.__mro__, True))
+        for base in cls.__mro__:
+            _set_origin(base, is_own=True)
 
 
 def copies() -> list[type]:
-    return [cls for cls, is_own in list(_is_own.items()) if not is_own]
+    return [cls for origin in _origins.copy().values() if not origin.is_own and (cls := origin()) is not None]
 
 
 def without_updates(load: Callable[[], T]) -> T:
@@ -68,7 +82,9 @@ def without_updates(load: Callable[[], T]) -> T:
 
 
 def _may_update(cls: type) -> bool:
-    if (is_own := _is_own.get(cls)) is None:
+    if origin := _origins.get(id(cls)):
+        is_own = origin.is_own
+    else:
         # Plain cloudpickle has sent or made it. Its copies are in no module, and have lost their full names.
         is_own = is_found(cls) or "<locals>" in cls.__qualname__
     return not is_own and not _is_local_load.get()
@@ -77,7 +93,7 @@ def _may_update(cls: type) -> bool:
 def reduce_class(cls: type, reduce: Callable[[type], Any]) -> Any:
     """Amends what cloudpickle's `reduce` makes of a class."""
     if cls not in internals._DYNAMIC_CLASS_TRACKER_BY_CLASS and is_by_value(cls):
-        _is_own[cls] = True
+        _set_origin(cls, is_own=True)
     reduced = reduce(cls)
     if reduced is NotImplemented or len(reduced) < 6:
         return reduced
@@ -112,7 +128,7 @@ def _find_or_make(tracking_id: str, make: Callable[..., type], arguments: tuple[
     cls: type | None = internals._DYNAMIC_CLASS_TRACKER_BY_ID.get(tracking_id)
     if cls is None:
         made = _make(make, *arguments)
-        _is_own[made] = False
+        _set_origin(made, is_own=False)
         cls = internals._lookup_class_or_track(tracking_id, made)
     assert cls is not None
     return cls
@@ -125,14 +141,12 @@ def _make(make: Any, *arguments: Any) -> Any:
     """
     try:
         return make(*arguments, None, None)
-    except Exception:
-        if make is not internals._make_skeleton_class:
+    except Exception as problem:
+        if is_interrupt(problem) or make is not internals._make_skeleton_class:
             raise
         meta, name, bases, names = arguments
         ancestors = {cls for base in types.resolve_bases(bases) for cls in base.__mro__}
-        hooks = {
-            cls: vars(cls)[_HOOK] for cls in ancestors if _is_own.get(cls) is False and _HOOK in vars(cls)
-        }
+        hooks = {cls: vars(cls)[_HOOK] for cls in ancestors if _HOOK in vars(cls) and cls in copies()}
         if not hooks and not is_by_value(meta):
             raise
     imported = next(cls for cls in meta.__mro__ if issubclass(cls, type) and not is_by_value(cls))
@@ -149,18 +163,21 @@ def _update(cls: type, state: tuple[dict[str, Any], dict[str, dict[str, Any]], b
     attributes, members, stamp = state
     if not _may_update(cls) or (stamp and stamp == _stamp(cls)):
         return
-    earlier = _received_names.get(cls, frozenset())
-    _received_names[cls] = earlier.union(attributes)  # first, in case the update is interrupted
+    origin = _origins.get(id(cls)) or _set_origin(cls, is_own=False)
+    earlier = origin.received_names
+    origin.received_names = earlier.union(attributes)  # first, in case the update is interrupted
     for name, value in attributes.items():
         try:
             internals._class_setstate(cls, ({name: value}, {}))
-        except (AttributeError, TypeError):  # its metaclass freezes it
+        except (AttributeError, TypeError) as problem:  # its metaclass freezes it
+            if is_interrupt(problem):
+                raise
             type.__setattr__(cls, name, value)
     if "__firstlineno__" in attributes:  # which setting `__module__` removes
         type.__setattr__(cls, "__firstlineno__", attributes["__firstlineno__"])
     for name in earlier.difference(attributes).intersection(vars(cls)):  # the sender has deleted these
         type.__delattr__(cls, name)
-    _received_names[cls] = frozenset(attributes)
+    origin.received_names = frozenset(attributes)
     for name, fields in members.items():
         vars(vars(cls)["_member_map_"][name]).update(fields)
 

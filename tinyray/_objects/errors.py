@@ -11,6 +11,7 @@ import reprlib
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from tinyray._boundary import is_interrupt
 from tinyray.exceptions import _blank, _fields, _group_parts, _is_compiled, _reduction, _set_fields
 
 Copier = Callable[[object], Any]  # pickles a value and loads it again
@@ -115,12 +116,10 @@ def _portable(value: Any, copy: Copier, depth: int) -> Any:
 def _attempt(action: Callable[[], Any]) -> Any:
     try:
         return action()
-    except Exception:
-        try:
-            action()
-        except Exception:
-            return _FAILED
-        raise  # It did not fail twice, so this came from a signal handler and belongs to the caller.
+    except Exception as problem:
+        if is_interrupt(problem):
+            raise
+        return _FAILED
 
 
 def _same(error: BaseException) -> BaseException:

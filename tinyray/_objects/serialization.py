@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
+from tinyray._boundary import is_interrupt
 from tinyray._model.payloads import INLINE_LIMIT, Failure
 from tinyray._objects import arrays, classes, errors, reducers
 from tinyray.exceptions import RaySystemError, _pickle_causes_with
@@ -204,5 +205,7 @@ def load_error(failure: Failure) -> BaseException:
     try:
         error: BaseException = pickle.loads(failure.data)
     except Exception as problem:
+        if is_interrupt(problem):
+            raise
         return RaySystemError(f"a task's error would not unpickle: {problem!r}")
     return error

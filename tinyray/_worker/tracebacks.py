@@ -7,7 +7,12 @@ _OUR_FOLDER = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.s
 
 
 def describe(error: BaseException, heading: str) -> str:
-    summary = traceback.TracebackException.from_exception(error, compact=True)
+    try:
+        summary = traceback.TracebackException.from_exception(error, compact=True)
+    except Exception:  # its `__getattr__` or `__bool__` raises, so a plain error is described in its place
+        stand_in = type(type(error).__name__, (Exception,), {"__module__": type(error).__module__})()
+        stand_in.args = (BaseException.__repr__(error),)
+        summary = traceback.TracebackException(type(stand_in), stand_in, error.__traceback__)
     pending = [summary]
     while pending:
         part = pending.pop()

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pickle import PickleBuffer
 from typing import Any
 
+from tinyray._boundary import is_interrupt
 from tinyray._objects.arrays import aligned_copy
 from tinyray._objects.serialization import Buffer, ValuePickler, load_as_given
 
@@ -42,6 +43,8 @@ def capture(value: object, what: str, pickler: ValuePickler | None = None, *, co
     try:
         pickler.dump(value)
     except Exception as error:
+        if is_interrupt(error):
+            raise
         raise TypeError(f"Could not serialize {what}: {type(error).__name__}: {error}") from error
     chunks, buffers, refs = pickler.pickled()
     return Captured(b"".join(chunks), [*map(bytes, buffers)] if copy else buffers, refs)

@@ -13,6 +13,7 @@ from concurrent.futures import Future, InvalidStateError
 from typing import Any
 
 from tinyray._api.session import is_initialized
+from tinyray._boundary import is_interrupt
 from tinyray.exceptions import RaySystemError
 
 logger = logging.getLogger("tinyray")
@@ -65,12 +66,13 @@ class Dispatcher:
     """A subclass says where calls run. Futures are settled on the runtime's thread, so must not block it."""
 
     def __init__(self) -> None:
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()  # entered directly, since an interrupt can leave a condition locked
+        self._changed = threading.Condition(self._lock)
         self._waiting: deque[Call] = deque()
         self._running: set[Call] = set()
 
-    def _take_place(self) -> Any:
-        """Room for one call, or None. It is called under the lock."""
+    def _take_place(self, call: Call) -> bool:
+        """Whether there is room for it. It is called under the lock."""
         raise NotImplementedError
 
     def _start(self, call: Call) -> Any:
@@ -86,52 +88,56 @@ class Dispatcher:
         return error
 
     def submit(self, calls: Iterable[Call]) -> None:
-        with self._changed:
+        with self._lock:
             self._waiting += calls
         self._start_waiting()
 
     def cancel(self, call: Call) -> None:
         """End a call whose future has been cancelled, if it runs."""
-        with self._changed:
+        with self._lock:
             if call.ref is not None:
                 with contextlib.suppress(RaySystemError, ValueError):  # its session has ended, and it too
                     self._interrupt(call)
 
     def unfinished(self) -> list[Call]:
-        with self._changed:
+        with self._lock:
             return [*self._waiting, *self._running]
 
     def join(self) -> None:
-        with self._changed:
+        with self._lock:
             self._changed.wait_for(lambda: not self._waiting and not self._running)
 
     def _start_waiting(self) -> None:
-        while call := self._next_call():
+        while True:
+            claimed: list[Call] = []
             try:
+                self._claim_next(claimed)
+                if not claimed:
+                    return
+                call = claimed[0]
                 call.ref = call.context.run(self._start, call)
-                outcome = call.ref.future()
+                call.ref.future().add_done_callback(functools.partial(self._on_outcome, call))
             except BaseException as error:
-                self._finish(call, error, None)
-                if not isinstance(error, Exception):
+                for call in claimed:
+                    self._finish(call, error, None)
+                if not isinstance(error, Exception) or is_interrupt(error):
+                    self._carry_on()
                     raise
             else:
-                outcome.add_done_callback(functools.partial(self._on_outcome, call))
                 if call.future.cancelled():
                     self.cancel(call)
 
-    def _next_call(self) -> Call | None:
-        with self._changed:
+    def _claim_next(self, claimed: list[Call]) -> None:
+        """It answers through `claimed`, so that its caller has the call even after an interrupt."""
+        with self._lock:
             while self._waiting and self._waiting[0].future.cancelled():
                 self._waiting.popleft()
             if not self._waiting:
                 self._changed.notify_all()
-                return None
-            if (place := self._take_place()) is None:
-                return None
-            call = self._waiting.popleft()
-            call.place = place
-            self._running.add(call)
-            return call
+            elif self._take_place(self._waiting[0]):
+                claimed += [self._waiting[0]]
+                del self._waiting[0]
+                self._running.update(claimed)
 
     def _on_outcome(self, call: Call, outcome: Future[Any]) -> None:
         error = outcome.exception()
@@ -145,7 +151,7 @@ class Dispatcher:
             self._fail_waiting(RaySystemError("the session ended before this call could start"))
 
     def _finish(self, call: Call, error: BaseException | None, result: Any) -> None:
-        with self._changed:
+        with self._lock:
             call.ref, call.arguments = None, ()
             self._free_place(call, error)
         if error is None:
@@ -158,12 +164,12 @@ class Dispatcher:
                 call.future.set_result(result)
             else:
                 call.future.set_exception(self._explained(error))
-        with self._changed:
+        with self._lock:
             self._running.discard(call)
             self._changed.notify_all()
 
     def _fail_waiting(self, error: BaseException) -> None:
-        with self._changed:
+        with self._lock:
             calls, self._waiting = self._waiting, deque()
             self._running.update(calls)
         for call in calls:

@@ -14,6 +14,7 @@ from multiprocessing import TimeoutError
 from multiprocessing.pool import RemoteTraceback  # type: ignore[attr-defined]
 from typing import Any, NamedTuple, Self
 
+from tinyray._boundary import is_interrupt
 from tinyray.util._dispatch import SerialThread
 
 Callback = Callable[[Any], object] | None
@@ -133,7 +134,8 @@ class ResultIterator:
     ) -> None:
         self._inputs, self._start, self._on_input_end = inputs, start, on_input_end
         self._failed_item, self._most_running, self._in_order = failed_item, most_running, in_order
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
         self._finished: dict[int, list[Any]] = {}  # the outcomes of each chunk, by its turn to be read
         self._current: deque[Any] = deque()
         self._started_count = self._finished_count = self._read_count = 0
@@ -147,7 +149,7 @@ class ResultIterator:
             self._feed_one()
 
     def feed(self, *, to_the_end: bool = False) -> None:
-        with self._changed:
+        with self._lock:
             if to_the_end:
                 self._most_unread = float("inf")
             has_room = self._started_count - self._read_count <= self._most_unread / 2
@@ -158,7 +160,7 @@ class ResultIterator:
 
     def stop(self, error: BaseException | None) -> None:
         """Read no more input. The reader gets `error` after the results so far."""
-        with self._changed:
+        with self._lock:
             if not self._has_input:
                 return
             if error is not None:
@@ -170,7 +172,7 @@ class ResultIterator:
 
     def _feed(self) -> None:
         while True:
-            with self._changed:
+            with self._lock:
                 while self._has_input and self._started_count - self._finished_count >= self._most_running:
                     self._changed.wait()
                 if not self._has_input or self._started_count - self._read_count >= self._most_unread:
@@ -185,6 +187,8 @@ class ResultIterator:
         try:
             calls = next(self._inputs, None)
         except Exception as error:
+            if is_interrupt(error):
+                raise
             return self.stop(error)
         if calls is None or not self._has_input:
             return self.stop(None)
@@ -192,13 +196,13 @@ class ResultIterator:
             chunk = self._start(calls)
         except TypeError as error:  # it will not pickle, which fails these items only
             (chunk := Chunk()).set_exception(error)
-        with self._changed:
+        with self._lock:
             index, self._started_count = self._started_count, self._started_count + 1
         size = len(calls)
         return chunk.add_done_callback(lambda done: self._record(index, _outcomes(done, size)))
 
     def _record(self, index: int, outcomes: list[Any]) -> None:
-        with self._changed:
+        with self._lock:
             self._finished[index if self._in_order else self._finished_count] = outcomes
             self._finished_count += 1
             self._changed.notify_all()
@@ -207,7 +211,7 @@ class ResultIterator:
         return self
 
     def next(self, timeout: float | None = None) -> Any:
-        with self._changed:
+        with self._lock:
             if not self._changed.wait_for(self._can_answer, timeout):
                 raise TimeoutError(f"the next result did not come within {timeout} s")
             if not self._current:

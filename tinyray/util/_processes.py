@@ -13,6 +13,7 @@ from tinyray._api.decorator import remote
 from tinyray._api.killing import kill
 from tinyray._api.objects import get
 from tinyray._api.session import is_initialized
+from tinyray._boundary import is_interrupt
 from tinyray.exceptions import ActorDiedError, RayActorError, RayError, RaySystemError, RayTaskError
 from tinyray.util._captured import Captured, capture
 from tinyray.util._dispatch import Call, Dispatcher
@@ -82,7 +83,7 @@ class Processes(Dispatcher):
         self._start_waiting()
 
     def terminate(self) -> None:
-        with self._changed:
+        with self._lock:
             self._is_closed = self._is_terminated = True
             actors = [*self.call_counts, *self._ending]
         self._start_waiting()
@@ -92,7 +93,7 @@ class Processes(Dispatcher):
 
     def join(self) -> None:
         super().join()
-        with self._changed:
+        with self._lock:
             self._changed.wait_for(lambda: not self.call_counts and not self._ending)
 
     def _start_waiting(self) -> None:
@@ -102,6 +103,8 @@ class Processes(Dispatcher):
         try:
             self._resize()
         except Exception as error:
+            if is_interrupt(error):
+                raise
             self._fail_waiting(error)
 
     def _carry_on(self) -> None:
@@ -110,7 +113,7 @@ class Processes(Dispatcher):
             self._resize()
 
     def _resize(self) -> None:
-        with self._changed:
+        with self._lock:
             while self._is_closed and self._idle and not self._waiting:
                 self._retire(self._idle.pop())
             while self._waiting and len(self.call_counts) < self.count and not self._is_terminated:
@@ -122,7 +125,7 @@ class Processes(Dispatcher):
     def _on_ready(self, actor: Any, ready: Future[Any]) -> None:
         if (error := ready.exception()) is not None:
             self._fail_waiting(error)  # its successors would fail in the same way, without end
-        with self._changed:
+        with self._lock:
             if error is None:
                 self._idle.append(actor)
             else:
@@ -132,7 +135,7 @@ class Processes(Dispatcher):
 
     def _retire(self, actor: Any) -> None:
         def ended(_: object) -> None:
-            with self._changed:
+            with self._lock:
                 self._ending.discard(actor)
                 self._changed.notify_all()
 
@@ -143,8 +146,11 @@ class Processes(Dispatcher):
         except (RayError, ValueError):  # its session has ended
             ended(None)
 
-    def _take_place(self) -> Any:
-        return self._idle.popleft() if self._idle else None
+    def _take_place(self, call: Call) -> bool:
+        if self._idle:
+            call.place = self._idle[0]
+            del self._idle[0]  # not by a call, after which an interrupt could land
+        return call.place is not None
 
     def _start(self, call: Call) -> Any:
         return call.place.run.remote(*call.arguments, **call.keywords)

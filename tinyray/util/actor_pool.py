@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from tinyray._api.objects import get, wait
+from tinyray._boundary import is_interrupt
 from tinyray._objects.classes import without_updates
 from tinyray._objects.serialization import ATOMS
 from tinyray.exceptions import ActorDiedError, RayActorError
@@ -147,6 +148,8 @@ class ActorPool:
         try:
             self._started.append(_Started(actor, waiting.fn(actor, waiting.value())))
         except Exception as error:  # it comes out in this value's turn, and not in place of another's result
+            if is_interrupt(error):
+                raise
             self._started.append(_Started(actor, None, error))
 
     def has_free(self) -> bool:

@@ -60,7 +60,6 @@ class _Tasks(Dispatcher):
         super().__init__()
         self._limit = limit
         self._task = _call.options(**options)
-        self._taken = 0
         self._lender = SerialThread("tinyray-executor-lender")
 
     capture = staticmethod(capture)
@@ -69,14 +68,8 @@ class _Tasks(Dispatcher):
     def close(self) -> None:
         pass
 
-    def _take_place(self) -> Any:
-        if self._taken == self._limit:
-            return None
-        self._taken += 1
-        return True
-
-    def _free_place(self, call: Call, error: BaseException | None) -> None:
-        self._taken -= bool(call.place)
+    def _take_place(self, call: Call) -> bool:
+        return self._limit is None or len(self._running) < self._limit
 
     def _start(self, call: Call) -> Any:
         call.ref = self._task.remote(*call.arguments)

@@ -83,7 +83,8 @@ class Pool:
             self._processes, initializer, initargs or (), maxtasksperchild, ray_remote_args or {}
         )
         self._callbacks = SerialThread("tinyray-pool-callbacks")
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()
+        self._changed = threading.Condition(self._lock)
         self._is_closed = False
         self._streams: set[ResultIterator] = set()  # those that have input left
         self._dispatcher.start_all()
@@ -177,7 +178,7 @@ class Pool:
         inputs = chunked(zip(items), checks.whole("chunksize", 1 if size is None else size, least=1))
         start = functools.partial(self._start, _Preparer(self._dispatcher, func))
         stream = ResultIterator(inputs, start, self._forget, self._failed_item, 2 * self._processes, in_order)
-        with self._changed:
+        with self._lock:
             self._check_running()
             self._streams.add(stream)
         if type(items) in (list, tuple):  # they exist already, and so are captured now
@@ -191,7 +192,7 @@ class Pool:
         return call.future
 
     def _forget(self, stream: ResultIterator | None) -> None:
-        with self._changed:
+        with self._lock:
             self._streams.discard(stream)
             self._changed.notify_all()
             has_all_work = self._is_closed and not self._streams
@@ -203,7 +204,7 @@ class Pool:
             raise ValueError("Pool not running")
 
     def _refuse_work(self) -> list[ResultIterator]:
-        with self._changed:
+        with self._lock:
             self._is_closed = True
             return list(self._streams)
 
@@ -221,7 +222,7 @@ class Pool:
     def join(self) -> None:
         if not self._is_closed:
             raise ValueError("Pool is still running")
-        with self._changed:
+        with self._lock:
             self._changed.wait_for(lambda: not self._streams)
         self._dispatcher.join()
         self._callbacks.join()
