@@ -2,10 +2,14 @@ import logging
 import os
 import sys
 
+from click.testing import CliRunner
+
 import tinyray
 from tests.cluster.hosts import command
-from tests.support import Puppet, fetch, wait_until
+from tests.support import PATIENCE, Puppet, fetch, run, wait_until
+from tinyray._cli.main import main
 from tinyray._node import logs
+from tinyray._observe.survey import survey
 
 
 def test_a_detached_actors_output_outlives_its_driver_the_actor_and_the_node(host):
@@ -47,3 +51,16 @@ def test_a_nodes_own_log_is_rotated(host, monkeypatch):
         os.write(log.fileno(), b"35\n")  # as the spawner would
     newer, older = sorted(host.home.glob("logs/*"))
     assert list(map(int, (older.read_text() + newer.read_text()).split())) == list(range(20, 36))
+
+
+def test_the_debugger_needs_the_clusters_token(host):
+    head = host.start_head()
+    with tinyray.init(head.address, log_to_driver=False):
+        ref = run.remote(lambda: [breakpoint(), "done"][1])
+        wait_until(lambda: "Attach with" in command("logs", tinyray.get_runtime_context().get_job_id()))
+        (worker,) = survey(head.address, ("breakpoints",), PATIENCE).peers.values()
+        for address in (head.address, worker.address):
+            refusal = host.tinyray("debug", "--address", address, env={"TINYRAY_TOKEN": "a guess"}, status=1)
+            assert "token" in refusal and "Pdb" not in refusal
+        assert "(Pdb) 42" in CliRunner().invoke(main, ["debug"], input="6 * 7\ncontinue\n").stdout
+        assert fetch(ref) == "done"
