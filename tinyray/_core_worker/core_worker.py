@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import Future
 from random import Random
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import trio
 
@@ -55,6 +55,8 @@ class CoreWorker(Parts):
         self._callbacks = CallbackThread("tinyray-futures")
         self._warnings = CallbackThread("tinyray-warnings")
         self._last_cancel: Errand[None] | None = None
+        if not me.peer.is_driver:
+            loop.spawn(self.store.reserve_soon)
 
     def handlers(self) -> Handlers:
         return {**super().handlers(), m.Inspect: self.report}
@@ -175,7 +177,8 @@ class CoreWorker(Parts):
             await self._waits.ready(ref)
         if not isinstance(ref._payload, Stored):
             return self.get((ref,), None)[0]
-        (views,) = await outcome_of(self.loop.submit(self.lineage.open, [ref._payload]))
+        if (views := self.store.open_now(ref._payload)) is None:
+            (views,) = await outcome_of(self.loop.submit(self.lineage.open, [ref._payload]))
         return unpickle(ref._payload, views, ref._nested)
 
     def future(self, ref: Ref) -> Future[Any]:
@@ -234,10 +237,17 @@ class CoreWorker(Parts):
         self.loop.commit(pin)
         return ref._id, ref._owner
 
-    def write_stored(self, stored: Stored, value: Pickled) -> None:
-        self.store.write(stored, value)
+    def write_stored(self, stored: Stored, value: Pickled) -> Stored:
+        return self.store.write(stored, value)
 
     def open_stored(self, objects: Sequence[Stored], seconds: float | None) -> Sequence[Views]:
+        found = list(map(self.store.open_now, objects))
+        if missing := [stored for stored, views in zip(objects, found, strict=True) if views is None]:
+            fetched = iter(self._ask_for(missing, seconds))
+            return [views or next(fetched) for views in found]
+        return cast("Sequence[Views]", found)
+
+    def _ask_for(self, objects: Sequence[Stored], seconds: float | None) -> Sequence[Views]:
         async def in_time(open_all: Callable[[Any], Awaitable[Sequence[Views]]]) -> Sequence[Views]:
             with trio.move_on_after(math.inf if seconds is None else max(seconds, _LEAST_FETCH_SECONDS)):
                 return await open_all(objects)

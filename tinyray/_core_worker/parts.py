@@ -87,7 +87,8 @@ class Parts(ABC):
         """It is called in a commit, so it must not block."""
 
     @abstractmethod
-    def write_stored(self, stored: Stored, value: Pickled) -> None: ...
+    def write_stored(self, stored: Stored, value: Pickled) -> Stored:
+        """Return it with its offset."""
 
     @abstractmethod
     def open_stored(self, objects: Sequence[Stored], seconds: float | None) -> Sequence[Views]: ...
@@ -112,8 +113,13 @@ class Parts(ABC):
             m.ReportFailure: in_commit(self.scopes.on_report_failure),
             m.RebuildObject: self.lineage.on_rebuild_object,
             m.AwaitConsumed: self.tasks.await_consumed,
-            m.CollectGarbage: _collect_garbage,
+            m.CollectGarbage: self._collect_garbage,
         }
+
+    def _collect_garbage(self, _: m.CollectGarbage) -> None:
+        with commit:
+            self.store.make_room()
+        gc.collect()
 
     def submitter(self, demand: Demand) -> NormalTaskSubmitter:
         """In a commit. Tasks with equal demands share one, for as long as anything uses it."""
@@ -173,7 +179,3 @@ class Parts(ABC):
             self.me.ended = self.me.ended or str(error)
             self.tasks.abandon(failure)
             self.results.abandon(failure)
-
-
-def _collect_garbage(_: m.CollectGarbage) -> None:
-    gc.collect()

@@ -32,6 +32,7 @@ class Results:
         self._directory = directory
         self._network = network
         self._references = references
+        self.unasked = 0  # borrowed refs whose owner has yet to say whether they are ready
         self._unannounced: deque[Ref] = deque()
         self._fetching: dict[Ref, None] = {}
         self._to_fetch: dict[Peer, list[Ref]] = {}
@@ -99,7 +100,8 @@ class Results:
     async def serve(self, request: m.AwaitObjects) -> dict[bytes, Payload]:
         with commit:
             refs = [self._references.adopt((id_, self._peer)) for id_ in request.object_ids]
-        await self.any_ready(refs)
+        if not request.at_once:
+            await self.any_ready(refs)
         ready: dict[bytes, Payload] = {}
         size = 0
         for ref in refs:
@@ -116,6 +118,7 @@ class Results:
 
     def _start_fetch(self, ref: Ref) -> None:
         self._fetching[ref] = None
+        self.unasked += 1
         if not self._to_fetch:
             self._loop.spawn(self._send_fetches)
         self._to_fetch.setdefault(ref._owner, []).append(ref)
@@ -128,17 +131,20 @@ class Results:
                 self._loop.spawn(self._fetch, owner, refs[start : start + _IDS_PER_REQUEST])
 
     async def _fetch(self, owner: Peer, refs: list[Ref]) -> None:
+        unasked = len(refs)
         while refs:
             ids = tuple(ref._id for ref in refs)
             try:
-                ready = await self._directory.call_peer(owner, m.AwaitObjects(ids))
+                ready = await self._directory.call_peer(owner, m.AwaitObjects(ids, at_once=unasked > 0))
             except PeerDied:
                 error = OwnerDiedError(f"the process that owned this object (pid {owner.pid}) has died")
                 ready = dict.fromkeys(ids, dump_error(error))
-            self._store_fetched(refs, ready)
+            self._store_fetched(refs, ready, unasked)
+            unasked = 0
 
-    def _store_fetched(self, refs: list[Ref], ready: dict[bytes, Payload]) -> None:
+    def _store_fetched(self, refs: list[Ref], ready: dict[bytes, Payload], asked: int) -> None:
         with commit:
+            self.unasked -= asked
             for ref in refs:
                 if ref._id in ready:
                     self._fetched(ref, ready[ref._id])

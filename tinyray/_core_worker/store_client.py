@@ -4,27 +4,40 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import os
+import threading
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
 import trio
 
-from tinyray._boundary import commit
+from tinyray._boundary import check_may_block, commit
 from tinyray._core_worker.identity import Identity
 from tinyray._core_worker.threads import Finalizer, Finalizers
 from tinyray._model.members import NodeRef
 from tinyray._model.payloads import Stored
 from tinyray._objects import arena
+from tinyray._objects.allocator import whole_pages
 from tinyray._objects.serialization import Pickled
+from tinyray._objects.store_log import ADD, PIN, LogWriter
+from tinyray._process.forks import closed_in_forks
 from tinyray._wire import messages as m
 from tinyray._wire.directory import Directory, NodeDied
 from tinyray._wire.heirs import free_objects
 from tinyray._wire.loop import Loop
 from tinyray._wire.waits import Changes
+from tinyray.exceptions import RaySystemError
 
 R = TypeVar("R")
 
 _CHUNK_BYTES = 1 << 20
+_RECENT_SECONDS = 0.02
+_RAYLET_PATIENCE_SECONDS = 0.03
+_FIRST_RESERVE_SECONDS = 0.01
+_RESERVE_RETRY_SECONDS = 1
+
+_open_stores: dict[StoreClient, None] = {}
+_forking = threading.local()
 
 
 class DriverMoved(Exception):
@@ -43,6 +56,12 @@ class _Pin(Finalizer):
     block: tuple[int, int] | None  # its offset and size, once it may be read or written
 
 
+class _Reserve:
+    """Room that a worker may fill by itself. It goes back to the store with the last that holds this."""
+
+    pin = next = end = 0
+
+
 class StoreClient:
     def __init__(self, me: Identity, loop: Loop, directory: Directory, finalizers: Finalizers) -> None:
         self._me = me
@@ -50,23 +69,90 @@ class StoreClient:
         self._directory = directory
         self._finalizers = finalizers
         self._mapping: arena.Mapping | None = None
+        self._log: LogWriter | None = None
         self._pins: dict[int, _Pin] = {}
         self._pin_numbers = itertools.count()
         self._unpinned: list[int] = []
         self._freed: dict[NodeRef, list[bytes]] = {}
+        self._recent: dict[bytes, list[memoryview] | None] = {}  # with the views of those read twice
+        self._reserve: _Reserve | None = None
+        self._is_renewing = False  # its reserve
+        self._is_stalled = False  # the raylet has not answered since a write gave up on it
         self._moves = Changes()
-        loop.defer(self.follow_move)
+        self._is_closed = False
+        _open_stores[self] = None
+        loop.defer(self._close)
 
-    def write(self, stored: Stored, value: Pickled) -> None:
-        """A user stage."""
-        if place := self._loop.run(self.create, stored, value):
-            arena.write(*place, value)
+    # Writing
+
+    def write(self, stored: Stored, value: Pickled) -> Stored:
+        """A user stage. Return the object with its offset."""
+        if self._reserve is None and not self._me.peer.is_driver:
+            self._loop.commit(self.renew_reserve)
+        if self._reserve and not self._is_stalled:
+            creation = self._loop.submit(self.create, stored, value)
+            try:
+                if creation.wait(_RAYLET_PATIENCE_SECONDS):
+                    return _fill(creation.result(), stored, value)
+            except BaseException:
+                creation.cancel()
+                raise
+            creation.cancel()
+            with commit:
+                self._is_stalled = True
+                self.renew_reserve()
+        written = self._is_stalled and self._write_to_reserve(stored, value)
+        return written or _fill(self._loop.run(self.create, stored, value), stored, value)
+
+    def _write_to_reserve(self, stored: Stored, value: Pickled) -> Stored | None:
+        size = whole_pages(arena.layout(stored.sizes)[-1])
+        with commit:
+            if (reserve := self._reserve) is None or reserve.next + size > reserve.end:
+                return None
+            offset, reserve.next = reserve.next, reserve.next + size
+            ((window, _),) = self._new_windows(1)
+            window.reserve = reserve
+        stored = _fill((window, offset), stored, value)
+        with commit:
+            is_told = self._log and self._log.append(
+                (ADD, self._me.peer.id, reserve.pin, stored.replace(refs=()))
+            )
+        return stored if is_told else None
+
+    async def reserve_soon(self) -> None:
+        """In a new worker, but not in an actor: those are many, and ask when they first store something."""
+        await trio.sleep(_FIRST_RESERVE_SECONDS)
+        if not self._me.actor:
+            with commit:
+                self.renew_reserve()
+
+    def renew_reserve(self) -> None:
+        if not self._is_renewing:
+            self._is_renewing = True
+            self._loop.spawn(self._renew_reserve)
+
+    async def _renew_reserve(self) -> None:
+        with commit:
+            reserve = _Reserve()
+            reserve.pin = self._new_pin(reserve).number
+        if room := await self._call(m.ReserveRoom(self._me.peer, reserve.pin)):
+            reserve.next, reserve.end = room[0], sum(room)
+        self._reserve = reserve if room else None
+        del reserve
+        if not room:
+            await trio.sleep(_RESERVE_RETRY_SECONDS)
+        self._is_renewing = self._is_stalled = False
+
+    def make_room(self) -> None:
+        """The store is short of it."""
+        self._reserve = None
+        self._recent.clear()
 
     async def create(self, stored: Stored, value: Pickled) -> tuple[Any, int] | None:
         """A window and the offset to write at, or None if the value had to be uploaded."""
         if stored.node != self._me.node.ref:
             raise DriverMoved
-        ((window, pin),) = self._new_windows(1)
+        window, pin = self._new_window()
         offset = await self._call(m.CreateObject(stored, self._me.peer, pin.number))
         if not isinstance(window, _RemoteWindow):
             pin.block = offset, arena.layout(stored.sizes)[-1]
@@ -77,6 +163,37 @@ class StoreClient:
                 await self._call(m.WriteObject(self._me.peer.id, pin.number, offset + start, data))
         return None
 
+    # Reading
+
+    def open_now(self, stored: Stored) -> list[memoryview] | None:
+        """A user stage that waits for nobody. None if the raylet has to be asked."""
+        if views := self._recent.get(stored.key):
+            return views
+        if stored.offset < 0 or stored.node.id != self._me.node.ref.id or self._me.ended:
+            return None
+        check_may_block()
+        with commit:
+            ((window, pin),) = self._new_windows(1)
+            record = (PIN, self._me.peer.id, pin.number, stored.offset, stored.key)
+            if not (
+                self._log and self._log.append(record) and window.mapping.holds(stored.offset, stored.key)
+            ):
+                return None
+            pin.block = stored.offset, arena.layout(stored.sizes)[-1]
+            return self._remember(stored.key, arena.parts(window, stored.offset, stored.sizes))
+
+    def _remember(self, key: bytes, views: list[memoryview]) -> list[memoryview]:
+        """An object that is read again and again keeps one pin, for a moment at a time."""
+        if not self._recent:
+            self._loop.spawn(self._forget_soon)
+        self._recent[key] = views if key in self._recent else None
+        return views
+
+    async def _forget_soon(self) -> None:
+        await trio.sleep(_RECENT_SECONDS)
+        with commit:
+            self._recent.clear()
+
     async def open(self, objects: Sequence[Stored]) -> list[list[memoryview]]:
         while True:
             with contextlib.suppress(DriverMoved):
@@ -84,7 +201,8 @@ class StoreClient:
 
     async def _open(self, objects: Sequence[Stored]) -> list[list[memoryview]]:
         # The windows come first, so that a request that is given up on is still unpinned.
-        windows = self._new_windows(len(objects))
+        with commit:
+            windows = self._new_windows(len(objects))
         offsets = await self._call(m.PinObjects(tuple(objects), self._me.peer, windows[0][1].number))
         views = []
         for stored, offset, (window, pin) in zip(objects, offsets, windows, strict=True):
@@ -94,7 +212,8 @@ class StoreClient:
             else:
                 pin.block = offset, size
             views.append(arena.parts(window, offset, stored.sizes))
-        return views
+        with commit:
+            return [self._remember(stored.key, parts) for stored, parts in zip(objects, views, strict=True)]
 
     async def _download(self, key: bytes, size: int) -> bytearray:
         copy = bytearray()
@@ -104,32 +223,53 @@ class StoreClient:
             )
         return copy
 
+    # Letting go
+
     def free(self, node: NodeRef, keys: Iterable[bytes]) -> None:
         self._send_soon()
         self._freed.setdefault(node, []).extend(keys)
 
     def follow_move(self) -> None:
         """On the trio thread. Views of the old store stay valid, since each holds its mapping."""
-        self._mapping = None
+        with commit:
+            if self._log:
+                self._log.close()
+            self._mapping = self._log = None
+            self.make_room()
         self._moves.notify()
+
+    def _close(self) -> None:
+        self._is_closed = True
+        _open_stores.pop(self, None)
+        self.follow_move()
+
+    def _live_blocks(self) -> dict[tuple[int, int], Any]:
+        return {pin.block: window for pin in list(self._pins.values()) if pin.block and (window := pin())}
 
     def copy_out_live_views(self) -> None:
         """A user stage. This process is leaving a store that lives on, and that will reuse its blocks."""
-        blocks = {pin.block: window for pin in list(self._pins.values()) if pin.block and (window := pin())}
-        for block, window in blocks.items():
+        self.make_room()
+        for block, window in self._live_blocks().items():
             window.mapping.make_private(*block)
 
-    def _new_windows(self, count: int) -> list[tuple[Any, _Pin]]:
-        if self._mapping is None and arena.is_on_this_host(self._me.node.arena):
-            self._mapping = arena.Mapping(self._me.node.arena)
-        windows = []
+    def _new_window(self) -> tuple[Any, _Pin]:
         with commit:
-            for number in itertools.islice(self._pin_numbers, count):
-                window = self._mapping.window() if self._mapping else _RemoteWindow()
-                pin = self._pins[number] = self._finalizers.watch(window, self._unpin, _Pin)
-                pin.number, pin.block = number, None
-                windows.append((window, pin))
-        return windows
+            return self._new_windows(1)[0]
+
+    def _new_windows(self, count: int) -> list[tuple[Any, _Pin]]:
+        place = self._me.node.arena
+        if self._mapping is None and not self._is_closed and arena.is_on_this_host(place):
+            self._mapping = arena.Mapping(place)
+            with contextlib.suppress(OSError):  # with no descriptor to spare, it asks the raylet each time
+                self._log = closed_in_forks(LogWriter(place))
+        windows = [self._mapping.window() if self._mapping else _RemoteWindow() for _ in range(count)]
+        return [(window, self._new_pin(window)) for window in windows]
+
+    def _new_pin(self, holder: object) -> _Pin:
+        pin = self._finalizers.watch(holder, self._unpin, _Pin)
+        pin.number, pin.block = next(self._pin_numbers), None
+        self._pins[pin.number] = pin
+        return pin
 
     async def _call(self, request: m.Request[R]) -> R:
         node = self._me.node
@@ -158,3 +298,30 @@ class StoreClient:
                 nursery.start_soon(self._directory.tell_node, self._me.node.ref, request)
             for node, keys in freed.items():
                 nursery.start_soon(free_objects, self._directory, node, keys)
+
+
+def _fill(place: tuple[Any, int] | None, stored: Stored, value: Pickled) -> Stored:
+    if place is None:
+        return stored
+    arena.write(*place, stored.key, value)
+    return stored.replace(offset=place[1])
+
+
+def _lock_views_for_child() -> None:
+    """A forked child has its parent's views but no pins. It inherits locks, which end when it does."""
+    _forking.descriptors = []
+    for store in list(_open_stores):
+        if (mapping := store._mapping) and (blocks := store._live_blocks()):
+            with contextlib.suppress(RaySystemError):  # the store is gone, so nobody will reuse it
+                ours = [block for block, window in blocks.items() if window.mapping is mapping]
+                _forking.descriptors.append(mapping.lock_blocks(ours))
+
+
+def _leave_locks_to_child() -> None:
+    while _forking.descriptors:
+        os.close(_forking.descriptors.pop())
+
+
+os.register_at_fork(
+    before=_lock_views_for_child, after_in_parent=_leave_locks_to_child, after_in_child=_open_stores.clear
+)

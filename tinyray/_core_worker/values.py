@@ -34,7 +34,7 @@ class Values:
         me: Identity,
         loop: Loop,
         references: ReferenceCounter,
-        write: Callable[[Stored, Pickled], None],
+        write: Callable[[Stored, Pickled], Stored],
         open: Callable[[Sequence[Stored], float | None], Sequence[Views]],
     ) -> None:
         """`write` and `open` reach the store, and block."""
@@ -64,7 +64,7 @@ class Values:
                 functools.partial(self._free_with, ref, stored)
             )  # before there is a block to leak
             with contextlib.suppress(DriverMoved):
-                self._write(stored, pickled)
+                ref._payload = self._write(stored, pickled)
                 return ref
 
     def _free_with(self, ref: Ref, stored: Stored) -> None:
@@ -78,8 +78,7 @@ class Values:
             return self._inline(pickled)
         stored = Stored(key, self._me.node.ref, owner, pickled.sizes, self._names(pickled))
         keys.append(key)
-        self._write(stored, pickled)
-        return stored
+        return self._write(stored, pickled)
 
     def arguments(
         self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], *, inline: bool = False

@@ -21,6 +21,7 @@ from tinyray._wire.loop import Errand
 
 _LONGEST_SLEEP_SECONDS = 0.25  # a signal can slip in just before a sleep starts
 _BRIEF_WAIT_SECONDS = 0.001  # not worth lending a CPU for
+_NAPS_FOR_OWNER = 1000  # of those, while an owner has yet to say whether its object exists already
 
 
 class Waiter:
@@ -106,11 +107,11 @@ class Waits:
         check_may_block()
         me, reader = self.me, self.reader
         waiter = Waiter(self, refs, count, stop_at_failure)
-        may_lend = me.on_blocked is not None
+        may_lend, naps = me.on_blocked is not None, 0
         try:
             with commit:
                 waiter.enter()
-                if may_lend and me.lease_requests and waiter.needed > 0:
+                if may_lend and me.lease_requests and waiter.needed > 0 and not self.results.unasked:
                     may_lend = False
                     me.set_blocked(waiter, True)
                 lock = reader.take_turn(waiter)
@@ -123,7 +124,8 @@ class Waits:
                     if waiter.needed <= 0 or not seconds:
                         waiter.leave()
                         break
-                    if may_lend:
+                    naps += 1
+                    if may_lend and (not self.results.unasked or naps > _NAPS_FOR_OWNER):
                         may_lend = False
                         me.set_blocked(waiter, True)
                     lock = reader.take_turn(waiter)

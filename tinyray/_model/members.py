@@ -25,6 +25,7 @@ class ArenaRef(Record):
     name: str
     size: int
     spill: "ArenaRef | None" = None  # the file on disk for what does not fit
+    log_fd: int = -1  # see `_objects/store_log.py`
 
 
 class NodeInfo(Record):

@@ -22,6 +22,7 @@ class Stored(Record):
     owner: Peer
     sizes: tuple[int, ...]
     refs: tuple[RefName, ...]
+    offset: int = -1  # where its block was written, so that a reader on that node need not ask
 
 
 class Failure(Record):

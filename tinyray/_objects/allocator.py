@@ -16,6 +16,7 @@ class Allocator:
     def __init__(self, capacity: int, spill_capacity: int = 0) -> None:
         self.capacity = capacity
         self.used = 0
+        self.releases = 0
         # Starts and ends, in order. A page that is never free keeps the two regions from joining.
         self._gaps = [(0, capacity), (capacity + PAGE, capacity + max(PAGE, spill_capacity))]
 
@@ -29,9 +30,20 @@ class Allocator:
                 return start
         return None
 
+    def allocate_at_top(self, size: int) -> int | None:
+        """For room that will seldom be written, so that the used pages stay at hand."""
+        index = bisect.bisect(self._gaps, (self.capacity, 0)) - 1
+        start, end = self._gaps[index] if index >= 0 else (0, 0)
+        if end - start <= size:
+            return None
+        self._gaps[index] = start, end - size
+        self.used += size
+        return end - size
+
     def release(self, start: int, size: int) -> None:
         end = start + whole_pages(size)
         self.used -= end - start
+        self.releases += 1
         first = last = bisect.bisect(self._gaps, (start, end))
         if first > 0 and self._gaps[first - 1][1] == start:
             first -= 1

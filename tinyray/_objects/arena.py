@@ -6,35 +6,47 @@ spilled object is read like any other, and the kernel decides which of its pages
 
 from __future__ import annotations
 
+import _thread
 import contextlib
 import ctypes
+import functools
 import itertools
 import os
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
+from tinyray._boundary import is_interrupt
 from tinyray._model.members import ArenaRef
 from tinyray._objects.allocator import whole_pages
 from tinyray._objects.serialization import Pickled
+from tinyray._objects.store_log import LogReader
 from tinyray._process import machine, mapping, procfs, syscalls
 from tinyray.exceptions import RaySystemError
 
 _ALIGNMENT = 64
+_HEADER_BYTES = 64  # the object's key, once it is whole
 _MAX_SPILL_BYTES = 1 << 40
 _COPY_WITHOUT_GIL_BYTES = 1 << 20
 _COPY_STEP_BYTES = 4 << 20
 
+_unmappers: list[weakref.ref[Mapping]] = []
+
 
 def layout(sizes: Sequence[int]) -> list[int]:
     """Where each part of an object starts in its block. The last number is the block's size."""
-    return [0, *itertools.accumulate(-(-size // _ALIGNMENT) * _ALIGNMENT for size in sizes)]
+    starts = [_HEADER_BYTES]
+    for size in sizes:
+        starts.append(starts[-1] - size // -_ALIGNMENT * _ALIGNMENT)
+    return starts
 
 
 def placed_parts(value: Pickled) -> Iterator[tuple[int, bytes | memoryview]]:
     """Each piece of a value, with its offset in the block."""
-    starts = [*itertools.accumulate(map(len, value.chunks), initial=0)][:-1] + layout(value.sizes)[1:-1]
+    starts = [*itertools.accumulate(map(len, value.chunks), initial=_HEADER_BYTES)][:-1] + layout(
+        value.sizes
+    )[1:-1]
     return zip(starts, [*value.chunks, *value.buffers], strict=True)
 
 
@@ -48,7 +60,8 @@ class Arena:
         self._fd = syscalls.memfd_create(name)
         os.ftruncate(self._fd, self._size)
         spill = _describe_spill_file(self._spill.fileno()) if self._spill else None
-        self.ref = ArenaRef(os.getpid(), self._fd, name, self._size, spill)
+        self.log = LogReader()
+        self.ref = ArenaRef(os.getpid(), self._fd, name, self._size, spill, self.log.fd)
 
     def read(self, offset: int, length: int) -> bytes:
         fd, offset = self._locate(offset)
@@ -67,7 +80,15 @@ class Arena:
         if offset >= self._size:
             mapping.give_room_back(*self._locate(offset), whole_pages(size))
 
+    def wipe_header(self, offset: int) -> None:
+        with contextlib.suppress(OSError):  # a block on a full disk, which was never written
+            self.write(offset, bytes(_HEADER_BYTES))
+
+    def is_read_by_a_fork(self, offset: int, size: int) -> bool:
+        return self._fd >= 0 and mapping.is_range_locked(self._fd, offset, size)
+
     def close(self) -> None:
+        self.log.close()
         os.close(self._fd)
         self._fd = -1
         if self._spill:
@@ -100,7 +121,10 @@ class Mapping:
     def __init__(self, arena: ArenaRef) -> None:
         size = arena.size + (arena.spill.size if arena.spill else 0)
         self._base = mapping.reserve_addresses(size)
-        weakref.finalize(self, mapping.unmap, self._base, size).atexit = False
+        # `next` takes the weak reference for its default. So the callback is all C, and swallows no signal.
+        unmap = functools.partial(next, map(mapping.unmap, [self._base], [size]))
+        _unmappers[:] = [*(other for other in _unmappers if other()), weakref.ref(self, unmap)]
+        self._arena = arena
         self._window_type = ctypes.c_char * size
         _map_file(arena, self._base)
         if arena.spill:
@@ -112,12 +136,22 @@ class Mapping:
         window.mapping = self  # type: ignore[attr-defined]
         return window
 
+    def holds(self, offset: int, key: bytes) -> bool:
+        return ctypes.string_at(self._base + offset, _HEADER_BYTES) == key.ljust(_HEADER_BYTES)
+
+    def lock_blocks(self, blocks: Iterable[tuple[int, int]]) -> int:
+        """The raylet reuses none of them while the descriptor is open in any process."""
+        fd = _open(self._arena)
+        for offset, size in blocks:
+            mapping.lock_range(fd, offset, whole_pages(size))
+        return fd
+
     def make_private(self, offset: int, size: int) -> None:
         """Swap a block for a copy at the same address, so that views of it outlast their pin."""
         mapping.make_private(self._base + offset, whole_pages(size))
 
 
-def write(window: ctypes.Array[ctypes.c_char], offset: int, value: Pickled) -> None:
+def write(window: ctypes.Array[ctypes.c_char], offset: int, key: bytes, value: Pickled) -> None:
     """Every writer holds `window`, so its block is not reused while anything can write to it."""
     memory = memoryview(window).cast("B")
     for start, part in placed_parts(value):
@@ -126,6 +160,7 @@ def write(window: ctypes.Array[ctypes.c_char], offset: int, value: Pickled) -> N
             _copy(part, memory[start : start + len(part)])
         else:
             memory[start : start + len(part)] = part
+    memory[offset : offset + _HEADER_BYTES] = key.ljust(_HEADER_BYTES)
 
 
 def parts(
@@ -145,23 +180,39 @@ def _copy(source: memoryview, target: memoryview) -> None:
             to, from_ = (ctypes.byref(ctypes.c_char.from_buffer(view, start)) for view in (target, source))
             ctypes.memmove(to, from_, min(_COPY_STEP_BYTES, len(source) - start))
 
-    helper = threading.Thread(target=copy_steps, name="tinyray-copy", daemon=True)
+    def help_out() -> None:
+        try:
+            copy_steps()
+        finally:
+            helping.release()
+
+    helping = threading.Lock()  # not a Thread, whose start and end an interrupt can damage
     if len(source) >= 4 * _COPY_STEP_BYTES:
-        with contextlib.suppress(RuntimeError):  # no thread can be started
-            helper.start()
+        helping.acquire()
+        try:
+            _thread.start_new_thread(help_out, ())
+        except RuntimeError as error:  # no thread can be started
+            if is_interrupt(error):
+                raise
+            helping.release()
     copy_steps()
-    if helper.ident:
-        helper.join()
+    helping.acquire()
 
 
 def _map_file(arena: ArenaRef, address: int) -> None:
+    fd = _open(arena)
+    try:
+        mapping.map_file(fd, address, arena.size)
+    finally:
+        os.close(fd)
+
+
+def _open(arena: ArenaRef) -> int:
     try:
         fd = procfs.reopen(arena.fd, os.O_RDWR, arena.pid)
     except OSError as error:
         raise RaySystemError(f"cannot open the node's object store: {error}") from None
-    try:
-        if arena.name not in procfs.file_name(fd):
-            raise RaySystemError("the node's object store is gone")
-        mapping.map_file(fd, address, arena.size)
-    finally:
+    if arena.name not in procfs.file_name(fd):
         os.close(fd)
+        raise RaySystemError("the node's object store is gone")
+    return fd

@@ -13,6 +13,7 @@ from tinyray._model.payloads import Stored
 from tinyray._model.recent import Recent
 from tinyray._objects.allocator import Allocator
 from tinyray._objects.arena import layout
+from tinyray._objects.reserves import Reserves
 
 
 @dataclass(eq=False)
@@ -29,9 +30,12 @@ class Block:
 
 
 class Store:
-    def __init__(self, arena: ArenaRef, on_release: Callable[[int, int], None]) -> None:
+    def __init__(self, arena: ArenaRef, reclaim: Callable[[Block], bool]) -> None:
+        """`reclaim` is asked about each block that seems done with. It may pin it, or say not yet."""
         self.allocator = Allocator(arena.size, arena.spill.size if arena.spill else 0)
-        self._on_release = on_release
+        self.reserves = Reserves(self.allocator)
+        self._reclaim = reclaim
+        self.by_offset: dict[int, Block] = {}  # the freed ones too, until they are reused
         self.blocks: dict[bytes, Block] = {}
         self.pins: dict[str, dict[int, Block]] = {}
         self._copies: dict[Block, None] = {}
@@ -47,7 +51,20 @@ class Store:
             if unused is None:
                 return None
             self.discard(unused)
-        block = Block(stored, offset, size, is_copy, complete=not is_copy)
+        return self._add(Block(stored, offset, size, is_copy, complete=not is_copy))
+
+    def add_from_reserve(self, client_id: str, pin: int, stored: Stored) -> Block | None:
+        """Pinned. Its writer gave up waiting for a block, and this takes the place of any that came late."""
+        size = layout(stored.sizes)[-1]
+        if not self.reserves.take_out(client_id, pin, stored.offset, size):
+            return None
+        if late := self.blocks.get(stored.key):
+            self.discard(late)
+        return self._add(Block(stored, stored.offset, size, is_copy=False, complete=True, pins=1))
+
+    def _add(self, block: Block) -> Block:
+        stored, is_copy = block.stored, block.is_copy
+        self.by_offset[block.offset] = block
         if stored.key in self.freed or stored.key in self._freed_ahead:
             block.freed = True
         else:
@@ -63,16 +80,18 @@ class Store:
 
     def unpin(self, client_id: str, pin: int) -> None:
         self.unpinned[client_id, pin] = None
+        self.reserves.give_back(client_id, pin)
         if block := self.pins.get(client_id, {}).pop(pin, None):
             self.release(block)
 
     def unpin_all(self, client_id: str) -> None:
+        self.reserves.give_back_all(client_id)
         for block in self.pins.pop(client_id, {}).values():
             self.release(block)
 
     def release(self, block: Block) -> None:
         block.pins -= 1
-        self._reuse_if_done(block)
+        self.reuse_if_done(block)
 
     def keep(self, block: Block) -> None:
         """Make a copy the original, which is not evicted."""
@@ -100,7 +119,7 @@ class Store:
             block.freed = True
             del self.blocks[block.stored.key]
             self._copies.pop(block, None)
-            self._reuse_if_done(block)
+            self.reuse_if_done(block)
 
     def give_back(self, block: Block) -> None:
         """Undo `create`."""
@@ -108,7 +127,12 @@ class Store:
         self.discard(block)
         self.release(block)
 
-    def _reuse_if_done(self, block: Block) -> None:
-        if block.freed and not block.pins:
+    def reuse_if_done(self, block: Block) -> None:
+        if (
+            block.freed
+            and not block.pins
+            and self.by_offset.get(block.offset) is block
+            and self._reclaim(block)
+        ):
+            del self.by_offset[block.offset]
             self.allocator.release(block.offset, block.size)
-            self._on_release(block.offset, block.size)

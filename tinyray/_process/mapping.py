@@ -4,11 +4,15 @@ The mmap module would keep a descriptor for as long as any array lives, and cann
 """
 
 import ctypes
+import fcntl
 import mmap
 import os
+import struct
 
 _MREMAP_TO_FIXED_ADDRESS = 1 | 2  # MREMAP_MAYMOVE | MREMAP_FIXED
 _PUNCH_HOLE = 1 | 2  # FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE
+_GET_LOCK, _SET_LOCK = 36, 37  # F_OFD_GETLK, F_OFD_SETLK
+_LOCK = struct.Struct("hhqqi")
 _PROT_NONE = 0
 _MAP_FIXED = 0x10
 _PRIVATE = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
@@ -47,6 +51,16 @@ def claim_room(fd: int, offset: int, size: int) -> None:
 def give_room_back(fd: int, offset: int, size: int) -> None:
     """Where the file system can."""
     _libc.fallocate(fd, _PUNCH_HOLE, offset, size)
+
+
+def lock_range(fd: int, offset: int, size: int) -> None:
+    """A shared lock. It lasts until every copy of the descriptor is closed, those in forked children too."""
+    fcntl.fcntl(fd, _SET_LOCK, _LOCK.pack(fcntl.F_RDLCK, os.SEEK_SET, offset, size, 0))
+
+
+def is_range_locked(fd: int, offset: int, size: int) -> bool:
+    answer = fcntl.fcntl(fd, _GET_LOCK, _LOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, offset, size, 0))
+    return bool(_LOCK.unpack(answer)[0] != fcntl.F_UNLCK)
 
 
 def _checked(address: int) -> int:

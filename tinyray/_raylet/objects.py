@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Callable
+from typing import Any
 
 import trio
 
@@ -12,6 +13,7 @@ from tinyray._model.members import NodeRef, Peer
 from tinyray._model.payloads import Stored
 from tinyray._objects.arena import Arena, layout
 from tinyray._objects.store import Block, Store
+from tinyray._objects.store_log import PIN
 from tinyray._wire import messages as m
 from tinyray._wire.directory import Directory, NodeDied
 from tinyray._wire.heirs import find_heir, free_objects
@@ -29,6 +31,7 @@ from tinyray.exceptions import (
 _CHUNK_BYTES = 1 << 20
 _FREE_PATIENCE_SECONDS = 0.05  # before clients are made to collect garbage
 _FULL_PATIENCE_SECONDS = 2.0  # before an error, where nothing can spill
+_FORK_POLL_SECONDS = 0.1  # for each thousand blocks
 _SPILL_FREELY_SECONDS = 2.0  # after one wait for room that came to nothing
 
 
@@ -43,7 +46,7 @@ class ObjectService:
         clients: Callable[[], list[Peer]],
     ) -> None:
         """`is_alive` also makes sure that `forget` is called when that peer dies."""
-        self.store = Store(arena.ref, arena.release)
+        self.store = Store(arena.ref, self._reclaim)
         self.is_leaving = False  # it adopts no object
         self.is_closed = False  # it takes no new one at all
         self._loop = loop
@@ -53,10 +56,19 @@ class ObjectService:
         self._is_alive = is_alive
         self._clients = clients
         self._changes = Changes()
+        self._read_by_forks: dict[Block, None] = {}
         self._collected_at = self._spilled_at = -math.inf
 
     def handlers(self) -> Handlers:
-        return {
+        def after_log(handler: Callable[[Any], Any]) -> Callable[[Any], Any]:
+            def handle(request: Any) -> Any:
+                self.read_log()
+                return handler(request)
+
+            return handle
+
+        handlers: Handlers = {
+            m.ReserveRoom: self._reserve,
             m.CreateObject: self._create,
             m.PinObjects: self._pin_all,
             m.UnpinObjects: self._unpin,
@@ -66,18 +78,64 @@ class ObjectService:
             m.AdoptObject: self._adopt,
             m.HoldsObject: lambda request: self._is_original(request.key),
         }
+        return {kind: after_log(handler) for kind, handler in handlers.items()}
+
+    def read_log(self) -> None:
+        store, clients = self.store, None
+        for kind, client_id, pin, *rest in self._arena.log.records():
+            if kind == PIN:
+                block = store.by_offset.get(rest[0])
+                clients = clients or {peer.id for peer in self._clients()}
+                if block and block.stored.key == rest[1] and client_id in clients:
+                    store.pin(client_id, pin, block)
+            elif block := store.add_from_reserve(client_id, pin, rest[0]):
+                if not self._is_alive(block.stored.owner):
+                    store.free(block.stored.key)
+                store.release(block)
+
+    def _reclaim(self, block: Block) -> bool:
+        self._arena.wipe_header(block.offset)
+        self.read_log()
+        if block.pins:
+            return False
+        if self._arena.is_read_by_a_fork(block.offset, block.size):
+            if not self._read_by_forks:
+                self._loop.spawn(self._outwait_forks)
+            self._read_by_forks[block] = None
+            return False
+        self._arena.release(block.offset, block.size)
+        return True
+
+    async def _outwait_forks(self) -> None:
+        """Nothing announces that a lock has gone."""
+        while blocks := self._read_by_forks:
+            await trio.sleep(_FORK_POLL_SECONDS * (1 + len(blocks) // 1000))
+            for block in [b for b in blocks if not self._arena.is_read_by_a_fork(b.offset, b.size)]:
+                del blocks[block]
+                self.store.reuse_if_done(block)
+            self._changes.notify()
+
+    def _reserve(self, request: m.ReserveRoom) -> tuple[int, int] | None:
+        """Only where objects can spill, since a worker that holds its GIL cannot give the room back."""
+        is_late = (request.client.id, request.pin) in self.store.unpinned
+        if self._arena.ref.spill and self._is_alive(request.client) and not (self.is_leaving or is_late):
+            return self.store.reserves.lend(request.client.id, request.pin)
+        return None
 
     def forget(self, peer_id: str) -> None:
+        self.read_log()
         self.store.unpin_all(peer_id)
         self.store.free_where(lambda stored: stored.owner.id == peer_id)
         self._changes.notify()
 
     def forget_job(self, job_id: str) -> None:
+        self.read_log()
         self.store.free_where(lambda stored: stored.owner.job_id == job_id)
         self._changes.notify()
 
     def originals(self) -> list[Stored]:
         """The objects that would be lost with this node."""
+        self.read_log()
         return [block.stored for block in self.store.blocks.values() if not block.is_copy]
 
     async def written(self, key: bytes) -> None:
@@ -206,8 +264,8 @@ class ObjectService:
         )
 
     async def _await_room(self) -> bool:
-        used = self.store.allocator.used
-        await self._changes.until(lambda: self.store.allocator.used < used)
+        releases = self.store.allocator.releases
+        await self._changes.until(lambda: self.store.allocator.releases > releases)
         return False
 
     async def _press_for_room(self) -> bool:

@@ -128,6 +128,7 @@ class Raylet:
     def _report(self, request: m.Inspect) -> m.Row:
         from tinyray._raylet.report import report
 
+        self.objects.read_log()
         return report(request, self.node, self.pool, self.scheduler, self.objects.store)
 
     async def _force_stacks(self, request: m.ForceStacks) -> str:

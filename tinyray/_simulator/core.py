@@ -89,8 +89,9 @@ class SimulatedCore(Parts):
     def warn(self, text: str) -> None:
         """Nobody is there to read it."""
 
-    def write_stored(self, stored: Stored, value: Pickled) -> None:
+    def write_stored(self, stored: Stored, value: Pickled) -> Stored:
         self._unwritten.append((stored, value))
+        return stored
 
     async def flush(self) -> None:
         unwritten, self._unwritten = self._unwritten, []
@@ -100,7 +101,7 @@ class SimulatedCore(Parts):
             except DriverMoved:  # it is too late for `Values` to describe the object anew
                 raise RaySystemError("the store was lost during the writing") from None
             assert place is not None
-            write(*place, value)
+            write(*place, stored.key, value)
 
     async def fetch(self, payloads: Sequence[Payload | None]) -> None:
         if stored := [payload for payload in payloads if isinstance(payload, Stored)]:

@@ -62,9 +62,10 @@ class UnpinReplies(Request[None]):
 
 
 class AwaitObjects(Request[dict[bytes, Payload]]):
-    """Answered with those that are ready, once any is."""
+    """Answered with those that are ready, once any is, or `at_once` even if none is."""
 
     object_ids: tuple[bytes, ...]
+    at_once: bool = False
 
 
 class RebuildObject(Request[Payload]):

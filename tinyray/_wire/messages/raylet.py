@@ -181,6 +181,13 @@ class CreateObject(Request[int]):
     pin: int
 
 
+class ReserveRoom(Request[tuple[int, int] | None]):
+    """The reply is an offset and a size, which the worker may fill by itself until it drops the pin."""
+
+    client: Peer
+    pin: int
+
+
 class WriteObject(Request[None]):
     """From a writer that cannot map the arena."""
 
