@@ -37,6 +37,8 @@ class _QueueThread(Generic[T]):
                 _thread.start_new_thread(self._thread.start, ())
 
     def close(self, *, wait: bool = True) -> None:
+        if self._is_closed:  # the lock below would now say that it had been started
+            return
         self._is_closed = True
         self._queue.put(None)
         was_started = not self._unused.acquire(blocking=False) and wait
