@@ -78,6 +78,7 @@ def test_two_versions_run_side_by_side_above_the_nodes_packages(wheels, version,
     assert not environments(tmp_path)
 
 
+@pytest.mark.long
 def test_pip_follows_pips_index_settings_and_installs_once_for_many_workers(wheels, version, monkeypatch):
     class Index(SimpleHTTPRequestHandler):
         def log_request(self, *_):
@@ -114,6 +115,7 @@ def test_a_requirements_file_is_read_as_people_write_it(tmp_path, encoding):
     }
 
 
+@pytest.mark.long
 def test_a_jobs_requirements_may_name_a_wheel_in_its_working_dir(tmp_path, version):
     (code := tmp_path / "code").mkdir()
     wheel = make_wheel(code, "own", "4.0")
@@ -124,6 +126,7 @@ def test_a_jobs_requirements_may_name_a_wheel_in_its_working_dir(tmp_path, versi
     assert fetch(run.options(runtime_env={"uv": ["sample>1"]}).remote(version)) == "2.0"
 
 
+@pytest.mark.long
 def test_a_failed_install_gives_the_installers_words_and_leaves_nothing(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     tinyray.init(num_cpus=2)
@@ -174,6 +177,7 @@ def test_bad_fields_are_refused_at_once(fields, error, words):
         tinyray.init(runtime_env=fields)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", ["packages", "another environment", "a wrapper"])
 def test_a_worker_in_another_interpreter_obeys_the_same_deadlines(tmp_path, board, kind):
     fields, prefix = {"uv": ["sample"]}, "environments"
@@ -193,6 +197,7 @@ def test_a_worker_in_another_interpreter_obeys_the_same_deadlines(tmp_path, boar
     assert is_reaped(pid) and is_reaped(stray)
 
 
+@pytest.mark.long
 def test_an_interpreter_that_cannot_run_is_named():
     tinyray.init(num_cpus=1)
     for command, words in {"/no/python": "/no/python", "sh -c 'echo broken >&2; exit 1'": "broken"}.items():

@@ -171,6 +171,7 @@ def test_what_is_not_safe_to_fork_falls_back_to_plain_workers(library, is_warm, 
     assert not templates()
 
 
+@pytest.mark.long
 def test_an_uploaded_copy_of_a_library_comes_before_the_templates(library, tmp_path):
     library()
     (code := tmp_path / "code").mkdir()
@@ -198,6 +199,7 @@ def test_a_warm_worker_is_killed_with_its_strays_and_owes_its_template_nothing(l
     wait_until(lambda: fetch(Puppet.remote().run.remote(is_warm)))
 
 
+@pytest.mark.long
 def test_work_that_waits_for_a_template_outlives_it_and_a_job_need_not_wait(library, is_warm, board):
     note = f"open({str(board._folder / 'loading')!r}, 'a').write(f'{{PID}}\\n')"
     library(f"if 'warm' in open('/proc/self/comm').read(): {note}; __import__('time').sleep({NEVER})")
@@ -212,6 +214,7 @@ def test_work_that_waits_for_a_template_outlives_it_and_a_job_need_not_wait(libr
         assert is_reaped(template)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("victim", ["driver", "spawner"])
 def test_sigkill_leaves_neither_a_template_nor_its_workers(driver, board, victim):
     def program():

@@ -14,7 +14,6 @@ import gc
 import importlib
 import marshal
 import os
-import select
 import selectors
 import signal
 import socket
@@ -26,11 +25,10 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import NoReturn
 
-from tinyray._process import birth, keeper, syscalls, template
+from tinyray._process import birth, keeper, strays, template
 
 FORK, KILL, SIGNAL, TEMPLATE = range(4)
 
-_STRAY_PATIENCE_SECONDS = 0.5
 _TEMPLATE_PATIENCE_SECONDS = 20
 
 
@@ -64,15 +62,6 @@ class _Unborn:
     deadline: float
 
 
-@dataclass(eq=False)
-class _Cleanup:
-    """Reports that wait while the resource trackers of those workers unlink what was left to them."""
-
-    trackers: set[int]
-    deadline: float
-    reports: list[tuple[_Raylet, tuple[object, ...]]]
-
-
 class _Spawner:
     def __init__(self, control_fd: int, owner_fd: int, entry: ModuleType) -> None:
         self._control = socket.socket(fileno=control_fd)
@@ -80,7 +69,7 @@ class _Spawner:
         self._entry = entry
         self._workers: dict[int, _Worker] = {}
         self._unborn: dict[int, _Unborn] = {}  # by mark
-        self._cleanups: list[_Cleanup] = []
+        self._strays = strays.Strays()
         self._selector = selectors.PollSelector()
         self._signals, signals_in = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self._own_fds = [control_fd, owner_fd, self._signals, signals_in]
@@ -144,7 +133,7 @@ class _Spawner:
     def _fire_deadlines(self) -> float | None:
         """Kill who is due, and return the time to the next deadline."""
         now = time.monotonic()
-        waits = []
+        waits = self._strays.kill_overdue(now)
         self._hear_of_awaited_births()
         for unborn in list(self._unborn.values()):
             if unborn.worker.deadline is not None:  # should it be born after all, it is a stray
@@ -162,12 +151,6 @@ class _Spawner:
                     keeper.signal_child(worker.pid)
                 else:
                     waits.append(min(worker.deadline - now, 3600))
-        for cleanup in self._cleanups:
-            if cleanup.deadline > now:
-                waits.append(cleanup.deadline - now)
-            else:
-                for pid in cleanup.trackers:
-                    keeper.signal_child(pid)
         return min(waits, default=None)
 
     def _start_worker(self, worker: _Worker, fds: list[int]) -> None:
@@ -257,30 +240,15 @@ class _Spawner:
                 ended.append((worker, child))
                 if worker.template:
                     self._template_gone(worker)
-            for cleanup in self._cleanups:
-                cleanup.trackers.discard(child.si_pid)
-        trackers = self._end_strays(frozenset(worker.pid for worker, _ in ended))
+            self._strays.reaped(child.si_pid)
         reports = [(worker.raylet, _describe_exit(worker, child)) for worker, child in ended]
-        self._cleanups.append(_Cleanup(trackers, time.monotonic() + keeper.TRACKER_PATIENCE_SECONDS, reports))
-        for cleanup in [cleanup for cleanup in self._cleanups if not cleanup.trackers]:
-            self._cleanups.remove(cleanup)
-            for raylet, report in cleanup.reports:
-                self._report(raylet, report)
 
-    def _end_strays(self, dead: frozenset[int]) -> set[int]:
-        """Kill the orphans of workers that are gone, before anyone hears of it. Return the trackers."""
-        known = set(self._workers).union(*(cleanup.trackers for cleanup in self._cleanups))
+        def report() -> None:
+            for raylet, exit_ in reports:
+                self._report(raylet, exit_)
+
         marks = {worker.mark for worker in self._workers.values()} | self._unborn.keys()
-        give_up = time.monotonic() + _STRAY_PATIENCE_SECONDS  # SIGCHLD brings us back for a slow one
-        while True:
-            orphans = [
-                p for p in keeper.children(os.getpid()) if p not in known and birth.mark_of(p) not in marks
-            ]
-            killed, trackers = keeper.kill_orphans(orphans, dead)
-            for pid in killed:
-                _reap_by(pid, give_up)
-            if not killed or time.monotonic() > give_up:
-                return set(trackers)
+        self._strays.end(frozenset(worker.pid for worker, _ in ended), self._workers.keys(), marks, report)
 
     def _report_unstarted(self, worker: _Worker, number: int | None, error: str) -> None:
         del worker.raylet.workers[worker.key]
@@ -317,15 +285,6 @@ def _reap_any() -> os.waitid_result | None:
         return os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG)
     except ChildProcessError:
         return None
-
-
-def _reap_by(pid: int, deadline: float) -> None:
-    fd = syscalls.pidfd_open(pid)
-    poller = select.poll()
-    poller.register(fd)
-    poller.poll(max(0, deadline - time.monotonic()) * 1000)
-    os.close(fd)
-    os.waitpid(pid, os.WNOHANG)
 
 
 def main(control_fd: int, owner_fd: int, entry: str) -> NoReturn:
