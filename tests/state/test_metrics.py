@@ -36,6 +36,14 @@ def test_users_metrics_add_up_over_processes_and_outlive_them(cluster, dashboard
     assert duplicates.hits
 
 
+def test_a_histogram_takes_many_values_at_once(dashboard):
+    Histogram("sizes", boundaries=[1, 10]).observe_many([0.5, 1, 20, 30.0, 2])
+    wait_until(lambda: scrape(dashboard).get(("sizes_count",)) == 5)
+    values = scrape(dashboard)
+    assert [values["sizes_bucket", bound] for bound in ("1.0", "10.0")] == [2, 3]
+    assert values["sizes_sum",] == 53.5
+
+
 def test_a_name_with_two_meanings_does_not_spoil_the_scrape(dashboard):
     Counter("jobs_total", "One text.").inc()
     Counter("jobs", "Another.").inc()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tinyray.serve._logs import Log
 from tinyray.util.metrics import Counter, Histogram
 
-_PAUSE_SECONDS = 0.1
+_PAUSE_SECONDS = 0.2
 _LATENCY_MS = (1, 2, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 10_000, 60_000)
 
 
@@ -68,6 +68,4 @@ class Recorder:
             self._requests.inc(len(durations), tags)
             if has_failed:
                 self._errors.inc(len(durations), tags)
-            self._latency.set_default_tags(tags)
-            for ms in durations:
-                self._latency.observe(ms)
+            self._latency.observe_many(durations, tags)

@@ -5,7 +5,7 @@ A tag key named "route" is filled in too, with the route prefix of the current r
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from tinyray.serve._context import current_replica, current_request
@@ -59,5 +59,5 @@ class Histogram(_metrics.Histogram):
     ) -> None:
         super().__init__(name, description, boundaries, _keys(tag_keys))
 
-    def observe(self, value: float, tags: Mapping[str, str] | None = None) -> None:
-        super().observe(value, _tags(self, tags))
+    def observe_many(self, values: Iterable[float], tags: Mapping[str, str] | None = None) -> None:
+        super().observe_many(values, _tags(self, tags))

@@ -7,7 +7,7 @@ import itertools
 import math
 import numbers
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Literal, Self
 
 from tinyray._api import checks, runtime
@@ -116,11 +116,19 @@ class Histogram(Metric):
         return super().info | {"boundaries": list(self._boundaries)}
 
     def observe(self, value: float, tags: Mapping[str, str] | None = None) -> None:
-        if not math.isfinite(_real("value", value)):
-            raise ValueError(f"a histogram takes finite values, not {value!r}")
-        counts = [0.0] * (len(self._boundaries) + 1)
-        counts[bisect.bisect_left(self._boundaries, value)] = 1.0
-        self._record((*counts, float(value)), tags)
+        self.observe_many((value,), tags)
+
+    def observe_many(self, values: Iterable[float], tags: Mapping[str, str] | None = None) -> None:
+        """Far cheaper than `observe` for each. It is tinyray's own."""
+        buckets: dict[int, list[float]] = {}
+        for value in values:
+            if not math.isfinite(value if type(value) is float else _real("value", value)):
+                raise ValueError(f"a histogram takes finite values, not {value!r}")
+            buckets.setdefault(bisect.bisect_left(self._boundaries, value), []).append(value)
+        for index, members in buckets.items():
+            counts = [0.0] * (len(self._boundaries) + 1)
+            counts[index] = float(len(members))
+            self._record((*counts, float(sum(members))), tags)
 
 
 def _real(name: str, value: Any) -> float:

@@ -182,7 +182,9 @@ class RayEngine:
             more = {"boundaries": list(series.boundaries)} if series.boundaries else {}
             kind = getattr(ray.util.metrics, series.kind.title())
             self._metrics[key] = kind(series.name, series.description, tag_keys=tuple(tags), **more)
-        getattr(self._metrics[key], _METRIC_VERBS[series.kind])(numbers[-1], tags)
+        count = int(sum(numbers[:-1])) or 1  # a histogram's values may come together, if they share a bucket
+        for _ in range(count):
+            getattr(self._metrics[key], _METRIC_VERBS[series.kind])(numbers[-1] / count, tags)
 
     def named_actors(self, all_namespaces: bool) -> Any:
         return _on_ray(ray.util.list_named_actors, all_namespaces)
