@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 from typing import Annotated
 
 import pytest
@@ -21,6 +22,10 @@ from tinyray import serve
 class Item(BaseModel):
     name: str
     count: int = 1
+
+
+def wrapped(method):
+    return functools.wraps(method)(lambda self, *args: method(self, *args))
 
 
 def doubled(n: int = 1):
@@ -61,6 +66,7 @@ def test_fastapi(served, board):
         def add(self, shelf: int, item: Item, n: Annotated[int, Depends(doubled)]) -> Item:
             return Item(name=f"{self.name} {item.name}", count=shelf * n)
 
+        @wrapped
         @router.get("/state")
         async def state(self, request: Request):
             return [self.name, request.app.state.colour, request.state.size]
@@ -103,6 +109,7 @@ def test_fastapi(served, board):
     assert board.read("ending") == ["background", "lifespan", "del"]
 
 
+@pytest.mark.long
 def test_a_bare_app_from_a_function_and_a_lifespan_that_fails(served):
     def build():
         async def app(scope, receive, send):

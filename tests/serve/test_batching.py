@@ -179,6 +179,7 @@ def no_leaked_process():
     """The shared cluster's workers outlive a test."""
 
 
+@pytest.mark.long
 def test_requests_go_to_the_replica_that_has_their_model_and_a_batch_has_one_model(served, board):
     @serve.deployment(num_replicas=2, max_ongoing_requests=20)
     class Host:

@@ -64,11 +64,17 @@ def test_it_serves_on_a_new_cluster_until_it_is_stopped(command, tmp_path, sourc
     program.succeed()
 
 
-def test_what_it_deploys_outlives_it_and_imports_from_its_folder(cluster, command, python):
+def test_what_it_deploys_outlives_it_and_imports_from_its_folder(cluster, command):
     port = web.start()
     command("--address", cluster.address, "--non-blocking").succeed()
     assert web.request(port).text == "hello"
     assert serve.status().applications["default"].status == "RUNNING"
+
+
+@pytest.mark.long
+def test_status_and_shutdown(cluster, python):
+    port = web.start()
+    serve.run(web.Steered.options(name="hello").bind("a"))
 
     def ask(*words):
         return python("-m", "tinyray", "serve", *words, "--address", cluster.address).succeed().stdout

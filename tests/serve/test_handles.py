@@ -4,6 +4,7 @@ import asyncio
 import collections
 import dataclasses
 import gc
+import types
 
 import pytest
 
@@ -63,16 +64,16 @@ def run(request):
 
 def test_bound_applications_arrive_as_handles_at_any_depth(run):
     shared = Doer.options(name="shared").bind()
-    nested = [{"deep": Pair(shared, {Doer.bind(shared)})}, Parts(shared)]
+    nested = [{"deep": Pair(shared, {Doer.bind(shared)})}, Parts(types.SimpleNamespace(inner=shared))]
 
     def names(doer):
         ((deep, parts),) = doer.held
-        return [name_of(handle) for handle in (deep["deep"].left, *deep["deep"].right, parts.part)]
+        return [name_of(handle) for handle in (deep["deep"].left, *deep["deep"].right, parts.part.inner)]
 
     handle = run(Doer.bind(nested))
     assert result(handle.remote(names)) == ["shared", "Doer", "shared"]
     assert name_of(handle) == handle.deployment_name == "Doer_1"
-    assert nested[1].part is shared
+    assert nested[1].part.inner is shared
 
 
 def test_a_response_is_an_argument_and_so_is_its_error(run):
@@ -192,10 +193,13 @@ def test_the_first_calls_of_a_process_keep_their_order(served):
     assert result(handle.remote(lambda doer: doer.held[0])) == list(range(50))
 
 
+@pytest.mark.long
 def test_an_application_updates_and_rolls_back_as_one(served, board):
     def app(label, on_start=None):
         def greet(front):  # the inner deployment must be reachable before the version serves
             assert result(front.held[1].remote(lambda inner: inner.held[0])) == label
+            if label == "old":  # and from a task, where no other version serves
+                assert fetch(tinyray.remote(name_of).remote(front.held[1])) == "Doer"
 
         return Doer.options(name="front").bind(label, Doer.bind(label, on_start=on_start), on_start=greet)
 

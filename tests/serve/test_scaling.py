@@ -11,17 +11,10 @@ from tinyray import serve
 from tinyray.serve._autoscaling import Autoscaler
 from tinyray.serve.config import AutoscalingConfig
 
-QUICK = {
-    "upscale_delay_s": 0,
-    "downscale_delay_s": 0,
-    "look_back_period_s": 0.1,
-    "target_ongoing_requests": 1,
-}
-
 
 def counts(loads, start=1, **config):
     """The number of replicas after each second of those loads."""
-    autoscaler = Autoscaler(AutoscalingConfig(**QUICK | {"max_replicas": 10} | config))
+    autoscaler = Autoscaler(AutoscalingConfig(**web.QUICK_SCALING | {"max_replicas": 10} | config))
     history = [start]
     for now, load in enumerate(loads):
         if load is not None:
@@ -64,7 +57,7 @@ def test_from_zero_up_and_back_through_a_proxy_and_through_a_handle(cluster, boa
 
     port = web.start()
     options = {"max_ongoing_requests": 1, "graceful_shutdown_timeout_s": 0.01}
-    scaling = QUICK | {"min_replicas": 0, "max_replicas": 3}
+    scaling = web.QUICK_SCALING | {"min_replicas": 0, "max_replicas": 3}
     handle = serve.run(serve.deployment(Holding, autoscaling_config=scaling, **options).bind("a", board))
     assert web.replicas() == []
     for way, begin in (

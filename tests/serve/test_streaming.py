@@ -1,5 +1,6 @@
 """Responses that leave piece by piece, and clients that leave."""
 
+import asyncio
 import os
 import signal
 
@@ -50,6 +51,7 @@ def test_each_piece_leaves_as_it_is_made(served, board):
             assert b"last" in web.read_until(client, b"0\r\n\r\n")
 
 
+@pytest.mark.long
 def test_an_error_is_a_500_before_the_first_piece_and_a_cut_connection_after_it(served, board):
     def handler(request):
         if request.url.path != "/early":
@@ -120,7 +122,10 @@ def test_a_client_that_leaves_cancels_its_request_and_the_calls_that_it_made(ser
             elif name == "stream":
                 return self.pieces()
             elif name:
-                await self.inner.remote(name)
+                try:
+                    await self.inner.remote(name)
+                except asyncio.CancelledError:  # and not the error of a call that was cancelled first
+                    board.post("swallowed")
             return None
 
         async def pieces(self):
@@ -140,12 +145,14 @@ def test_a_client_that_leaves_cancels_its_request_and_the_calls_that_it_made(ser
             wait_until(lambda: not queued())
         board.wait(f"{name}.cancelled")
     assert web.request(served).status_code == 200
+    assert board.count("swallowed") == 2
     assert "queued" not in board.read("ran")
 
 
 def test_a_background_task_runs_after_the_response_even_if_the_client_then_leaves(served, board):
     async def later():
-        await web.pause(board, "later")
+        board.pause("later")  # which blocks the loop
+        await asyncio.sleep(0.05)  # for a cancellation to land, if one came
         board.post("done")
 
     deploy(lambda: Response("sent", background=BackgroundTask(later)))

@@ -1,10 +1,12 @@
 """No GET fails at the proxy of a node that survives and is not the head. Each node is a process."""
 
+import asyncio
 import os
 import re
 import signal
 
 import pytest
+from starlette.responses import StreamingResponse
 
 import tinyray
 from tests.cluster.hosts import Host
@@ -136,3 +138,69 @@ def test_the_upgrade_example(python):
     steps = [int(count) for count in re.findall(r"v2 answered (\d+)", example.stdout)]
     assert steps[0] == 0 < steps[2] < 60 == steps[-1]
     assert re.search(r"^0 of \d{3,} requests failed", example.stdout, re.MULTILINE)
+
+
+def test_streams_stay_whole_through_scaling_an_update_and_a_controller_crash(host):
+    @serve.deployment
+    async def counter(label):
+        for number in range(5):
+            yield f"{label}{number} "
+            await asyncio.sleep(0.02)
+
+    @serve.deployment
+    class Front:
+        def __init__(self, label, counter):
+            self.label, self.counter = label, counter.options(stream=True)
+
+        def __call__(self):
+            return StreamingResponse(self.counter.remote(self.label))
+
+    def app(label):
+        scaling = web.QUICK_SCALING | {"min_replicas": 0, "max_replicas": 3, "target_ongoing_requests": 2}
+        return Front.options(autoscaling_config=scaling).bind(
+            label, counter.options(autoscaling_config=scaling).bind()
+        )
+
+    def wait_for_replicas(count):
+        def counts():
+            deployments = serve.status().applications["default"].deployments
+            return [each.replica_states for each in deployments.values()]
+
+        wait_until(lambda: counts() == [{"RUNNING": count} if count else {}] * 2, 4 * PATIENCE)
+
+    head = host.start_head()
+    front = host.start("--address", head.address)
+    tinyray.init(head.address)
+    web.start()
+    port = web.port_of(front.id)
+    serve.run(app("a"))
+    with web.Load(port, clients=1, read=str) as steady:
+        with web.Load(port, clients=7, read=str) as burst:
+            wait_for_replicas(3)
+            serve.run(app("b"))
+            burst.more()
+            os.kill(web.controller_pid(), signal.SIGKILL)
+            burst.more()
+            wait_for_replicas(3)
+        wait_for_replicas(1)
+        steady.more(3)
+    assert {*steady.answers, *burst.answers} == {"a0 a1 a2 a3 a4 ", "b0 b1 b2 b3 b4 "}
+    wait_for_replicas(0)
+    assert web.request(port).text == "b0 b1 b2 b3 b4 "
+
+
+def test_no_request_fails_while_a_deployment_keeps_going_to_zero_and_back(host):
+    tinyray.init(host.start_head().address)
+    port = web.start()
+    serve.run(web.Steered.options(autoscaling_config=web.QUICK_SCALING | {"min_replicas": 0}).bind("a"))
+    pids = set()
+
+    def is_going():
+        return serve.status().applications["default"].deployments["Steered"].status == "DOWNSCALING"
+
+    for _ in range(10):  # each comes while the replica that served the last is on its way out
+        pids.add(web.request(port, method="POST").raise_for_status().json()["pid"])
+        wait_until(lambda: is_going() or not web.replicas())
+        if len(pids) % 2:
+            wait_until(lambda: not web.healthy_pids())
+    assert len(pids) > 1

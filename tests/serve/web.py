@@ -1,6 +1,7 @@
 """An application that tests can steer, and real HTTP clients for it."""
 
 import asyncio
+import json
 import os
 import socket
 import ssl
@@ -13,6 +14,12 @@ import tinyray
 from tests.support import PATIENCE, wait_until
 from tinyray import serve
 
+QUICK_SCALING = {
+    "upscale_delay_s": 0,
+    "downscale_delay_s": 0,
+    "look_back_period_s": 0.1,
+    "target_ongoing_requests": 1,
+}
 _NO_CERTIFICATES = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # loading them is most of a client's cost
 
 
@@ -86,7 +93,8 @@ def controller_pid():
 class Load:
     """Steady GETs, never repeated by the client. Leaving the block asserts that none failed."""
 
-    def __init__(self, port, clients=3):
+    def __init__(self, port, clients=3, read=json.loads):
+        self._read = read
         self.answers, self.failures = [], []
         self._stop = threading.Event()
         self._threads = [threading.Thread(target=self._send, args=(port,)) for _ in range(clients)]
@@ -95,7 +103,7 @@ class Load:
         with client(port) as http:
             while not self._stop.wait(0.005):
                 try:
-                    self.answers.append(http.get("/").raise_for_status().json())
+                    self.answers.append(self._read(http.get("/").raise_for_status().text))
                 except Exception as error:
                     self.failures.append(repr(error))
 

@@ -120,12 +120,14 @@ def get_deployment_handle(
 ) -> DeploymentHandle[Any]:
     """Inside a deployment, `app_name` is by default that of its own application."""
     check_text("deployment_name", deployment_name)
+    replica = current_replica()
     if app_name is None:
-        if (replica := current_replica()) is None:
+        if replica is None:
             raise RayServeException("outside a deployment, get_deployment_handle() needs an app_name")
         app_name = replica.app_name
     check_text("app_name", app_name)
-    if _check_exists:
+    is_sibling = replica and replica.app_name == app_name and deployment_name in replica._deployments
+    if _check_exists and not is_sibling:
         app = status().applications.get(app_name)
         if deployment_name not in (known := list(app.deployments) if app else []):
             raise KeyError(

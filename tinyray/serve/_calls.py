@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import contextvars
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from concurrent.futures import CancelledError, Future, InvalidStateError
@@ -106,7 +107,10 @@ class RemoteCall(Call):
             self.future = Future()
             self.future.set_exception(error)
         else:
-            self._follow(Dispatcher.submit(lambda dispatcher: self._run(dispatcher, key)))
+            # A request cancels its calls after its handler has heard. In the handler's context, tinyray's own
+            # recursive cancel could reach them first, and the handler would take that for an error.
+            context = contextvars.Context() if self._parent else contextvars.copy_context()
+            self._follow(context.run(Dispatcher.submit, lambda dispatcher: self._run(dispatcher, key)))
         if is_stream:
             self.future.add_done_callback(self._end_unopened)
 

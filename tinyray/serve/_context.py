@@ -38,6 +38,7 @@ class ReplicaContext:
     code_version: str
     rank: ReplicaRank
     world_size: int  # how many replicas its deployment should have now
+    _deployments: tuple[str, ...] = ()  # of its version
     servable_object: Any = None  # the user's instance, once its constructor has returned
 
     @property
@@ -69,7 +70,8 @@ class RequestContext:
         current_request.set(self)
 
     def end(self, *, is_cancelled: bool = False) -> None:
-        if is_cancelled:
+        task = asyncio.current_task()
+        if is_cancelled or (task and task.cancelling()):  # a handler may swallow its cancellation
             self.cancel_calls()
         callbacks, self.on_end = self.on_end, None
         for callback in callbacks or ():

@@ -288,7 +288,11 @@ class Controller:
                 if rollout.version.stage == "serving"
                 else []
             )
-            table |= rollout.routes(heirs[0] if heirs else None)
+            table |= (routes := rollout.routes(heirs[0] if heirs else None))
+            if rollout.version.stage == "starting":  # a constructor may hand its handles to tasks
+                table = {
+                    k._replace(version_id=""): route for k, route in routes.items() if k.deployment
+                } | table
         return table
 
 

@@ -7,6 +7,7 @@ import dataclasses
 import inspect
 import itertools
 from collections.abc import Callable
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple, NoReturn, overload
 
 from tinyray.actor import ActorClass
@@ -71,7 +72,7 @@ class Application:
     def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(
             f"an Application has no attribute {name!r}. It becomes a handle when it is given to serve.run(), "
-            "or to bind() as an argument or inside lists, tuples, sets, dicts and dataclasses"
+            "or to bind() as an argument, also inside lists, dicts and plain objects"
         )
 
 
@@ -148,6 +149,8 @@ def _replaced(value: Any, replace: Callable[[Application], object], done: dict[i
         parts = dict(enumerate(value))
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
         parts = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
+    elif _is_plain_object(value):
+        parts = vars(value)
     else:
         return value
     if id(value) not in done:
@@ -156,6 +159,15 @@ def _replaced(value: Any, replace: Callable[[Application], object], done: dict[i
         if any(new[key] is not part for key, part in parts.items()):
             done[id(value)] = _rebuilt(value, new)
     return done[id(value)]
+
+
+def _is_plain_object(value: object) -> bool:
+    """One that is pickled as its attributes."""
+    kind: Any = type(value)
+    if not kind.__dictoffset__ or isinstance(value, type | FunctionType | ModuleType | Deployment):
+        return False
+    usual = ("__reduce__", "__reduce_ex__", "__getstate__")
+    return kind is SimpleNamespace or all(getattr(kind, name) is getattr(object, name) for name in usual)
 
 
 def _rebuilt(value: Any, parts: dict[Any, Any]) -> Any:

@@ -67,10 +67,11 @@ async def app_of(instance: Any) -> Any:
         app = await app if inspect.iscoroutine(app) else app
         if not callable(app):
             raise TypeError(f"the function that builds the ASGI app returned {app!r}")
-    methods = {id(value): name for cls in type(instance).__mro__ for name, value in vars(cls).items()}
+    members = (value for cls in type(instance).__mro__ for value in vars(cls).values())
+    methods = {inspect.unwrap(value) for value in members if inspect.isfunction(value)}
     for route in _routes(app):
         endpoint = getattr(route, "endpoint", None)
-        if inspect.isfunction(endpoint) and id(endpoint) in methods:
+        if inspect.isfunction(endpoint) and inspect.unwrap(endpoint) in methods:
             _set_endpoint(route, types.MethodType(endpoint, instance))
     return app
 

@@ -8,6 +8,7 @@ when the client has taken them.
 from __future__ import annotations
 
 import asyncio
+import logging
 import threading
 from concurrent.futures import Future
 from typing import Any
@@ -22,6 +23,8 @@ Message = dict[str, Any]
 _UNSENT_BYTES = 64 << 10  # past these, `send` waits
 _MESSAGE_BYTES = 256  # what an empty one counts for
 _WATCH_SECONDS = 1
+
+logger = logging.getLogger("tinyray.serve")
 
 
 class ProxyLink:
@@ -65,6 +68,7 @@ class Relay:
         self._receiving: ObjectRef[Message] | None = None
         self._left: int | None = None  # of the bytes that content-length promised
         self._over = asyncio.Event()
+        self._returned = asyncio.Event()
         self._lock = threading.Lock()
         self._unsent: list[Message] = []
         self._unsent_bytes = 0
@@ -91,10 +95,13 @@ class Relay:
             self._unsent_bytes += _MESSAGE_BYTES + len(
                 message.get("body") or message.get("bytes") or message.get("text") or ""
             )
-            if self.is_complete or (self._left is not None and "body" not in message):
-                return  # a head that gives a length leaves with the first piece
-            pump = self._pump = self._pump or self._link.thread.submit(self._push_all())
-        if self._unsent_bytes > _UNSENT_BYTES:
+            is_held = self._left is not None and "body" not in message  # such a head leaves with its body
+            if not (self._pump or self.is_complete or is_held):
+                self._pump = self._link.thread.submit(self._push_all())
+            pump = self._pump
+        if self.is_complete:
+            await self._returned.wait()  # background tasks come next, and may block the loop
+        elif pump and self._unsent_bytes > _UNSENT_BYTES:
             await finished(pump)
 
     def end(self) -> None:
@@ -107,12 +114,15 @@ class Relay:
 
     async def rest(self) -> list[Message]:
         """Wait for the end of the response, and return what has not been pushed."""
-        await self._over.wait()
-        with self._lock:
-            rest, pump = self._take(), self._pump
-        if pump and self._has_pushed:
-            await finished(pump)
-        return [] if self.is_gone else rest
+        try:
+            await self._over.wait()
+            with self._lock:
+                rest, pump = self._take(), self._pump
+            if pump and self._has_pushed:
+                await finished(pump)
+            return [] if self.is_gone else rest
+        finally:
+            self._returned.set()
 
     def _noted(self, message: Message) -> Message:
         kind = message["type"]
@@ -151,8 +161,9 @@ class Relay:
                 await finished(self._link.actor)
                 if not await self._link.actor.result().push.remote(self._ticket, messages):
                     self.is_gone = True
-            except Exception:  # they are lost, and nothing may follow a gap
-                self.is_gone = True
+            except Exception as error:  # they are lost, and nothing may follow a gap
+                logger.error("part of a response did not reach its proxy: %s", error)
+                self.is_gone = self.has_failed = True
 
     async def _receive_frame(self) -> Message:
         try:

@@ -17,7 +17,7 @@ from tinyray.serve._autoscaling import Autoscaler
 from tinyray.serve._context import ReplicaContext, ReplicaRank
 from tinyray.serve._liveness import is_running
 from tinyray.serve._replica import Replica
-from tinyray.serve._state import Part
+from tinyray.serve._state import Part, Version
 from tinyray.serve._status import DeploymentStatus, ReplicaStatus, StatusName
 from tinyray.serve._supervisor import CHECK_PERIOD_SECONDS, Misplaced, Supervisor
 from tinyray.serve._table import Member
@@ -36,15 +36,16 @@ _ReplicaActor = tinyray.remote(max_concurrency=1_000_000, scheduling_strategy="S
 class ReplicaSet:
     def __init__(
         self,
-        app: str,
         version_id: str,
+        version: Version,
         part: Part,
         is_retired: Callable[[], bool],
         changes: Changes,
         spread: Callable[[], Awaitable[None]],
     ) -> None:
         """`spread` returns when the proxies have the latest table."""
-        self.app = app
+        self.app = version.app
+        self.deployments = tuple(each.options.name for each in version.parts)
         self.version_id = version_id
         self.is_retired = is_retired
         self.changes = changes
@@ -156,7 +157,13 @@ class ReplicaSupervisor(Supervisor):
             options["scheduling_strategy"] = PlacementGroupSchedulingStrategy(group, 0, True)
         rank = ReplicaRank(self._index)
         context = ReplicaContext(
-            siblings.app, self._options.name, "", siblings.version_id, rank, siblings.size
+            siblings.app,
+            self._options.name,
+            "",
+            siblings.version_id,
+            rank,
+            siblings.size,
+            siblings.deployments,
         )
         return _ReplicaActor.options(**options).remote(siblings.part.id, self._options, context)
 

@@ -50,9 +50,9 @@ async def _streaming(items: AsyncGenerator[Any, None]) -> Response:
 
 def _as_json(value: object) -> str:
     try:
-        return json.dumps(value, allow_nan=False, default=_as_plain_data)
+        return json.dumps(value, default=_as_plain_data)
     except TypeError:  # `default` is not asked about keys
-        return json.dumps(_as_plain_data(value), allow_nan=False, default=_as_plain_data)
+        return json.dumps(_as_plain_data(value), default=_as_plain_data)
 
 
 def _as_plain_data(value: Any) -> Any:

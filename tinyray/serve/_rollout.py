@@ -19,8 +19,8 @@ class Rollout:
         self.version = version
         self.sets = {
             part.options.name: ReplicaSet(
-                version.app,
                 version_id,
+                version,
                 part,
                 functools.partial(self._is_retired, part.depth),
                 changes,

@@ -81,7 +81,8 @@ class LoopThread:
         threading.Thread(target=self._run, name=name, daemon=True).start()
 
     def submit(self, work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
-        return asyncio.run_coroutine_threadsafe(work, self._loop)
+        """As with `spawn`, the work is no part of the call that submits it."""
+        return contextvars.Context().run(asyncio.run_coroutine_threadsafe, work, self._loop)
 
     def stop(self) -> None:
         """It cancels the tasks that are left."""
