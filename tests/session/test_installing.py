@@ -13,7 +13,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 import tinyray
-from tests.support import NEVER, Puppet, error_of, fetch, hold_gil, is_reaped, run, wait_ended
+from tests.support import NEVER, Puppet, error_of, fetch, hold_gil, is_reaped, reserved_port, run, wait_ended
 from tinyray._worker.cache import Cache
 from tinyray.exceptions import RuntimeEnvSetupError
 from tinyray.runtime_env import RuntimeEnv
@@ -44,6 +44,10 @@ def wheels(tmp_path, monkeypatch, shutdown_after):
     (tmp_path / "uv.toml").write_text(f'no-index = true\nfind-links = ["{folder}"]\n')
     monkeypatch.setenv("UV_CONFIG_FILE", str(tmp_path / "uv.toml"))
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
+    for name in ("HTTPS_PROXY", "https_proxy"):  # so that not even a bug can reach a public index
+        monkeypatch.setenv(name, f"http://127.0.0.1:{reserved_port()}")
+    for name in ("NO_PROXY", "no_proxy"):
+        monkeypatch.setenv(name, "127.0.0.1")
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     make_wheel(folder, "sample", "1.0")
     make_wheel(folder, "sample", "2.0", needs=["trio"])  # which only the node has
@@ -85,8 +89,8 @@ def test_pip_follows_pips_index_settings_and_installs_once_for_many_workers(whee
             requests.append((self.command, self.path))
 
     requests = []
-    (wheels / "private").mkdir()
-    make_wheel(wheels / "private", "private", "3.0")
+    (wheels / "in-house").mkdir()
+    make_wheel(wheels / "in-house", "in_house", "3.0")
     monkeypatch.delenv("UV_CONFIG_FILE")
     monkeypatch.setenv("UV_NO_CONFIG", "1")
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(Index, directory=wheels)) as server:
@@ -94,11 +98,11 @@ def test_pip_follows_pips_index_settings_and_installs_once_for_many_workers(whee
         settings = f"index-url = http://127.0.0.1:{server.server_port}\nextra-index-url =\nfind-links ="
         (wheels / "pip.conf").write_text(f"[install]\n{settings}\n")
         monkeypatch.setenv("PIP_CONFIG_FILE", str(wheels / "pip.conf"))
-        tinyray.init(num_cpus=2, runtime_env={"pip": ["private"]})
+        tinyray.init(num_cpus=2, runtime_env={"pip": ["in_house"]})
         actors = [Puppet.remote() for _ in range(3)]
-        assert fetch([actor.run.remote(version, "private") for actor in actors]) == ["3.0"] * 3
+        assert fetch([actor.run.remote(version, "in_house") for actor in actors]) == ["3.0"] * 3
         server.shutdown()
-    assert requests.count(("GET", "/private/")) == 1
+    assert requests.count(("GET", "/in-house/")) == 1
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

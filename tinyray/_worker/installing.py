@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import ast
+import configparser
 import contextlib
 import importlib.metadata
-import importlib.util
 import json
 import os
 import re
@@ -93,12 +92,7 @@ class Installation:
 
     def _follow_pip_settings(self) -> list[str]:
         """uv reads none of them, and would ask the public index for a private package. Return options."""
-        settings = {}
-        if importlib.util.find_spec("pip"):
-            listed = self._run(sys.executable, "-P", "-m", "pip", "config", "list")
-            for section in ("global", "install"):
-                for name, value in re.findall(rf"^{section}\.([\w-]+)=(.*)", listed, re.MULTILINE):
-                    settings[name] = ast.literal_eval(value)
+        settings = _read_pip_configuration()
         for name in (*_PIP_SETTINGS, "no-index"):
             settings[name] = os.environ.get(f"PIP_{name}".upper().replace("-", "_")) or settings.get(name, "")
         for name, (variable, separator) in _PIP_SETTINGS.items():
@@ -113,7 +107,7 @@ class Installation:
         has_no_index = settings["no-index"].lower() in ("1", "true", "yes", "on")
         return ["--no-index"] if has_no_index and "--no-index" not in self._options else []
 
-    def _run(self, *command: str) -> str:
+    def _run(self, *command: str) -> None:
         with tempfile.TemporaryFile() as output:
             process = subprocess.Popen(
                 command,
@@ -134,7 +128,26 @@ class Installation:
             text = output.read().decode(errors="replace")
         if fault:
             raise RuntimeEnvSetupError(f"installing the {self._field} packages {fault}:\n{text.strip()}")
-        return text
+
+
+def _read_pip_configuration() -> dict[str, str]:
+    """From the files that pip would read, since a node that has them need not have pip."""
+    chosen = os.environ.get("PIP_CONFIG_FILE", "")
+    if chosen == os.devnull:
+        return {}
+    folders = [
+        *(f"{top}/pip" for top in (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")),
+        "/etc",
+    ]
+    if not os.path.exists(chosen):
+        folders += ["~/.pip", f"{os.environ.get('XDG_CONFIG_HOME') or '~/.config'}/pip"]
+    parser = configparser.RawConfigParser()
+    parser.optionxform = lambda optionstr: optionstr.lower().replace("_", "-")  # type: ignore[method-assign]
+    files = [os.path.expanduser(f"{folder}/pip.conf") for folder in (*folders, sys.prefix)]
+    parser.read([*files, chosen], "utf-8-sig")
+    return {
+        name: text for part in ("global", "install") if part in parser for name, text in parser[part].items()
+    }
 
 
 def _find_uv() -> str:
