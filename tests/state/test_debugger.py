@@ -62,7 +62,7 @@ def test_the_debugger_ends_with_its_call(cluster, typed):
     actor = Puppet.remote()
     ref = actor.run.remote(total, [1, 2])
     stops(1)
-    shown = debug(typed)
+    shown = debug("where\n" + typed)
     assert fetch(ref) == 6
     assert "double" in shown and f"{os.sep}tinyray{os.sep}_" not in shown
     assert fetch([actor.run.remote(double, 1), actor.run.remote(sys.gettrace)]) == [2, None]

@@ -48,4 +48,4 @@ def log_format(config: object) -> LogFormat | None:
         config = LoggingConfig(**config)
     if config is not None and not isinstance(config, LoggingConfig):
         raise TypeError(f"logging_config must be a LoggingConfig, not {config!r}")
-    return config and config._format()
+    return config._format() if config else None

@@ -27,6 +27,7 @@ def install(
         from tinyray._worker.debugger import Debugger
 
         frame = sys._getframe(1)
-        return Debugger(breakpoints, running(), announce, frame).stop_at(frame)
+        Debugger(breakpoints, running(), announce, frame).stop_at(frame)
+        return None
 
     sys.breakpointhook = hook

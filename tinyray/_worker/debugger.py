@@ -37,6 +37,12 @@ class Debugger(pdb.Pdb):
         except KeyboardInterrupt as interrupt:
             raise _Interrupted from interrupt
 
+    def get_stack(self, frame: FrameType | None, traceback: Any) -> tuple[list[tuple[FrameType, int]], int]:
+        """Without how the worker got as far as the user's code."""
+        stack, index = super().get_stack(frame, traceback)
+        start = next((n for n, entry in enumerate(stack[: index + 1]) if entry[0] is self._outermost), 0)
+        return stack[start:], index - start
+
     def preloop(self) -> None:
         frame, line = self.stack[self.curindex]
         self._stop.row["location"] = _location(frame)

@@ -52,9 +52,9 @@ def context_of(core: Parts) -> dict[str, str | None]:
         "node_id": me.node.ref.id,
         "actor_id": me.actor and me.actor[0].id,
         "actor_name": me.actor and me.actor[0].name,
-        "task_id": call and call.task_id.hex(),
-        "task_name": call and call.spec.name,
-        "task_func_name": call and call.spec.full_name,
+        "task_id": call.task_id.hex() if call else None,
+        "task_name": call.spec.name if call else None,
+        "task_func_name": call.spec.full_name if call else None,
     }
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 
-import tinyray
+from tinyray._core_worker import current
 from tinyray._observe import views, why
 from tinyray._observe.phrases import stack_title
 from tinyray._observe.survey import Survey, survey
@@ -19,12 +19,10 @@ _MOST_WORKERS = 20
 
 def describe_hang() -> list[tuple[str, str]]:
     """Sections for the report. Call it before the test unwinds, which may cancel what hangs."""
-    if not tinyray.is_initialized():
+    if (core := current.find()) is None:
         return []
     try:
-        found = survey(
-            tinyray.get_runtime_context().gcs_address, _TOPICS, _ANSWER_SECONDS, _TASKS_OF_EACH_PROCESS
-        )
+        found = survey(core.directory.gcs_address, _TOPICS, _ANSWER_SECONDS, _TASKS_OF_EACH_PROCESS)
     except (OSError, ValueError, RayError) as error:
         return [("tinyray pending calls", f"They are not known: {error}")]
     return [("tinyray pending calls", _calls(found)), ("tinyray workers' stacks", _stacks(found))]
