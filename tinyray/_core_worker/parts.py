@@ -170,7 +170,9 @@ class Parts(ABC):
         rows, _ = past_tasks(self.me, self.tasks, _ARCHIVED_TASKS)
         with trio.move_on_after(_ARCHIVE_SECONDS):
             await self.meter.send()
-            await self.directory.call_gcs(m.Bequeath(tuple(rows), self.me.peer.id, tuple(totals(self.tasks))))
+            await self.directory.call_gcs(
+                m.ArchiveTasks(tuple(rows), self.me.peer.id, tuple(totals(self.tasks)))
+            )
 
     def abandon(self, error: Exception) -> None:
         """Fail all that is pending, and take no more. It makes a commit."""

@@ -23,7 +23,7 @@ from tinyray._objects.store_log import ADD, PIN, LogWriter
 from tinyray._process.forks import closed_in_forks
 from tinyray._wire import messages as m
 from tinyray._wire.directory import Directory, NodeDied
-from tinyray._wire.heirs import free_objects
+from tinyray._wire.locations import free_objects
 from tinyray._wire.loop import Loop
 from tinyray._wire.waits import Changes
 from tinyray.exceptions import RaySystemError

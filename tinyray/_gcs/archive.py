@@ -26,9 +26,9 @@ class Archive:
         self._has_warned = False
 
     def handlers(self) -> Handlers:
-        return {m.Bequeath: self._inherit, m.AddMetrics: self._add_metrics}
+        return {m.ArchiveTasks: self._archive_tasks, m.AddMetrics: self._add_metrics}
 
-    def _inherit(self, request: m.Bequeath) -> None:
+    def _archive_tasks(self, request: m.ArchiveTasks) -> None:
         for row in reversed(request.tasks):
             self.tasks[row["task_id"], row["attempt_number"]] = row
         if request.client_id not in self.counted:

@@ -180,7 +180,8 @@ class MemoryMonitor:
             lines.append(f"{_megabytes(use.bytes):>12}  {' '.join(word for word in words if word)}")
         if rest := len(uses) - len(largest):
             lines.append(f"  and {rest} smaller workers")
-        logger.warning("a worker was killed, because %s", text := "\n".join(lines))
+        level = logging.INFO if victim.activity.endswith("task") else logging.WARNING  # its owner tells of it
+        logger.log(level, "a worker was killed, because %s", text := "\n".join(lines))
         return text
 
 

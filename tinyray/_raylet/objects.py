@@ -16,7 +16,7 @@ from tinyray._objects.store import Block, Store
 from tinyray._objects.store_log import PIN
 from tinyray._wire import messages as m
 from tinyray._wire.directory import Directory, NodeDied
-from tinyray._wire.heirs import find_heir, free_objects
+from tinyray._wire.locations import find_holder, free_objects
 from tinyray._wire.loop import Loop
 from tinyray._wire.rpc import Handlers
 from tinyray._wire.waits import Changes, race, sleep_awake
@@ -208,10 +208,10 @@ class ObjectService:
                     if copy := await self._copy(stored):
                         return copy
                 except NodeDied:
-                    heir = await find_heir(self._directory, stored.key)
-                    if heir is None:
+                    holder = await find_holder(self._directory, stored.key)
+                    if holder is None:
                         raise ObjectLostError(f"the object was lost with node {stored.node.id}") from None
-                    stored = stored.replace(node=heir)
+                    stored = stored.replace(node=holder)
 
     async def _copy(self, stored: Stored) -> Block | None:
         """None if another request got there first."""

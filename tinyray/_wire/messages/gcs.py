@@ -254,7 +254,7 @@ class GetChunk(Request[bytes | None]):
 # What is kept to be shown
 
 
-class Bequeath(Request[None]):
+class ArchiveTasks(Request[None]):
     """From a client that is about to exit: the tasks that it remembers."""
 
     tasks: tuple[Row, ...]

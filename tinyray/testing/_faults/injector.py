@@ -20,6 +20,7 @@ from tinyray.testing._node import Node
 
 Target = Node | ActorHandle[Any] | int
 
+_RENAMED = {"Bequeath": "ArchiveTasks", "WriteOffLoans": "UnpinReplies"}  # users' tests name messages
 _ECHO_SECONDS = 0.01  # a copy that comes while the original is being handled is simply ignored
 
 
@@ -114,7 +115,8 @@ class Faults:
         self, action: str, name: str, leg: Leg, times: int | None, delays: Iterable[float]
     ) -> Rule:
         names = [key for key, kind in RECORD_TYPES.items() if m.Request in kind.__mro__[1:]]
-        if checks.text("a message's name", name) not in names:
+        name = _RENAMED.get(checks.text("a message's name", name), name)
+        if name not in names:
             raise ValueError(checks.unknown("a control message", name, names))
         if leg not in ("request", "reply"):
             raise ValueError(f'leg must be "request" or "reply", not {leg!r}')

@@ -15,26 +15,26 @@ async def live_nodes(directory: Directory) -> list[NodeRef]:
     return [node.ref for node in (await directory.call_gcs(m.GetCluster())).nodes]
 
 
-async def find_heir(directory: Directory, key: bytes) -> NodeRef | None:
-    heir = None
+async def find_holder(directory: Directory, key: bytes) -> NodeRef | None:
+    holder = None
     look_again = True
 
     async def ask(node: NodeRef) -> None:
-        nonlocal heir, look_again
+        nonlocal holder, look_again
         try:
             if await directory.call_node(node, m.HoldsObject(key)):
-                heir = node
+                holder = node
                 nursery.cancel_scope.cancel()
         except NodeDied:
             look_again = True  # it may just have passed the object to one that has said no
 
-    while look_again and heir is None:
+    while look_again and holder is None:
         look_again = False
         nodes = await live_nodes(directory)
         async with trio.open_nursery() as nursery:
             for node in nodes:
                 nursery.start_soon(ask, node)
-    return heir
+    return holder
 
 
 async def free_objects(directory: Directory, node: NodeRef, keys: Sequence[bytes]) -> None:
