@@ -168,6 +168,11 @@ def test_chaos_prints_its_seed_and_work_still_finishes(faults, capsys):
     assert rule.hits
 
 
+def test_messages_keep_the_names_under_which_they_were_released(faults):
+    assert "drop ArchiveTasks" in repr(faults.drop("Bequeath", times=1))
+    assert "drop UnpinReplies" in repr(faults.drop("WriteOffLoans", times=1))
+
+
 def test_bad_input_is_named(cluster, faults):
     with pytest.raises(ValueError, match=r"Did you mean 'KillLocalActor'.*CancelWorkerLease"):
         faults.drop("KillLocalAtcor")
