@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -14,11 +15,19 @@ _ANYTHING: Parameters = (
 )
 _REMEMBERED_SHAPES = 256
 
+_UNEVALUATED: dict[str, Any] = {}
+if sys.version_info >= (3, 14):
+    from annotationlib import Format
+
+    _UNEVALUATED["annotation_format"] = Format.STRING
+
 
 def parameters_of(function: Callable[..., Any], *, skip_first: bool = False) -> Parameters:
     """Defaults and annotations are left out, since they need not pickle."""
     try:  # a decorator may add or drop arguments, so what it wraps says nothing
-        parameters = list(inspect.signature(function, follow_wrapped=False).parameters.values())
+        parameters = list(
+            inspect.signature(function, follow_wrapped=False, **_UNEVALUATED).parameters.values()
+        )
     except (TypeError, ValueError):
         return _ANYTHING
     if skip_first and parameters and parameters[0].kind is not inspect.Parameter.VAR_POSITIONAL:

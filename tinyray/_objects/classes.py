@@ -26,6 +26,7 @@ from cloudpickle import cloudpickle as internals
 
 from tinyray._boundary import is_interrupt
 from tinyray._model.recent import Recent
+from tinyray._objects import lazy_annotations
 from tinyray._objects.class_snapshot import Changeable, Snapshot, is_by_value, is_found
 from tinyray._objects.errors import Reduced
 
@@ -98,7 +99,7 @@ def reduce_class(cls: type, reduce: Callable[[type], Any]) -> Any:
     if reduced is NotImplemented or len(reduced) < 6:
         return reduced
     make, (*arguments, tracking_id, _), (attributes, _) = reduced[:3]
-    members = {}
+    attributes, members = lazy_annotations.of_class(cls) | attributes, {}
     if issubclass(cls, enum.Enum):
         for name, member in cls.__members__.items():
             attributes.pop(name, None)

@@ -6,13 +6,14 @@ import copyreg
 import pickle
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import cloudpickle
 
 from tinyray._boundary import is_interrupt
 from tinyray._model.payloads import INLINE_LIMIT, Failure
-from tinyray._objects import arrays, classes, errors, reducers
+from tinyray._objects import arrays, classes, errors, lazy_annotations, reducers
 from tinyray.exceptions import RaySystemError, _pickle_causes_with
 
 Buffer = bytes | memoryview
@@ -71,6 +72,8 @@ class CodePickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _call, (custom[1], custom[0](value))
         if reduce := reducers.BY_TYPE.get(kind):
             return reduce(value)
+        if lazy_annotations.IN_USE and kind is FunctionType and lazy_annotations.needs_care(value):
+            return lazy_annotations.reduce_function(value, self._dynamic_function_reduce)
         return super().reducer_override(value)
 
 
