@@ -54,6 +54,20 @@ def check_may_block() -> None:
         raise RuntimeError(_REENTERED)
 
 
+def refuse_gevent() -> None:
+    """It puts greenlets in the place of threads, and takes `epoll` away.
+
+    A session outlives a later patch, since its modules have imported the real locks and threads by name.
+    """
+    if monkey := sys.modules.get("gevent.monkey"):
+        needed = ("threading", "select", "selectors", "socket", "os", "signal", "subprocess", "queue")
+        if patched := list(filter(monkey.is_module_patched, needed)):
+            raise RuntimeError(
+                f"gevent has patched {', '.join(patched)}, and tinyray needs the real ones: "
+                "run tinyray in a process that does not call gevent.monkey.patch_all()"
+            )
+
+
 def is_interrupt(error: BaseException) -> bool:
     """Whether a signal handler raised it. A handler is the one function that is passed its caller's frame."""
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]

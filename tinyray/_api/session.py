@@ -17,7 +17,7 @@ from tinyray._api import checks, environments, node_options, runtime, worker
 from tinyray._api.libraries import check_warm_imports
 from tinyray._api.logging_config import LoggingConfig, log_format
 from tinyray._api.runtime_env import JobConfig
-from tinyray._boundary import is_inside
+from tinyray._boundary import is_inside, refuse_gevent
 from tinyray._core_worker import current
 from tinyray._model.members import JobOptions
 from tinyray._model.settings import Settings
@@ -119,6 +119,7 @@ def init(
             teardown.callback(on_ray.close)
             _session = Session(teardown)
             return _session
+        refuse_gevent()
         config = JobConfig() if job_config is None else job_config
         if not isinstance(config, JobConfig):
             raise TypeError(f"job_config must be a JobConfig, not {job_config!r}")

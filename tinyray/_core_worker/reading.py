@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import threading
+from _thread import LockType, allocate_lock
 
 import trio
 
@@ -28,7 +28,7 @@ class Reader:
         self._board = Poller(loop, commit)
         self._transport = transport
         self._leader: object = None
-        self._followers: dict[object, threading.Lock] = {}
+        self._followers: dict[object, LockType] = {}
         self._watchers = 0
         self._user_has_read = False
         self._keeping_off = False
@@ -51,16 +51,16 @@ class Reader:
         if self._watchers and self._keeping_off and not self._leader:
             self._needed.ring()
 
-    def take_turn(self, waiter: object) -> threading.Lock | None:
+    def take_turn(self, waiter: object) -> LockType | None:
         """Lead if nobody does. Otherwise return a lock to sleep on."""
         if self._leader is None:
             self._leader = waiter
             return None
-        lock = self._followers[waiter] = threading.Lock()
+        lock = self._followers[waiter] = allocate_lock()
         lock.acquire()
         return lock
 
-    def sleep(self, lock: threading.Lock | None, seconds: float) -> Events:
+    def sleep(self, lock: LockType | None, seconds: float) -> Events:
         """A user stage. It takes nothing from any socket, so an interrupt here loses nothing."""
         if lock:
             lock.acquire(timeout=seconds)

@@ -9,6 +9,7 @@ import queue
 import threading
 import time
 import weakref
+from _thread import start_new_thread
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
@@ -34,7 +35,8 @@ class _QueueThread(Generic[T]):
         """Through a throwaway thread, since `Thread.start` blocks and a commit must not."""
         if not self._unused.locked() and self._unused.acquire(blocking=False):
             with contextlib.suppress(RuntimeError):  # the interpreter is exiting
-                _thread.start_new_thread(self._thread.start, ())
+                is_patched = _thread.start_new_thread is not start_new_thread  # a Thread would be a greenlet
+                start_new_thread(self._serve if is_patched else self._thread.start, ())
 
     def close(self, *, wait: bool = True) -> None:
         if self._is_closed:  # the lock below would now say that it had been started
@@ -46,6 +48,7 @@ class _QueueThread(Generic[T]):
             was_started
             and self._thread.ident != threading.get_ident()
             and self._running.wait(_LAST_WORK_SECONDS)
+            and self._thread.is_alive()
         ):
             self._thread.join(_LAST_WORK_SECONDS)
 

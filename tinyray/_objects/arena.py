@@ -6,15 +6,14 @@ spilled object is read like any other, and the kernel decides which of its pages
 
 from __future__ import annotations
 
-import _thread
 import contextlib
 import ctypes
 import functools
 import itertools
 import os
 import tempfile
-import threading
 import weakref
+from _thread import allocate_lock, start_new_thread
 from collections.abc import Iterable, Iterator, Sequence
 
 from tinyray._boundary import is_interrupt
@@ -186,11 +185,11 @@ def _copy(source: memoryview, target: memoryview) -> None:
         finally:
             helping.release()
 
-    helping = threading.Lock()  # not a Thread, whose start and end an interrupt can damage
+    helping = allocate_lock()  # not a Thread, whose start and end an interrupt can damage
     if len(source) >= 4 * _COPY_STEP_BYTES:
         helping.acquire()
         try:
-            _thread.start_new_thread(help_out, ())
+            start_new_thread(help_out, ())
         except RuntimeError as error:  # no thread can be started
             if is_interrupt(error):
                 raise

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import select
 import socket
-import threading
+from _thread import allocate_lock
 from contextlib import AbstractContextManager
 
 import trio
@@ -27,7 +27,7 @@ class SocketChannel:
         self._packer = new_packer()
         self._unpacker = new_unpacker()
         self._outbox = bytearray()
-        self.lock: AbstractContextManager[object] = threading.Lock()
+        self.lock: AbstractContextManager[object] = allocate_lock()
         self._draining = False
         self._writable = True
 

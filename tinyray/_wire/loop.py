@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-import threading
+from _thread import allocate_lock, get_ident
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, Generic, TypeVar, TypeVarTuple, cast
 
@@ -23,7 +23,7 @@ class Loop:
     def __init__(self, nursery: trio.Nursery) -> None:
         self._nursery = nursery
         self._token = trio.lowlevel.current_trio_token()
-        self._thread = threading.get_ident()
+        self._thread = get_ident()
         self._pid = os.getpid()
         self._errands: dict[Errand[Any], None] = {}
         self._closed = False
@@ -36,7 +36,7 @@ class Loop:
 
     @property
     def on_thread(self) -> bool:
-        return threading.get_ident() == self._thread
+        return get_ident() == self._thread
 
     def call_soon(self, function: Callable[[], object]) -> None:
         """Safe even in a finalizer. Calls of one function that are still waiting are merged."""
@@ -113,7 +113,7 @@ class Errand(Generic[T]):
         self.scope = trio.CancelScope()
         self._loop = loop
         self._outcome: tuple[T | None, BaseException | None] | None = None
-        self._pending = threading.Lock()
+        self._pending = allocate_lock()
         self._pending.acquire()
         self._listener: Callable[[], None] | None = None
 

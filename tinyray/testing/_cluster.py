@@ -8,6 +8,7 @@ import os
 from typing import TYPE_CHECKING, Any, Self
 
 from tinyray._api import checks, node_options, session, worker
+from tinyray._boundary import refuse_gevent
 from tinyray._model.settings import Settings
 from tinyray._process import machine
 from tinyray.testing._node import Node
@@ -33,6 +34,7 @@ class Cluster:
         head_node_args: dict[str, Any] | None = None,
         shutdown_at_exit: bool = True,
     ) -> None:
+        refuse_gevent()
         if connect and not initialize_head:
             raise RuntimeError("connect=True needs initialize_head=True")
         self.head_node: Node | None = None
