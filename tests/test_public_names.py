@@ -33,7 +33,7 @@ def describe(name, thing):
         is_error = issubclass(thing, BaseException)
         yield name + (f" < {', '.join(base.__name__ for base in thing.__bases__)}" if is_error else "")
         for member, value in sorted(vars(thing).items()):
-            if not member.startswith("_"):
+            if not member.startswith("_") and hasattr(thing, member):
                 yield f"{name}.{member}" + (parameters(value) if inspect.isfunction(value) else "")
     else:
         yield name

@@ -8,11 +8,26 @@ import pickle as _pickle
 import types as _types
 import typing as _typing
 
+from tinyray import _differences
 from tinyray._boundary import is_interrupt as _is_interrupt
 
 
+@_differences.may_have("from_bytes")
 class RayError(Exception):
     """The base of every error that the runtime itself reports."""
+
+    def __init__(self, *args: object, **more: object) -> None:
+        text = _differences.process.differences.take_error_keywords(self, more) if more else ()
+        super().__init__(*(text or args), **more)
+
+    def __str__(self) -> str:
+        heading = _differences.process.differences.error_heading(self)
+        return ": ".join(filter(None, [heading, super().__str__()]))
+
+    if not _typing.TYPE_CHECKING:  # or a type checker would allow any attribute
+
+        def __getattr__(self, name: str) -> object:
+            return _differences.extra_attribute(self, type(self), name)
 
 
 class RaySystemError(RayError):
@@ -43,8 +58,8 @@ def _pickle_causes_with(dump: _typing.Callable[[object], bytes]) -> None:
 class RayTaskError(RayError):
     """A task or method raised. What `get` raises is also an instance of the class of `cause`."""
 
-    def __init__(self, function_name: str, traceback_str: str, cause: BaseException) -> None:
-        super().__init__(function_name, traceback_str, cause)
+    def __init__(self, function_name: str, traceback_str: str, cause: BaseException, **more: object) -> None:
+        super().__init__(function_name, traceback_str, cause, **more)
         self.function_name = function_name
         self.traceback_str = traceback_str
         self.cause = cause
@@ -109,8 +124,9 @@ class _Joint:
 
     def __getattr__(self, name: str) -> object:
         if "cause" in vars(self):
-            return getattr(vars(self)["cause"], name)
-        raise AttributeError(name)
+            with _contextlib.suppress(AttributeError):
+                return getattr(vars(self)["cause"], name)
+        return _differences.extra_attribute(self, type(self), name)
 
     def __setattr__(self, name: str, value: object) -> None:
         # Not the user's, which may be frozen: `contextlib` sets the `__traceback__` of whatever passes.
@@ -301,8 +317,10 @@ class RayActorError(RayError):
     may_have_run = True
     """False if the call was never sent, so that it is safe to send it to another actor."""
 
-    def __init__(self, message: str = "the actor failed", actor_id: str | None = None) -> None:
-        super().__init__(message)
+    def __init__(
+        self, message: str = "the actor failed", actor_id: str | None = None, **more: object
+    ) -> None:
+        super().__init__(message, **more)
         self.actor_id = actor_id
 
 

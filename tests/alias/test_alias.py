@@ -95,7 +95,7 @@ def test_errors_refs_and_tables_have_rays_shape(ray_program):
         assert x.RayActorError(actor_id="a", error_msg="m", preempted=True).preempted
         assert x.RuntimeEnvSetupError(error_message="m").error_message == "m"
         assert not x.TaskCancelledError().args
-        assert str(x.TaskUnschedulableError("m")) == "The task is not schedulable: m"
+        assert str(x.TaskUnschedulableError("m")) == "Task not schedulable: m"
         assert x.RayTaskError("f", "text", KeyError(), proctitle="p", pid=1).pid == 1
         assert ray.ObjectRef.nil().is_nil() and ray.util.accelerators.NVIDIA_TESLA_T4 == "T4"
         with pytest.raises(ValueError, match="no owner"):
@@ -152,3 +152,83 @@ def test_the_pytest_option_comes_before_conftest(python, tmp_path):
     (tmp_path / "conftest.py").write_text("import ray")
     (tmp_path / "test_it.py").write_text("import ray, tinyray\ndef test_it(): assert ray.put is tinyray.put")
     assert "1 passed" in python("-m", "pytest", "--tinyray-as-ray", cwd=tmp_path).succeed().stdout
+
+
+def test_the_alias_patches_nothing(python):
+    source = """
+import importlib, pkgutil, sys, tinyray
+
+for found in pkgutil.walk_packages(tinyray.__path__, "tinyray."):
+    if not any(word in found.name for word in ("_compat.", "__main__", "serve.", "dask")):
+        importlib.import_module(found.name)
+modules = [module for name, module in sys.modules.items() if name.partition(".")[0] == "tinyray"]
+classes = {value for module in modules for value in vars(module).values() if isinstance(value, type)}
+tables = [value for module in modules for name, value in vars(module).items() if name.startswith("FOR_")]
+
+def contents():
+    return {
+        (repr(holder), name): value
+        for holder in [*modules, *classes, *tables]
+        for name, value in (holder if isinstance(holder, dict) else vars(holder)).items()
+        if not isinstance(value, type(sys))  # importing a module sets it on its package
+    }
+
+before = contents()
+assert not hasattr(tinyray.ObjectRef, "nil") and not hasattr(tinyray.remote(abs), "bind")
+tinyray.alias_as_ray()
+import ray, ray.dag, ray.runtime_context, ray._private.worker, ray.cluster_utils, ray.util.multiprocessing
+assert ray.ObjectRef.nil().is_nil() and hasattr(tinyray.remote(abs), "bind")
+after = contents()
+assert len(before) > 1000
+assert not (changed := [key for key in before | after if before.get(key) is not after.get(key)]), changed
+
+from tinyray._differences import process
+for cls, extras in process.differences.attributes.items():
+    assert issubclass(cls, Exception) or extras.keys() <= vars(cls).keys(), f"{cls} does not name them all"
+"""
+    python("-c", source).succeed()
+
+
+def test_no_use_of_a_name_that_tinyray_lacks_goes_on_for_ever(ray_program):
+    ray_program(
+        """
+        import pytest, ray
+        from ray._private import ray_option_utils
+        from ray.data import Dataset
+
+        def climb(node):
+            while node:
+                node = node.parent
+
+        for use in (list, dict, reversed, sorted, ",".join, climb, lambda x: 1 in x, lambda x: print(*x)):
+            with pytest.raises((NotImplementedError, TypeError)):
+                use(Dataset)
+        with pytest.raises(NotImplementedError, match="ray.data.Dataset"):
+            "name" in Dataset
+        assert "label_selector" in ray_option_utils.task_options
+        """
+    ).succeed()
+
+
+def test_free_drops_values_whose_refs_are_still_held(ray_program):
+    ray_program(
+        """
+        import pytest, ray
+        from ray._private.internal_api import free
+
+        ray.init(num_cpus=1, object_store_memory=100 << 20, object_spilling_directory=False)
+        make = ray.remote(lambda: bytes(60 << 20))
+        refs = [ray.put(1)]
+        free(refs[0])
+        for start in (lambda: ray.put(bytes(60 << 20)), make.remote, make.remote):  # only one fits
+            refs.append(start())
+            assert len(ray.get(refs[-1])) == 60 << 20
+            ray.internal.free(refs)
+        for ref in (*refs, ray.remote(len).remote(refs[-1])):
+            with pytest.raises(ray.exceptions.ObjectFreedError):
+                ray.get(ref)
+        free([])
+        with pytest.raises(TypeError, match="free"):
+            free([1])
+        """
+    ).succeed()

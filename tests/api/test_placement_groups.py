@@ -135,9 +135,9 @@ def test_bad_groups_and_work_that_could_never_fit_are_refused(session):
     group = placement_group([{"CPU": 1}])
     with pytest.raises(ValueError, match="index 1 is invalid"):
         echo.options(**within(group, 1)).remote()
-    with pytest.raises(ValueError, match="cannot fit into any bundles"):
+    with pytest.raises(ValueError, match="cannot fit"):
         Puppet.options(num_cpus=2, **within(group)).remote()
-    with pytest.raises(ValueError, match="cannot fit into any bundles"):
+    with pytest.raises(ValueError, match="cannot fit"):
         Puppet.options(**within(placement_group([{"memory": 1000}]))).remote()
     with pytest.raises(ValueError, match="placement_group"):
         echo.options(placement_group=group, scheduling_strategy="SPREAD")

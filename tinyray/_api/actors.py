@@ -10,6 +10,8 @@ from tinyray._api import options as opts
 from tinyray._api.described import METHOD_OPTIONS, _Class
 from tinyray._api.handles import ActorHandle
 from tinyray._api.killing import exit_actor, kill  # noqa: F401 (stored code may know them by this module)
+from tinyray._api.super_calls import hidden_from_pickle
+from tinyray._differences import may_have
 from tinyray.exceptions import ActorAlreadyExistsError
 
 T = TypeVar("T")
@@ -20,6 +22,7 @@ class ActorClassInheritanceException(TypeError):
     """A class named an actor class as its base."""
 
 
+@may_have("_remote", "bind", "_default_options", "__ray_actor_class__", "__ray_metadata__")
 class ActorClass(Generic[T]):
     """Start an instance with `.remote(...)`."""
 
@@ -31,17 +34,23 @@ class ActorClass(Generic[T]):
 
     def __call__(self, *args: Any, **kwargs: Any) -> NoReturn:
         name = self.__name__
-        raise TypeError(f"Actors cannot be instantiated directly: write {name}.remote(...), not {name}(...)")
+        raise TypeError(f"{name} is an actor class, never instantiated directly: write {name}.remote(...)")
 
     def __mro_entries__(self, bases: object) -> NoReturn:
         raise ActorClassInheritanceException(
             f"cannot inherit from the actor class {self.__name__}: put @remote on the subclass only"
         )
 
+    def __instancecheck__(self, instance: object) -> bool:
+        return isinstance(instance, self._class.cls)
+
+    def __subclasscheck__(self, subclass: type) -> bool:
+        return issubclass(subclass, self._class.cls)
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__") or "_class" not in vars(self):
             raise AttributeError(name)
-        return getattr(self._class.cls, name)
+        return hidden_from_pickle(getattr(self._class.cls, name))
 
     def options(self, **options: Any) -> ActorClass[T]:
         """The same class with other options, such as `Counter.options(name="hits").remote()`."""
@@ -92,7 +101,7 @@ def method(function: Any = None, /, **options: Any) -> Any:
 
     def mark(function: F) -> F:
         target = getattr(function, "__func__", function)
-        opts.check_yields(checked, opts.yields(target))
+        opts.check_yields(checked, target)
         setattr(target, METHOD_OPTIONS, getattr(target, METHOD_OPTIONS, {}) | checked)
         return function
 
@@ -111,7 +120,7 @@ def get_actor(name: str, namespace: str | None = None) -> ActorHandle[Any]:
     if handle := runtime.get().find_actor(name, namespace, must_stay=False):
         return handle
     place = "this job's namespace" if namespace is None else f"namespace {namespace!r}"
-    raise ValueError(f"Failed to look up actor with name {name!r}: no live actor has it in {place}")
+    raise ValueError(f"Failed to look up actor {name!r}: no live actor in {place} has that name")
 
 
 def list_named_actors(all_namespaces: bool = False) -> list[Any]:

@@ -24,13 +24,13 @@ def text(name: str, value: Any) -> str:
     if not isinstance(value, str):
         raise TypeError(f"{name} must be a string, not {value!r}")
     if not value:
-        raise ValueError(f"{name} cannot be an empty string")
+        raise ValueError(f"{name} needs at least one character, and is an empty string")
     return value
 
 
 def strings(name: str, value: Any) -> list[str]:
     if not isinstance(value, list) or not all(isinstance(item, str) for item in value):
-        raise TypeError(f"{name} must be of type List[str], not {value!r}")
+        raise TypeError(f"{name} takes a list of strings, List[str], not {value!r}")
     return list(value)
 
 

@@ -145,16 +145,14 @@ def _slot(options: Mapping[str, Any], shape: Shape, *, is_plain_actor: bool) -> 
         return None
     if index >= group.bundle_count:
         raise ValueError(
-            f"placement group bundle index {index} is invalid: the last is {group.bundle_count - 1}"
+            f"the group's last bundle is number {group.bundle_count - 1}, so index {index} is invalid"
         )
     slot = GroupSlot(group.id.hex(), index, bool(captures))
     bundles = [bundle for i, bundle in enumerate(group.bundle_specs) if slot.allows(i)]
     if not any(fits(shape, to_amounts(bundle)) for bundle in bundles):
-        raise ValueError(
-            f"the resource request {to_quantities(shape)} cannot fit into any bundles of {bundles}"
-        )
+        raise ValueError(f"each of the bundles {bundles} is too small: {to_quantities(shape)} cannot fit")
     if is_plain_actor and all(bundle.get("CPU", 0) < 1 for bundle in group.bundle_specs):  # as Ray has it
         raise ValueError(
-            f"a plain actor needs 1 CPU for its creation, which cannot fit into any bundles of {bundles}"
+            f"an actor with no num_cpus takes 1 CPU to start, which cannot fit in the bundles {bundles}"
         )
     return slot

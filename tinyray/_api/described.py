@@ -9,6 +9,8 @@ from typing import Any
 
 from tinyray._api import options as opts
 from tinyray._api.signatures import Parameters, Signature, parameters_of
+from tinyray._api.super_calls import point_super_at
+from tinyray._api.wrappers import is_async
 
 METHOD_OPTIONS = "__tinyray_options__"
 _BUILTIN_METHODS = {
@@ -33,9 +35,19 @@ class _Function(_Described):
         self.module = opts.module_of(inner)
         self.signature = Signature(self.name, parameters_of(function))
 
+    # Programs for Ray take `remote_function._function` for the function itself.
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+    @property
+    def __wrapped__(self) -> Callable[..., Any]:
+        return self.function
+
 
 class _Class(_Described):
     def __init__(self, cls: type) -> None:
+        point_super_at(cls)
         self.cls = cls
         self.name = cls.__name__
         self.module = opts.module_of(cls)
@@ -58,7 +70,7 @@ class _Class(_Described):
                 parameters_of(member, skip_first=is_unbound),
                 opts.for_code(member) | getattr(member, METHOD_OPTIONS, {}),
             )
-            self.is_async |= inspect.iscoroutinefunction(member) or inspect.isasyncgenfunction(member)
+            self.is_async |= is_async(member)
 
 
 def _is_method(member: object) -> bool:

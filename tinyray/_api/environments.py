@@ -32,9 +32,7 @@ def check_runtime_env(name: str, value: Any) -> RuntimeEnv:
     fields = _read(name, value)
     for place in (fields.working_dir(), *fields.py_modules()):
         if place and "://" not in place:
-            raise ValueError(
-                f"{place} is not a valid URI: only the runtime_env of init() can upload local files"
-            )
+            raise ValueError(f"only init()'s runtime_env uploads local files, and {place} is no valid URI")
     if callable(fields.get(HOOK)):
         raise TypeError(f'only init() takes a function as {HOOK}: here, name it as in "module.function"')
     return fields

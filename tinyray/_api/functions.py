@@ -12,6 +12,7 @@ from tinyray._api import runtime
 from tinyray._api.described import _Function
 from tinyray._core_worker import current
 from tinyray._core_worker.ref import ObjectRef
+from tinyray._differences import may_have, process
 
 P = ParamSpec("P")
 Q = ParamSpec("Q")
@@ -30,6 +31,7 @@ class _Calls(Protocol[F_co]):
     def __wrapped__(self) -> F_co: ...
 
 
+@may_have("_remote", "bind", "_default_options", "_function_name")
 class RemoteFunction(Generic[P, R]):
     """Call it with `.remote(...)`. A ref that is passed as an argument arrives as its value."""
 
@@ -37,7 +39,7 @@ class RemoteFunction(Generic[P, R]):
 
     def __init__(self, function: _Function, options: opts.Options) -> None:
         functools.update_wrapper(self, function.function, updated=())
-        opts.check_yields(options, opts.yields(function.function))
+        opts.check_yields(options, function.function)
         self._function = function
         self._options = options
         self._route: runtime.TaskRoute | None = None
@@ -105,7 +107,9 @@ class RemoteFunction(Generic[P, R]):
         return route.submit(args, kwargs)
 
     def _find_route(self) -> runtime.TaskRoute:
-        return runtime.get().task_route(self._function, self._options)
+        route = runtime.get().task_route(self._function, self._options)
+        opts.decorate_calls(route, process.differences.options_on_code(self.__wrapped__))
+        return route
 
 
 def make_remote(function: Callable[..., Any], options: opts.Options) -> RemoteFunction[..., Any]:

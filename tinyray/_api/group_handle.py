@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import pickle
 from dataclasses import dataclass
 
@@ -22,6 +23,14 @@ class PlacementGroupID:
     @classmethod
     def from_hex(cls, text: str) -> PlacementGroupID:
         return cls(bytes.fromhex(text))
+
+    @classmethod
+    def from_binary(cls, binary: bytes) -> PlacementGroupID:
+        return cls(binary)
+
+    @classmethod
+    def from_random(cls) -> PlacementGroupID:
+        return cls(os.urandom(16))
 
     @classmethod
     def nil(cls) -> PlacementGroupID:

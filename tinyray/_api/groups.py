@@ -44,7 +44,7 @@ def get_placement_group(placement_group_name: str) -> PlacementGroup:
     name = checks.text("placement_group_name", placement_group_name)
     if group := runtime.get().find_group(name):
         return group
-    raise ValueError(f"Failed to look up placement group {name!r}: this namespace has none of that name")
+    raise ValueError(f"Failed to look up {name!r}: no placement group in this namespace has that name")
 
 
 def get_current_placement_group() -> PlacementGroup | None:
@@ -83,7 +83,7 @@ def _read_strategy(strategy: str | None, topology: Any) -> tuple[Strategy, str |
     others = {}
     if topology is not None:
         if strategy is not None:
-            raise ValueError("strategy and topology_strategy cannot both be specified")
+            raise ValueError("give strategy or topology_strategy: they cannot both apply")
         others = dict(topology) if isinstance(topology, dict) else {"": None}
         strategy = others.pop(NODE_ID_LABEL, None)
         if len(others) > 1 or not all(
@@ -104,7 +104,7 @@ def _read_bundles(bundles: Any, selectors: Any) -> tuple[Bundle, ...]:
     if not isinstance(bundles, list):
         raise ValueError(f'bundles must be a list such as [{{"CPU": 1}}], not {bundles!r}')
     if not bundles:
-        raise ValueError(f"Bundles must be a non-empty list, not {bundles!r}")
+        raise ValueError(f"a group needs a bundle: give a non-empty list, not {bundles!r}")
     selectors = [{}] * len(bundles) if selectors is None else selectors
     if not isinstance(selectors, list) or len(selectors) != len(bundles):
         raise ValueError(
@@ -124,7 +124,7 @@ def _read_bundles(bundles: Any, selectors: Any) -> tuple[Bundle, ...]:
 
 def _read_shape(name: str, bundle: Any) -> Shape:
     if not isinstance(bundle, dict):
-        raise TypeError(f"Bundles must be a non-empty list of dicts, and {name} is {bundle!r}")
+        raise TypeError(f"{name} is {bundle!r}, and should be a dict of amounts by resource")
     for key, amount in bundle.items():
         check = checks.gpus if checks.text(f"a key of {name}", key) == "GPU" else checks.quantity
         check(f"{name}[{key!r}]", amount)
@@ -134,4 +134,4 @@ def _read_shape(name: str, bundle: Any) -> Shape:
         )
     if shape := to_shape(bundle):
         return shape
-    raise ValueError(f"Bundles cannot be an empty dictionary or hold only zeros, as {name} does: {bundle!r}")
+    raise ValueError(f"{name} reserves nothing: {bundle!r} is an empty dictionary, or all zeros")

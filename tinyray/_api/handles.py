@@ -11,6 +11,7 @@ from tinyray._api import options as opts
 from tinyray._api.signatures import Parameters, Signature
 from tinyray._core_worker.ref import Ref
 from tinyray._core_worker.task import Plan
+from tinyray._differences import may_have, process
 
 if TYPE_CHECKING:
     from tinyray._core_worker.core_worker import CoreWorker
@@ -45,6 +46,7 @@ def check_group(method: str, group: str, groups: Collection[str]) -> None:
         )
 
 
+@may_have("_remote", "bind", "_method_name")
 class ActorMethod:
     """Call it with `.remote(...)`. It holds the actor's hidden ref, so it keeps the actor alive."""
 
@@ -64,6 +66,8 @@ class ActorMethod:
     def options(self, **options: Any) -> ActorMethod:
         merged = opts.merged(self._options, options, opts.FOR_METHODS, "actor methods")
         defaults = read_interface(self._interface).methods[self._name][1]
+        if process.differences.checks_streaming_early and "num_returns" not in defaults:
+            opts.check_yields(options, None)
         return ActorMethod(self._ref, self._interface, self._name, defaults | merged)
 
     def remote(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -87,9 +91,11 @@ class ActorMethod:
         self._route = core.method_route(
             plan, self._ref, interface.class_name, interface.in_order, limits, interface.max_pending_calls
         )
+        opts.decorate_calls(self._route, options)
         return self._route
 
 
+@may_have("_actor_id", "_ray_actor_id", "_ray_actor_creation_function_descriptor")
 class ActorHandle(Generic[T_co]):
     """Its attributes are the actor's methods. It can be passed to tasks and to other actors."""
 

@@ -23,7 +23,7 @@ def kill(
     """
     if not isinstance(actor, ActorHandle):
         raise ValueError(
-            f"kill() is only supported for actors, not for a {type(actor).__name__}; for a task, use cancel()"
+            f"kill() is for actors, and was given a {type(actor).__name__}; for a task, use cancel()"
         )
     for name, value in (("no_restart", no_restart), ("force", force), ("wait", wait)):
         checks.flag(name, value)

@@ -40,7 +40,7 @@ def get(object_refs: Any, *, timeout: float | None = None) -> Any:
         timeout = checks.number("timeout", timeout)
     if type(object_refs) is ObjectRef and object_refs._worker is current.worker:
         if type(payload := object_refs._payload) is not bytes:
-            return current.worker.get((object_refs,), timeout)[0]
+            return current.worker.get((object_refs,), timeout)[0]  # type: ignore[attr-defined]
         try:
             return pickle.loads(payload)
         except Exception as error:
@@ -69,7 +69,7 @@ def wait(
     """
     refs = ray_waitables
     if not isinstance(refs, list):
-        raise TypeError(f"wait() expected a list of ObjectRefs, not {_described(refs)}")
+        raise TypeError(f"wait() takes a list of ObjectRefs, not {_described(refs)}")
     if not (are_plain := set(map(type, refs)) <= _ONLY_REFS):
         _check_items("wait", refs, (ObjectRefGenerator, *_ref_types()))
     timeout = checks.seconds("timeout", timeout)
@@ -82,7 +82,7 @@ def wait(
     ):
         raise ValueError(f"num_returns must be from 1 to the number of refs, {len(refs)}, not {num_returns}")
     if are_plain and refs[0]._worker is current.worker:
-        return cast("tuple[Any, Any]", current.worker.wait(refs, num_returns, timeout))
+        return cast("tuple[Any, Any]", current.worker.wait(refs, num_returns, timeout))  # type: ignore[attr-defined]
     return runtime.of(refs[0]).wait(refs, num_returns, timeout, fetch_local)
 
 
@@ -95,7 +95,7 @@ def cancel(ray_waitable: Ref | ObjectRefGenerator, *, force: bool = False, recur
     ref = ray_waitable.completed() if isinstance(ray_waitable, ObjectRefGenerator) else ray_waitable
     if not isinstance(ref, ObjectRef):
         raise TypeError(
-            f"cancel() is only supported for object refs, not {_described(ref)}; for an actor, use kill()"
+            f"cancel() is for object refs, and was given {_described(ref)}; for an actor, use kill()"
         )
     checks.flag("force", force)
     checks.flag("recursive", recursive)

@@ -9,6 +9,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from tinyray._api import checks, demands
+from tinyray._api.wrappers import may_yield, yields
+from tinyray._differences import process
 from tinyray._model.specs import CallSpec
 from tinyray._objects.serialization import dump_code
 
@@ -24,7 +26,7 @@ def _exceptions(name: str, value: Any) -> bool | tuple[type[BaseException], ...]
     ):
         return tuple(value)
     error = ValueError if isinstance(value, list | tuple) else TypeError
-    raise error(f"{name} must be a boolean or a list of exception classes, not {value!r}")
+    raise error(f"{name} takes True, False or a list of exception classes, not {value!r}")
 
 
 def _returns(name: str, value: Any) -> int | str:
@@ -85,7 +87,7 @@ FOR_ACTORS: Checks = {
 
 def merged(base: Options, given: Options, table: Checks, kind: str) -> Options:
     """`given` is checked. None stands for an option's default."""
-    options = dict(base)
+    options, table = dict(base), process.differences.options.get(kind, table)
     for name, value in given.items():
         if name not in table:
             choices = checks.unknown("an option", name, table)
@@ -100,7 +102,7 @@ def merged(base: Options, given: Options, table: Checks, kind: str) -> Options:
 
 def check_not_given(given: Options, name: str) -> None:
     if given.get(name) is not None:
-        raise ValueError(f"Setting {name!r} is not supported in '.options()': put it in @remote(...)")
+        raise ValueError(f"{name!r} is fixed by @remote(...), so .options() cannot change it")
 
 
 def call_spec(options: Options, module: str, name: str, target: bytes | str) -> CallSpec:
@@ -120,6 +122,12 @@ def call_spec(options: Options, module: str, name: str, target: bytes | str) -> 
     )
 
 
+def decorate_calls(route: Any, options: Options) -> None:
+    """Only the alias gives this option."""
+    if decorate := options.get("invocation_decorator"):
+        route.submit = decorate(route.submit)
+
+
 def module_of(code: object) -> str:
     """A script goes by its file's name."""
     module = getattr(code, "__module__", None) or ""
@@ -127,16 +135,12 @@ def module_of(code: object) -> str:
     return (inspect.getmodulename(file) or module) if module == "__main__" and file else module
 
 
-def check_yields(options: Options, is_generator: bool) -> None:
-    if (kind := options.get("num_returns")) in ("streaming", "dynamic") and not is_generator:
+def check_yields(options: Options, function: Callable[..., Any] | None) -> None:
+    if (kind := options.get("num_returns")) in ("streaming", "dynamic") and not may_yield(function):
         raise ValueError(f"num_returns={kind!r} is only for generator functions, and this has no yield")
-
-
-def yields(function: Callable[..., Any]) -> bool:
-    function = inspect.unwrap(function, stop=lambda f: inspect.isfunction(f) or inspect.ismethod(f))
-    return inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function)
 
 
 def for_code(function: Callable[..., Any]) -> Options:
     """The defaults that follow from how a function is written."""
-    return {"num_returns": "streaming"} if yields(function) else {}
+    implied: Options = {"num_returns": "streaming"} if yields(function) else {}
+    return implied | process.differences.options_on_code(function)

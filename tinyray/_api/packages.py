@@ -37,7 +37,7 @@ def pack_working_dir(place: str, excludes: list[str]) -> bytes:
         return _pack(path, path, excludes)
     if path.suffix == ".zip" and zipfile.is_zipfile(path):
         return _read(path)
-    raise ValueError(f"working_dir must be an existing directory or a zip file, and {place} is neither")
+    raise ValueError(f"working_dir names {place}, where there is neither a directory nor a zip file")
 
 
 def pack_module(place: str, excludes: list[str]) -> bytes:

@@ -50,10 +50,10 @@ class RuntimeContext:
         """How the method of a sync actor, which `cancel` does not interrupt, can find out."""
         core = worker.require()
         if core.me.peer.is_driver:
-            raise RuntimeError("is_canceled() is only available in a task or an actor, not in a driver")
+            raise RuntimeError("a driver has no call to cancel: is_canceled() is for tasks and actors")
         if core.me.actor and core.me.actor[0].async_backend:
             raise RuntimeError(
-                "is_canceled() is not supported in an async actor, whose calls are interrupted"
+                "a cancel interrupts the calls of an async actor, so is_canceled() is not supported there"
             )
         call = core.scopes.running_call()
         return call is not None and call.cancelled
@@ -119,7 +119,7 @@ class RuntimeContext:
         """A handle that does not keep the actor alive, or an actor that stored it would never end."""
         core = worker.require()
         if core.me.actor is None:
-            raise RuntimeError("current_actor is only available in an actor")
+            raise RuntimeError("this code runs outside any actor, so there is no current_actor")
         spec = core.me.actor[0]
         return ActorHandle(core.adopt((bytes.fromhex(spec.id), NOBODY)), spec.interface)
 

@@ -136,12 +136,10 @@ class JobConfig:
 
 def _variables(name: str, value: Any) -> dict[str, str]:
     if not isinstance(value, dict):
-        raise TypeError(f"{name} must be of type Dict[str, str], not {type(value).__name__}")
+        raise TypeError(f"{name} takes a Dict[str, str], not {type(value).__name__}")
     for key, text in value.items():  # a value may be a secret, so none is shown
         if not isinstance(key, str) or not isinstance(text, str):
-            raise TypeError(
-                f"{name} must be of type Dict[str, str], but maps {key!r} to a {type(text).__name__}"
-            )
+            raise TypeError(f"{name} takes a Dict[str, str], but maps {key!r} to a {type(text).__name__}")
         if not key or "=" in key or "\0" in key + text:
             raise ValueError(
                 f"{name} cannot set {key!r}: a name has no '=', and neither it nor its value a NUL"

@@ -76,7 +76,7 @@ class NodeLabelSchedulingStrategy:
         self.hard = _selector("hard", hard)
         self.soft = _selector("soft", soft)
         if not (self.hard or self.soft):
-            raise ValueError("hard and soft of a NodeLabelSchedulingStrategy cannot both be empty")
+            raise ValueError("this strategy would test no label: give it `hard`, `soft` or both")
 
 
 def _selector(name: str, tests: Any) -> Selector:

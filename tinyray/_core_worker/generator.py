@@ -8,6 +8,7 @@ from typing import Any, Literal, NoReturn, Protocol, Self
 
 from tinyray._boundary import later
 from tinyray._core_worker.ref import Ref
+from tinyray._differences import may_have
 
 
 class ItemSource(Protocol):
@@ -25,6 +26,7 @@ class ItemSource(Protocol):
         """In a commit."""
 
 
+@may_have("_generator_ref", "_next_sync")
 class ObjectRefGenerator:
     """Gives a ref for each item as it is yielded, in a `for` or an `async for`.
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, NoReturn, Protocol, Self, TypeVa
 from tinyray._boundary import is_interrupt
 from tinyray._core_worker import current
 from tinyray._core_worker.threads import Finalizer
+from tinyray._differences import may_have, process
 from tinyray._model.members import Peer
 from tinyray._model.payloads import Payload, RefName, Stored
 from tinyray._objects.serialization import Reference
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
     from concurrent.futures import Future
 
 T_co = TypeVar("T_co", covariant=True)
+
+_allocate = object.__new__
 
 
 class RefHolder(Protocol):
@@ -42,6 +45,8 @@ class Tracker(Finalizer):
     on_drop: Callable[[], object] | None
 
 
+@may_have("from_binary", "from_hex", "from_random", "nil", "is_nil", "size", "task_id")
+@may_have("as_future", "_on_completed")
 class ObjectRef(Reference, Generic[T_co]):
     """Fetch its value with `tinyray.get(ref)`, `await ref` or `ref.future()`.
 
@@ -50,21 +55,30 @@ class ObjectRef(Reference, Generic[T_co]):
 
     __module__ = "tinyray"
     __slots__ = ("__weakref__", "_id", "_listeners", "_nested", "_owner", "_payload", "_tracker", "_worker")
+    _worker: RefHolder
+    _id: bytes
+    _owner: Peer
+    _payload: Payload | None
+    _nested: Sequence[Ref]  # the refs inside the value, which it pins
+    _listeners: list[Callable[[Ref], None]] | None
+    _tracker: Tracker | None
 
-    def __init__(self, worker: RefHolder, object_id: bytes, owner: Peer) -> None:
-        self._worker = worker
-        self._id = object_id
-        self._owner = owner
-        self._payload: Payload | None = None
-        self._nested: Sequence[Ref] = ()  # the refs inside the value, which it pins
-        self._listeners: list[Callable[[Ref], None]] | None = None
-        self._tracker: Tracker | None = None
+    def __new__(cls, id: object, /) -> Any:
+        if cls is not ObjectRef:  # an engine's
+            return _allocate(cls)
+        if from_id := process.differences.ref_from_id:
+            return from_id(id)
+        raise TypeError("an ObjectRef cannot be made from an id: get one from put() or .remote()")
 
     def binary(self) -> bytes:
+        if notice := process.differences.id_given_out:
+            notice(self)
         return self._id
 
+    __bytes__ = binary
+
     def hex(self) -> str:
-        return self._id.hex()
+        return self.binary().hex()
 
     def future(self) -> Future[T_co]:
         """A `concurrent.futures.Future` of the value. Cancelling it does not cancel the task."""
@@ -89,6 +103,16 @@ class ObjectRef(Reference, Generic[T_co]):
 
 Ref = ObjectRef[Any]
 RefArguments = Sequence[tuple[int | str, Ref]]  # by position or keyword
+
+
+def make_ref(worker: RefHolder, object_id: bytes, owner: Peer) -> Ref:
+    ref: Ref = _allocate(ObjectRef)
+    ref._worker = worker
+    ref._id = object_id
+    ref._owner = owner
+    ref._nested = ()
+    ref._payload = ref._listeners = ref._tracker = None
+    return ref
 
 
 class DynamicObjectRefGenerator(list[Ref]):

@@ -16,7 +16,7 @@ import trio
 
 from tinyray._boundary import commit
 from tinyray._core_worker.borrowing import Borrowing
-from tinyray._core_worker.ref import ObjectRef, Ref, RefHolder, Tracker
+from tinyray._core_worker.ref import Ref, RefHolder, Tracker, make_ref
 from tinyray._core_worker.threads import Finalizers
 from tinyray._model.members import NodeRef, Peer
 from tinyray._model.payloads import RefName
@@ -63,7 +63,7 @@ class ReferenceCounter:
 
     def owned_ref(self, object_id: bytes) -> Ref:
         """It needs no commit, and nor does `find`."""
-        return ObjectRef(self._holder, object_id, self._peer)
+        return make_ref(self._holder, object_id, self._peer)
 
     def find(self, object_id: bytes) -> Ref | None:
         tracker = self.live.get(object_id)
@@ -85,7 +85,7 @@ class ReferenceCounter:
             ref = self.owned_ref(object_id)
             ref._payload = dump_error(ObjectLostError("the object was freed: every holder let go or died"))
         elif ref is None:
-            ref = ObjectRef(self._holder, object_id, owner)
+            ref = make_ref(self._holder, object_id, owner)
             self.track(ref)
             self.borrowing.changed(name, via)
         return ref

@@ -12,7 +12,7 @@ from tinyray._boundary import is_inside, is_interrupt
 from tinyray._core_worker.failures import mark_fetched
 from tinyray._core_worker.identity import Identity
 from tinyray._core_worker.lineage import Rebuilt
-from tinyray._core_worker.ref import ObjectRef, Ref, RefArguments, RefHolder, raise_unpickling_error
+from tinyray._core_worker.ref import ObjectRef, Ref, RefArguments, RefHolder, make_ref, raise_unpickling_error
 from tinyray._core_worker.reference_counter import ReferenceCounter
 from tinyray._core_worker.store_client import DriverMoved
 from tinyray._model.members import Peer
@@ -50,7 +50,7 @@ class Values:
 
     def _own(self, pickled: bytes | Pickled, inline: bool = False) -> Ref:
         me = self._me
-        ref: Ref = ObjectRef(self._holder, me.id_prefix + (next(me.id_numbers) << 32).to_bytes(12), me.peer)
+        ref: Ref = make_ref(self._holder, me.id_prefix + (next(me.id_numbers) << 32).to_bytes(12), me.peer)
         if isinstance(pickled, bytes):
             ref._payload = pickled
             return ref

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import inspect
 import os
 import pickle
@@ -49,10 +48,10 @@ class Executor:
     def prepare(self, call: Call) -> tuple[Callable[..., Any], Sequence[Any], dict[str, Any]]:
         spec = call.spec
         if isinstance(target := spec.target, str):
-            builtin = _BUILTIN_METHODS.get(target)
-            function = (
-                functools.partial(builtin, self.instance) if builtin else getattr(self.instance, target)
-            )
+            if target in _BUILTIN_METHODS or target in getattr(self.instance, "__dict__", ()):
+                function = _method_of_class(self.instance, target)
+            else:
+                function = getattr(self.instance, target)
         else:
             if call.terms is not self._core.me.terms:
                 self.enter_lease(call.terms)
@@ -156,6 +155,12 @@ class Executor:
 
     def describe(self, error: BaseException, name: str) -> str:
         return describe(error, f"{name}() failed (pid={os.getpid()}, ip={self._core.me.node.ip})")
+
+
+def _method_of_class(instance: object, name: str) -> Any:
+    """A handle calls the class's method, even if the instance has an attribute of that name."""
+    method = _BUILTIN_METHODS.get(name) or inspect.getattr_static(type(instance), name)
+    return method.__get__(instance, type(instance)) if hasattr(method, "__get__") else method
 
 
 def borrowed_in(payload: Payload, dependencies: Dependencies) -> list[RefName]:

@@ -3,6 +3,9 @@
 import os
 import sys
 
+from tinyray._core_worker import current
+from tinyray._differences import process
+
 # It holds a `ray` that turns the alias on. Workers inherit `sys.path`, and other children PYTHONPATH.
 _FOLDER = os.path.join(os.path.dirname(os.path.abspath(__file__)), "on_path")
 
@@ -12,8 +15,6 @@ def alias_as_ray() -> None:
 
     Call it before `init`, and before anything imports Ray.
     """
-    from tinyray._core_worker import current
-
     if not is_aliased():
         if "ray" in sys.modules:
             raise RuntimeError("Ray is imported already: call alias_as_ray() before anything imports it")
@@ -35,7 +36,7 @@ def fill_in(name: str) -> None:
 
 
 def install() -> None:
-    from tinyray._compat.alias import grafts
+    from tinyray._compat.alias.differences import FROM_RAY
     from tinyray._compat.alias.importer import RayFinder
 
     if _FOLDER not in sys.path:
@@ -45,4 +46,4 @@ def install() -> None:
         os.environ["PYTHONPATH"] = os.pathsep.join([_FOLDER, *inherited])
     if not is_aliased():
         sys.meta_path.insert(0, RayFinder(os.path.join(_FOLDER, "ray")))
-        grafts.apply()
+        process.differences = FROM_RAY

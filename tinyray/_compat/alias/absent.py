@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 from typing import Any, NoReturn
 
+_DEEPEST = 12  # so that a loop such as `while node: node = node.parent` ends
+
 
 class _Absent(type):
     _path: str
@@ -12,9 +14,14 @@ class _Absent(type):
     def __call__(cls, *args: Any, **kwargs: Any) -> NoReturn:
         raise unsupported(cls._path)
 
+    # Or Python would iterate by `__getitem__`, which never ends.
+    __iter__ = __reversed__ = __contains__ = __call__
+
     def __getattr__(cls, name: str) -> Any:
         if name.startswith(("_", "pytest")) or "_path" not in vars(cls):
             raise AttributeError(name)
+        if cls._path.count(".") >= _DEEPEST:
+            raise unsupported(cls._path)
         return absent(f"{cls._path}.{name}")
 
     def __getitem__(cls, parameters: object) -> _Absent:

@@ -6,8 +6,9 @@ import weakref
 from typing import Any
 
 import tinyray
-from tinyray._api import checks, options
+from tinyray._api import checks
 from tinyray._compat.alias.exceptions import ActorHandleNotFoundError
+from tinyray._compat.alias.options import method_options
 from tinyray._core_worker import current
 from tinyray._model.members import NOBODY
 from tinyray.actor import ActorHandle, ActorMethod, exit_actor  # noqa: F401 (stored code names it here)
@@ -16,8 +17,8 @@ __all__ = ["method"]
 
 
 def method(*targets: Any, **given: Any) -> Any:
-    for name in given.keys() - options.FOR_METHODS.keys():
-        known = checks.unknown("an option", name, options.FOR_METHODS)
+    for name in given.keys() - method_options.keys():
+        known = checks.unknown("an option", name, method_options)
         raise AssertionError(f"Unexpected keyword argument: {known}")
     return tinyray.method(*targets, **given)
 
@@ -35,9 +36,9 @@ class _WeakHandle(ActorHandle[Any]):
         return core.adopt((actor_id, NOBODY))
 
     def __getattr__(self, name: str) -> ActorMethod:
-        super().__getattr__(name)
-        method: ActorMethod = vars(self).pop(name)  # if it were kept, it would keep the actor
-        return method
+        found = super().__getattr__(name)
+        vars(self).pop(name, None)  # a method that was kept would keep the actor
+        return found
 
 
 def get_actor(name: str, namespace: str | None = None) -> ActorHandle[Any]:

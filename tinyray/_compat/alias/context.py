@@ -1,4 +1,4 @@
-"""Grafts on the runtime context: Ray's deprecated attributes, which give typed ids."""
+"""The runtime context, with Ray's deprecated attributes, which give typed ids."""
 
 from __future__ import annotations
 
@@ -6,19 +6,20 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+from tinyray._api import runtime, runtime_context
 from tinyray._compat.alias import ids
 from tinyray._compat.alias.annotations import RayDeprecationWarning
-from tinyray.runtime_context import RuntimeContext
+from tinyray._compat.alias.worker import global_worker
+
+__all__ = ["RuntimeContext", "get_runtime_context"]
 
 _ID_TYPES = {"job_id": ids.JobID, "node_id": ids.NodeID, "task_id": ids.TaskID, "actor_id": ids.ActorID}
 _OTHER_ACCELERATORS = ("FURIOSA", "HPU", "MBLT", "MLU", "NPU", "RBLN", "TPU", "TTNPU", "neuron_cores")
 
-_gpu_ids = RuntimeContext.get_accelerator_ids
-
 
 def _deprecated(successor: str, read: Callable[[Any], Any]) -> Callable[[Any], Any]:
     def warn_and_read(context: Any) -> Any:
-        warnings.warn(f"This is deprecated. Use {successor} instead", RayDeprecationWarning, 2)
+        warnings.warn(f"Ray has deprecated this in favour of {successor}", RayDeprecationWarning, 2)
         return read(context)
 
     return warn_and_read
@@ -42,23 +43,18 @@ def _group_id(context: Any) -> ids.PlacementGroupID:
     return ids.PlacementGroupID.from_hex(context.get_placement_group_id() or "")
 
 
-def _accelerator_ids(context: Any) -> dict[str, list[str]]:
-    return _gpu_ids(context) | {name: [] for name in _OTHER_ACCELERATORS}
+class RuntimeContext(runtime_context.RuntimeContext):
+    job_id, node_id, task_id, actor_id = map(_id_property, _ID_TYPES)
+    current_placement_group_id = property(_deprecated("get_placement_group_id()", _group_id))
+    get = _deprecated("get_job_id() and its like", _as_dict)
+    worker = global_worker
+
+    def get_accelerator_ids(self) -> dict[str, list[str]]:
+        return super().get_accelerator_ids() | {name: [] for name in _OTHER_ACCELERATORS}
+
+    get_resource_ids = _deprecated("get_accelerator_ids()", get_accelerator_ids)
 
 
-def _worker(context: object) -> object:
-    from tinyray._compat.alias.worker import global_worker
-
-    return global_worker
-
-
-GRAFTS: dict[object, dict[str, Any]] = {
-    RuntimeContext: {
-        **{name: _id_property(name) for name in _ID_TYPES},
-        "get": _deprecated("get_job_id() and its like", _as_dict),
-        "current_placement_group_id": property(_deprecated("get_placement_group_id()", _group_id)),
-        "get_accelerator_ids": _accelerator_ids,
-        "get_resource_ids": _deprecated("get_accelerator_ids()", _accelerator_ids),
-        "worker": property(_worker),
-    }
-}
+def get_runtime_context() -> RuntimeContext:
+    runtime.get()  # the first use starts a cluster
+    return RuntimeContext()

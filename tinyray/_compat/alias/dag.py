@@ -10,10 +10,10 @@ from typing import Any, NoReturn, Self
 
 import cloudpickle
 
-from tinyray import ObjectRef
+from tinyray._api.actors import ActorClass
+from tinyray._api.functions import RemoteFunction
 from tinyray._compat.alias.absent import unsupported
-from tinyray.actor import ActorClass
-from tinyray.remote_function import RemoteFunction
+from tinyray._core_worker.ref import ObjectRef
 
 __all__ = [
     *("ClassMethodNode", "ClassNode", "DAGInputData", "DAGNode", "FunctionNode"),
@@ -120,7 +120,7 @@ class DAGNode:
         if name == "bind":
             raise AttributeError(f"a {type(self).__name__} is bound already, and has no .bind()")
         if name == "remote":
-            raise AttributeError(f".remote() cannot be used on {type(self)}: call .execute()")
+            raise AttributeError(f"a {type(self).__name__} runs by .execute(), so .remote() cannot be used")
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
 
@@ -134,7 +134,9 @@ class ClassNode(DAGNode):
     def __init__(self, target: Any, args: Any, kwargs: dict[str, Any]) -> None:
         def refuse_input(node: DAGNode) -> None:
             if isinstance(node, InputNode):
-                raise ValueError("an InputNode cannot be used as args of an actor's constructor")
+                raise ValueError(
+                    "a constructor runs before there is input, so an InputNode cannot be used in it"
+                )
 
         _replaced((args, kwargs), refuse_input)
         super().__init__(target, args, kwargs)
@@ -164,7 +166,9 @@ class _UnboundMethod:
         return node
 
     def __getattr__(self, name: str) -> NoReturn:
-        raise AttributeError(f".{name}() cannot be used on ClassMethodNodes: call .bind()")
+        raise AttributeError(
+            f"a method of a ClassNode has .bind() and .options(), so .{name}() cannot be used"
+        )
 
 
 class ClassMethodNode(DAGNode):

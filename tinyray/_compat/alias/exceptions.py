@@ -8,6 +8,10 @@ class ActorHandleNotFoundError(ValueError, RayError):
     pass
 
 
+class ObjectFreedError(ObjectLostError):
+    pass
+
+
 class RpcError(RayError):
     def __init__(self, message: str, rpc_code: int | None = None) -> None:
         super().__init__(message)
@@ -21,7 +25,7 @@ class RayChannelError(RaySystemError):
 _NAMES_BY_BASES: dict[tuple[type, ...], str] = {
     (RayError,): """AsyncioActorExit CrossLanguageError LocalRayletDiedError PlasmaObjectNotAvailable
         OufOfBandObjectRefSerializationException UserCodeException""",
-    (ObjectLostError,): "ObjectFetchTimedOutError ObjectFreedError",
+    (ObjectLostError,): "ObjectFetchTimedOutError",
     (ObjectLostError, AssertionError): "ReferenceCountingAssertionError",
     (RaySystemError,): """RayCgraphCapacityExceeded RayDirectTransportError
         StreamingGeneratorReplayInconsistentError""",

@@ -1,38 +1,19 @@
-"""What Ray keeps on remote functions and actor classes, and the attributes that it reads off users' code."""
+"""What Ray keeps on remote functions, actor classes, handles and methods."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
-from tinyray._api import options
-from tinyray._api.described import _Function
-from tinyray._api.handles import read_interface
-from tinyray._compat.alias import ids
-from tinyray.actor import ActorClass, ActorHandle, ActorMethod
-from tinyray.remote_function import RemoteFunction
-
-_DECORATOR = "invocation_decorator"
-_MARKS = ("num_returns", "max_task_retries", "retry_exceptions", "concurrency_group", _DECORATOR)
-
-_defaults_of_code, _method_options = options.for_code, ActorMethod.options
+from tinyray._api.actors import ActorClass
+from tinyray._api.functions import RemoteFunction
+from tinyray._api.handles import ActorHandle, ActorMethod, read_interface
+from tinyray._compat.alias import dag, ids
+from tinyray._compat.alias.options import actor_options
 
 
 def _remote(self: Any, args: Any = None, kwargs: Any = None, **given: Any) -> Any:
     return self.options(**given).remote(*(args or ()), **(kwargs or {}))
-
-
-def _bind(self: Any, /, *args: Any, **kwargs: Any) -> Any:
-    from tinyray._compat.alias import dag
-
-    return dag.bind(self, *args, **kwargs)
-
-
-def _checked_options(method: ActorMethod, **given: Any) -> ActorMethod:
-    if "num_returns" not in read_interface(method._interface).methods[method._name][1]:
-        options.check_yields(given, is_generator=False)
-    return _method_options(method, **given)
 
 
 def _descriptor(handle: Any) -> SimpleNamespace:
@@ -45,37 +26,16 @@ def _descriptor(handle: Any) -> SimpleNamespace:
 def _metadata(actor_class: Any) -> SimpleNamespace:
     described = actor_class._class
     return SimpleNamespace(
-        **dict.fromkeys(options.FOR_ACTORS)
-        | {"max_restarts": 0, "max_task_retries": 0}
-        | actor_class._options,
+        **dict.fromkeys(actor_options) | {"max_restarts": 0, "max_task_retries": 0} | actor_class._options,
         modified_class=described.cls,
         class_name=described.name,
     )
 
 
-def _for_code(function: Callable[..., Any]) -> options.Options:
-    """`method.__ray_num_returns__ = 2` is the older way to write `@ray.method(num_returns=2)`."""
-    marks = {
-        name: value for name in _MARKS if (value := getattr(function, f"__ray_{name}__", None)) is not None
-    }
-    return _defaults_of_code(function) | marks
-
-
-def _decorating(find_route: Callable[..., Any], options_of: Callable[[Any], options.Options]) -> Any:
-    def find_decorated_route(self: Any, *args: Any) -> Any:
-        route = find_route(self, *args)
-        if decorate := options_of(self).get(_DECORATOR):
-            route.submit = decorate(route.submit)
-        return route
-
-    return find_decorated_route
-
-
-_CALLABLE = {"_remote": _remote, "bind": _bind}
+_CALLABLE = {"_remote": _remote, "bind": dag.bind}
 _ACTOR_ID = property(lambda handle: ids.ActorID.from_binary(handle._actor_ref._id))
 
-GRAFTS: dict[object, dict[str, Any]] = {
-    options: {"for_code": _for_code},
+ATTRIBUTES: dict[type, dict[str, Any]] = {
     ActorHandle: {
         "_actor_id": _ACTOR_ID,
         "_ray_actor_id": _ACTOR_ID,
@@ -87,20 +47,10 @@ GRAFTS: dict[object, dict[str, Any]] = {
         "__ray_metadata__": property(_metadata),
         "_default_options": property(lambda self: self._options),
     },
-    ActorMethod: {
-        **_CALLABLE,
-        "options": _checked_options,
-        "_method_name": property(lambda self: self._name),
-        "_find_route": _decorating(ActorMethod._find_route, lambda self: self._options),
-    },
+    ActorMethod: {**_CALLABLE, "_method_name": property(lambda self: self._name)},
     RemoteFunction: {
         **_CALLABLE,
         "_default_options": property(lambda self: self._options),
         "_function_name": property(lambda self: f"{self.__module__}.{self._function.name}"),
-        "_find_route": _decorating(RemoteFunction._find_route, lambda self: _for_code(self.__wrapped__)),
-    },
-    _Function: {  # in Ray, `f._function` is the user's function
-        "__call__": lambda self, /, *args, **kwargs: self.function(*args, **kwargs),
-        "__wrapped__": property(lambda self: self.function),
     },
 }
