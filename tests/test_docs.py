@@ -27,6 +27,7 @@ def code_on(page, language="python"):
                 "values",
                 "utilities",
                 "lifecycle",
+                "memory",
                 "debugging",
                 "scheduling",
                 "environments",

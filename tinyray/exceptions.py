@@ -284,7 +284,7 @@ class NodeDiedError(WorkerCrashedError):
 
 
 class OutOfMemoryError(RayError):
-    """Ray's memory monitor killed the worker. Only the Ray engine raises it."""
+    """The worker was killed, because it passed its `max_memory` or its node ran out of memory."""
 
 
 class TaskUnschedulableError(RayError):

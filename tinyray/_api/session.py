@@ -70,6 +70,7 @@ def init(
     resources: dict[str, float] | None = None,
     object_store_memory: float | None = None,
     memory: float | None = None,
+    memory_limit: float | None = None,
     labels: dict[str, str] | None = None,
     object_spilling_directory: str | os.PathLike[str] | Literal[False] | None = None,
     namespace: str | None = None,
@@ -102,6 +103,7 @@ def init(
         "resources": resources,
         "object_store_memory": object_store_memory,
         "memory": memory,
+        "memory_limit": memory_limit,
         "labels": labels,
         "object_spilling_directory": object_spilling_directory,
     }

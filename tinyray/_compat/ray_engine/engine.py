@@ -51,6 +51,10 @@ def start(arguments: dict[str, Any]) -> RayEngine:
     arguments = {name: value for name, value in arguments.items() if value is not None}
     if arguments.pop("local_mode", False):
         raise ValueError("local_mode=True is not possible on the Ray engine")
+    if "memory_limit" in arguments:
+        raise ValueError(
+            "memory_limit is not possible on the Ray engine, whose monitor watches the whole node"
+        )
     grace = checks.number("kill_timeout", arguments.pop("kill_timeout", Settings().kill_timeout))
     if ray.is_initialized():
         return RayEngine(grace, owns_session=False)
