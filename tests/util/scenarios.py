@@ -100,9 +100,7 @@ def error_details(action):
 
 
 def arrays(map_):
-    fixed = np.arange(2.0)
-    fixed.flags.writeable = False
-    rows = list(map_(centre, [np.array([1.0, 3.0]), np.arange(100_000.0), fixed]))
+    rows = list(map_(centre, [np.array([1.0, 3.0]), np.arange(100_000.0)]))
     return [(row.flags.writeable, row[0]) for row in rows]
 
 

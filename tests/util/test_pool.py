@@ -115,3 +115,9 @@ def test_a_callback_that_blocks_holds_up_no_other_result(board):
         assert not blocked.ready()
         board.resume("callback")
         assert blocked.get(PATIENCE) == "callback"
+
+
+def test_an_array_from_the_store_arrives_writable():
+    with Pool(1) as pool:
+        doubled = pool.apply(lambda row: row.__imul__(2), [tinyray.get(tinyray.put(np.ones(2)))])
+    assert doubled.flags.writeable and doubled.tolist() == [2, 2]
