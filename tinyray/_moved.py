@@ -18,6 +18,7 @@ _MOVED = {
     "tinyray._api.faults": ("tinyray.testing._faults",),
     "tinyray._api.hosts": ("tinyray._api.context",),
     "tinyray._client": ("tinyray._core_worker",),
+    "tinyray._model.labels": ("tinyray._model.resources",),
     "tinyray._state": ("tinyray._observe",),
 }
 

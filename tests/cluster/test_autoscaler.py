@@ -14,8 +14,7 @@ from tinyray._autoscaler import scaler
 from tinyray._autoscaler.config import parse_config, read_text
 from tinyray._autoscaler.packing import Room, Work, plan_nodes, waiting_work
 from tinyray._model.groups import Bundle, GroupSpec, GroupView
-from tinyray._model.labels import LabelTest
-from tinyray._model.resources import to_amounts, to_shape
+from tinyray._model.resources import LabelTest, to_amounts, to_shape
 from tinyray._wire.loop import open_loop
 from tinyray.autoscaler import NodeProvider, NodeType
 

@@ -6,7 +6,7 @@ import pytest
 
 from tinyray._gcs.packing import Room, pack
 from tinyray._model.groups import Bundle, GroupSpec
-from tinyray._model.labels import LabelTest
+from tinyray._model.resources import LabelTest
 
 
 def is_valid(spec, nodes, rooms):

@@ -8,8 +8,7 @@ from typing import Any, cast, get_args
 from tinyray._api import checks, labels, runtime
 from tinyray._api.group_handle import PlacementGroup, PlacementGroupID  # noqa: F401 (stored pickles name it here)
 from tinyray._model.groups import Bundle, GroupSpec, Strategy
-from tinyray._model.labels import NODE_ID_LABEL
-from tinyray._model.resources import Shape, to_shape
+from tinyray._model.resources import NODE_ID_LABEL, Shape, to_shape
 
 STRATEGIES = get_args(Strategy)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from tinyray._model.labels import LabelTest, Selector
+from tinyray._model.resources import LabelTest, Selector
 
 _WORD = r"[A-Za-z0-9](?:[\w.-]{0,61}[A-Za-z0-9])?"
 _RULE = "at most 63 letters, digits, dashes, underscores and dots, with a letter or digit at each end"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from tinyray._api import checks
-from tinyray._model.labels import LabelTest, Selector
+from tinyray._model.resources import LabelTest, Selector
 
 if TYPE_CHECKING:
     from tinyray._api.group_handle import PlacementGroup

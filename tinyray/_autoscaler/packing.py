@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 from tinyray._autoscaler.provider import NodeType
 from tinyray._model.groups import GroupView
-from tinyray._model.labels import LabelTest, Selector, matches
 from tinyray._model.members import NodeView
-from tinyray._model.resources import Amounts, Shape, fits, to_amounts
+from tinyray._model.resources import Amounts, LabelTest, Selector, Shape, fits, matches, to_amounts
 
 
 class Work(NamedTuple):

@@ -7,8 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tinyray._model.groups import Bundle, GroupSpec
-from tinyray._model.labels import matches
-from tinyray._model.resources import Amounts, Shape, fits
+from tinyray._model.resources import Amounts, Shape, fits, matches
 
 _MAX_BACKTRACKS = 1000  # packing is hard in general, and the GCS has other things to do
 

@@ -9,9 +9,8 @@ import trio
 from tinyray._gcs.groups import Groups
 from tinyray._gcs.nodes import Node, Nodes
 from tinyray._gcs.packing import take
-from tinyray._model.labels import NODE_ID_LABEL, matches
 from tinyray._model.members import NodeRef
-from tinyray._model.resources import Amounts, Demand, fits, to_quantities
+from tinyray._model.resources import NODE_ID_LABEL, Amounts, Demand, fits, matches, to_quantities
 from tinyray._wire import messages as m
 from tinyray._wire.rpc import Handlers
 

@@ -2,9 +2,8 @@
 
 from typing import Literal
 
-from tinyray._model.labels import Selector
 from tinyray._model.record import Record
-from tinyray._model.resources import Shape
+from tinyray._model.resources import Selector, Shape
 
 Strategy = Literal["PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD"]
 GroupState = Literal["PENDING", "CREATED", "RESCHEDULING", "REMOVED"]

@@ -4,10 +4,9 @@ from collections import Counter
 from typing import NamedTuple
 
 from tinyray._model.environments import Environment
-from tinyray._model.labels import Selector
 from tinyray._model.log_options import LogFormat
 from tinyray._model.record import Record
-from tinyray._model.resources import Amounts, Shape
+from tinyray._model.resources import Amounts, Selector, Shape
 
 _ALIAS_FOLDERS = ("tinyray/_compat/alias/on_path", "tinyray/_alias/on_path")  # the second in stored jobs
 

@@ -1,11 +1,35 @@
-"""Amounts of resources, in whole ten-thousandths, so that fractions add up exactly."""
+"""What work needs of a node: labels, and resources in whole ten-thousandths, so that fractions add up."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
 
 from tinyray._model.environments import Environment
-from tinyray._model.labels import Selector, matches
 from tinyray._model.record import Record
+
+NODE_ID_LABEL = "ray.io/node-id"
+
+
+class LabelTest(Record):
+    """The label has one of `values`, or with none that it exists."""
+
+    key: str
+    values: tuple[str, ...]
+    negated: bool = False
+
+    def __str__(self) -> str:
+        condition = f"in({', '.join(self.values)})" if self.values else "exists"
+        return f"{self.key}: {'!' * self.negated}{condition}"
+
+
+Selector = tuple[LabelTest, ...]
+
+
+def matches(selector: Selector, labels: Mapping[str, str]) -> bool:
+    return all(
+        (test.key in labels and (not test.values or labels[test.key] in test.values)) != test.negated
+        for test in selector
+    )
+
 
 UNIT = 10_000
 

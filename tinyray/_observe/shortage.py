@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from tinyray._model.labels import LabelTest, Selector, matches
+from tinyray._model.resources import LabelTest, Selector, matches
 from tinyray._observe.phrases import listed
 from tinyray._wire.messages import Row
 

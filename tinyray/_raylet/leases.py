@@ -9,10 +9,19 @@ from collections import Counter
 from collections.abc import Callable
 
 from tinyray._model.death import Cause
-from tinyray._model.labels import NODE_ID_LABEL, LabelTest, Selector
 from tinyray._model.members import JobInfo, NodeInfo, NodeRef
 from tinyray._model.recent import Recent
-from tinyray._model.resources import Amounts, Demand, GroupSlot, Shape, WorkerKind, fits
+from tinyray._model.resources import (
+    NODE_ID_LABEL,
+    Amounts,
+    Demand,
+    GroupSlot,
+    LabelTest,
+    Selector,
+    Shape,
+    WorkerKind,
+    fits,
+)
 from tinyray._model.waiting import Queue, WaitingQueues
 from tinyray._raylet.lease import Answer, Lease, LeaseState, NoWorker, Obstacle, Shortage
 from tinyray._raylet.ledger import Ledger

@@ -10,9 +10,8 @@ from typing import NamedTuple
 import trio
 
 from tinyray._model.ids import new_id
-from tinyray._model.labels import NODE_ID_LABEL
 from tinyray._model.members import NodeInfo, NodeRef
-from tinyray._model.resources import UNIT, Amounts
+from tinyray._model.resources import NODE_ID_LABEL, UNIT, Amounts
 from tinyray._model.settings import Settings
 from tinyray._objects.arena import Arena
 from tinyray._process import gpu

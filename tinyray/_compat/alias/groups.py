@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tinyray._api import groups
-from tinyray._model.labels import NODE_ID_LABEL
+from tinyray._model.resources import NODE_ID_LABEL
 
 VALID_PLACEMENT_GROUP_STRATEGIES = set(groups.STRATEGIES)
 NODE_ID_LABEL_KEY = NODE_ID_LABEL
