@@ -99,12 +99,13 @@ def test_a_line_from_many_workers_is_folded(shutdown_after, monkeypatch, capsys,
 
 
 def test_the_count_of_folded_lines_comes_without_more_output(shutdown_after, monkeypatch, capsys):
-    monkeypatch.setattr(folding, "WINDOW_SECONDS", 1)
+    monkeypatch.setattr(folding, "WINDOW_SECONDS", 2)
     tinyray.init(num_cpus=1)
-    terminal, actors = Terminal(capsys), [Puppet.remote() for _ in range(2)]
+    terminal, actors = Terminal(capsys), [Puppet.remote() for _ in range(3)]
     fetch([actor.pid.remote() for actor in actors])
     fetch([actor.run.remote(print, "hello") for actor in actors])
-    wait_until(lambda: as_drawn(terminal.read().out) == ["(Puppet) hello", "(Puppet) hello", ""])
+    expected = ["(Puppet) hello", "(Puppet) hello [repeated 2x across 3 workers]", ""]
+    wait_until(lambda: as_drawn(terminal.read().out) == expected)
 
 
 @pytest.mark.parametrize("fd", [1, 2])

@@ -94,7 +94,7 @@ def test_one_of_several_is_chosen_and_an_await_can_be_stepped_over(cluster):
     refs = [waiter.serve.remote(table) for waiter, table in zip(waiters, (10, 20), strict=True)]
     stops(2)
     shown = debug("7\n0\n")
-    assert shown.count("Waiter.serve") == 3 and "not in the range" in shown
+    assert len(re.findall(r"(?m)^\d +\w+ +Waiter.serve ", shown)) == 2 and "not in the range" in shown
     assert "-> table += 1" in debug("next\nnext\nc\n", task_id(refs[1]))
     debug("c\n")
     assert fetch(refs) == [11, 21]
