@@ -7,7 +7,6 @@ import subprocess
 import pytest
 
 import tinyray
-from tests.cluster.hosts import Host
 from tests.gcs.servers import Server, require
 from tests.support import Puppet, fetch, is_reaped, run, wait_until
 from tinyray.exceptions import StorageUnavailableError
@@ -23,14 +22,6 @@ def tell(server, command):
     with socket.create_connection(("127.0.0.1", server.port), timeout=10) as sock:
         sock.sendall(f"{command}\r\n".encode())
         return sock.recv(100)
-
-
-@pytest.fixture
-def host(tmp_path, monkeypatch):
-    with Host(tmp_path) as host:
-        host.adopt(monkeypatch)
-        yield host
-        tinyray.shutdown()
 
 
 @pytest.fixture(params=[*SERVERS, "small disk", "ulimit"])

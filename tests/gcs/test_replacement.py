@@ -11,7 +11,6 @@ from pathlib import Path
 import pytest
 
 import tinyray
-from tests.cluster.hosts import Host
 from tests.gcs.servers import Server, require
 from tests.support import (
     LARGE,
@@ -41,14 +40,6 @@ actor = Puppet.options(num_cpus=0, resources={"kept": 0.01}).remote()
 print(tinyray.get(actor.pid.remote()), flush=True)
 time.sleep(300)
 """
-
-
-@pytest.fixture
-def host(tmp_path, monkeypatch):
-    with Host(tmp_path) as host:
-        host.adopt(monkeypatch)
-        yield host
-        tinyray.shutdown()
 
 
 def on(resource, **options):
