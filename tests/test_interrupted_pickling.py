@@ -11,6 +11,8 @@ from tinyray._objects import classes
 from tinyray._objects.serialization import dump, dump_error, load, load_error
 from tinyray.exceptions import RayTaskError
 
+pytestmark = pytest.mark.long
+
 
 class Alarm(Exception):
     pass
