@@ -57,7 +57,7 @@ class Gcs(Directory):
         self.jobs = Jobs(loop, self.nodes, self, journal, settings.node_timeout, self._end_actors)
         self.groups = Groups(loop, self, self.nodes, self.jobs, journal)
         self.packages = Packages(loop, self.jobs, journal)
-        placer = Placer(self.nodes, self.groups, self.jobs.warn)
+        placer = Placer(loop, self.nodes, self.groups, self.jobs.warn)
         self.actors = Actors(loop, self, self.nodes, self.jobs, placer, journal)
         self.kv, self.archive = KeyValues(journal), Archive()
         parts = (

@@ -202,7 +202,7 @@ class Groups:
                 self._watch(self._move_after_death, node_id)
             if state != "CREATED":
                 self._planner.add(group.view, group.turn)
-            self._plan()
+            self._nodes.changes.notify()  # which planning waits on, and so does work that could move there
 
     def _is_alive(self, node_id: str) -> bool:
         return node_id in self._nodes.all and self._nodes.all[node_id].alive

@@ -39,7 +39,7 @@ class Nodes:
         self.head = head
         self.all: dict[str, Node] = {}
         self.changes = Changes()  # of which nodes are alive, or of the room on them
-        self.membership = Changes()  # of the first alone
+        self._joined = Changes()
         self._caller = caller
         self._settings = settings
         self._loop = loop
@@ -62,7 +62,7 @@ class Nodes:
             m.Heartbeat: self._heartbeat,
             m.UnregisterNode: self._unregister,
             m.ListNodes: self._list,
-            m.AwaitOtherNodes: lambda _: self.membership.until(lambda: len(self.all) > 1),
+            m.AwaitOtherNodes: lambda _: self._joined.until(lambda: len(self.all) > 1),
             m.AwaitNodeDeath: lambda request: self.death(request.node_id),
         }
 
@@ -85,7 +85,7 @@ class Nodes:
         if info.ref.id not in self.all:
             self.all[info.ref.id] = Node(info, NodeLoad(0, dict(info.resources), ()))
             self.changes.notify()
-            self.membership.notify()
+            self._joined.notify()
             events.record("node", info.ref.id, "ALIVE")
         return self._settings, self.head
 
@@ -125,7 +125,6 @@ class Nodes:
         )
         self._table.put(node.info.ref.id, NodeRow(node.info, False, node.workers_are_gone))
         self._loop.spawn(self._announce_death, node)
-        self.membership.notify()
         self.changes.notify()
 
     async def _announce_death(self, node: Node) -> None:

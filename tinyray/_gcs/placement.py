@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import trio
 
@@ -11,22 +14,38 @@ from tinyray._gcs.nodes import Node, Nodes
 from tinyray._gcs.packing import take
 from tinyray._model.members import NodeRef
 from tinyray._model.resources import NODE_ID_LABEL, Amounts, Demand, fits, matches, to_quantities
+from tinyray._model.waiting import Queue, WaitingQueues
 from tinyray._wire import messages as m
+from tinyray._wire.loop import Loop
 from tinyray._wire.rpc import Handlers
 
-_PAUSE_SECONDS_PER_WATCHER = 0.0001
-_FEW_WATCHERS = 20
+
+class _Shortage(NamedTuple):
+    nodes: tuple[Node, ...]
+    name: str
+
+    def free(self) -> int:
+        return max((node.load.available.get(self.name, 0) for node in self.nodes), default=0)
+
+
+@dataclass(eq=False)
+class _Waiter:
+    request: m.AwaitBetterNode
+    arrival: int
+    node: NodeRef | None = None
+    answered: trio.Event = field(default_factory=trio.Event)
 
 
 class Placer:
-    def __init__(self, nodes: Nodes, groups: Groups, warn: Callable[[str, str], None]) -> None:
+    def __init__(self, loop: Loop, nodes: Nodes, groups: Groups, warn: Callable[[str, str], None]) -> None:
         self._nodes = nodes
         self._groups = groups
         self._warn = warn
         self._turn = 0
         self._last_turns: dict[str, int] = {}
-        self._room_watchers = 0
-        self._lines: dict[m.AwaitBetterNode, trio.StrictFIFOLock] = {}
+        self._waiters: WaitingQueues[_Waiter] = WaitingQueues(lambda waiter: (waiter.arrival,))
+        self._arrivals = itertools.count()
+        loop.spawn(self._keep_moving)
 
     def handlers(self) -> Handlers:
         return {
@@ -39,8 +58,12 @@ class Placer:
         if demand.affinity and (answer := self._follow_affinity(demand)):
             return answer
         await self._nodes.changes.until(self._nodes.alive)
-        while (nodes := await self._able(demand)) == [] and demand.group:
+        while demand.group:
+            await self._groups.view(demand.group.id)  # no work goes to a bundle whose place is not stored
+            if self._able(demand) != []:
+                break
             await self._groups.living[demand.group.id].changes.next()
+        nodes = self._able(demand)
         if nodes is None:
             return m.Unschedulable("", "group_removed")
         if not nodes and _names_nodes(demand):
@@ -75,11 +98,11 @@ class Placer:
             else m.Unschedulable(f"it is pinned to node {affinity.node_id}, which is {fault}")
         )
 
-    async def _able(self, demand: Demand) -> list[Node] | None:
+    def _able(self, demand: Demand) -> list[Node] | None:
         """The nodes that could hold it if they were idle. None if its placement group is gone."""
         if demand.group:
-            view = await self._groups.view(demand.group.id)
-            if view is None or view.state == "REMOVED":
+            group = self._groups.living.get(demand.group.id)
+            if group is None or (view := group.view).state == "REMOVED":
                 return None
             hosts = {
                 node
@@ -95,43 +118,60 @@ class Placer:
         return [] if demand.selectors else nodes
 
     async def _await_better_node(self, request: m.AwaitBetterNode) -> NodeRef:
-        """Equal requests stand in line, so that only the first of them looks at each change."""
-        line = self._lines.setdefault(request, trio.StrictFIFOLock())
+        waiter = _Waiter(request, next(self._arrivals))
+        if obstacle := self._try_move(waiter):
+            self._waiters.add(waiter, *obstacle)
         try:
-            async with line:
-                return await self._find_better_node(request)
+            await waiter.answered.wait()
         finally:
-            if not line.locked():
-                self._lines.pop(request, None)
+            self._waiters.discard(waiter)
+        if group := request.demand.group:
+            await self._groups.view(group.id)  # no work goes to a bundle whose place is not stored
+        assert waiter.node is not None
+        return waiter.node
 
-    async def _find_better_node(self, request: m.AwaitBetterNode) -> NodeRef:
-        demand = request.demand
+    async def _keep_moving(self) -> None:
+        members: list[Node] = []
         while True:
-            able = await self._able(demand) or []
-            others = [node for node in able if node.info.ref.id != request.node_id]
-            roomy = [node for node in others if self._has_room(node, demand)]
-            if roomy or (others and len(others) == len(able)):
-                return self._count_as_taken(
-                    max(roomy or others, key=lambda node: node.load.available.get("CPU", 0)), demand
-                )
-            if not able and not demand.group:
-                self._warn(request.job_id, self._explain(demand))
-            if others:
-                await self._await_room()
-            elif group := demand.group and self._groups.living.get(demand.group.id):
-                await group.changes.next()
-            else:
-                await self._nodes.membership.next()
-
-    async def _await_room(self) -> None:
-        """A crowd looks less often, so that its share of the GCS's time is bounded."""
-        self._room_watchers += 1
-        try:
             await self._nodes.changes.next()
-            if self._room_watchers > _FEW_WATCHERS:
-                await trio.sleep(self._room_watchers * _PAUSE_SECONDS_PER_WATCHER)
-        finally:
-            self._room_watchers -= 1
+            earlier, members = members, self._nodes.alive()
+            self._move_waiters(has_other_nodes=members != earlier)
+
+    def _move_waiters(self, *, has_other_nodes: bool) -> None:
+        stuck: dict[_Waiter, tuple[Hashable, int]] = {}
+        met: set[Hashable] = set()
+
+        def may_move(queue: Queue[_Waiter]) -> bool:
+            if isinstance(queue.obstacle, _Shortage):
+                return has_other_nodes or queue.obstacle.free() >= queue.least
+            return has_other_nodes or queue.obstacle not in met
+
+        for waiter in self._waiters.take_while(may_move):
+            if obstacle := self._try_move(waiter):
+                stuck[waiter] = obstacle
+                met.add(obstacle[0])
+        for waiter, obstacle in stuck.items():
+            self._waiters.add(waiter, *obstacle)
+
+    def _try_move(self, waiter: _Waiter) -> tuple[Hashable, int] | None:
+        """Give it a node, or return what it has to queue for and the amount that it needs of that."""
+        request, demand = waiter.request, waiter.request.demand
+        able = self._able(demand) or []
+        others = [node for node in able if node.info.ref.id != request.node_id]
+        roomy = [node for node in others if self._has_room(node, demand)]
+        if roomy or (others and len(others) == len(able)):
+            best = max(roomy or others, key=lambda node: node.load.available.get("CPU", 0))
+            waiter.node = self._count_as_taken(best, demand)
+            waiter.answered.set()
+            return None
+        if demand.group:
+            return request, 0
+        if not able:
+            self._warn(request.job_id, self._explain(demand))
+        if not others:
+            return _Shortage((), ""), 1  # only a new node can help
+        needs = ((_Shortage(tuple(others), name), amount) for name, amount in demand.shape)
+        return next((need for need in needs if need[0].free() < need[1]), (request, 0))
 
     def _rooms(self, node: Node, demand: Demand) -> dict[int, Amounts]:
         """What is free where it may run: in each such bundle by its index, or else on the node."""

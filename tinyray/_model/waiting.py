@@ -1,4 +1,4 @@
-"""Requests that wait, in one queue for each thing that they wait for: leases, or placement groups.
+"""Requests that wait, in one queue for each thing that they wait for: leases, groups, or other nodes.
 
 A queue is passed over in one step while that thing is still missing. So a change costs the same whether
 ten requests wait or ten thousand, and however many shapes they have.
@@ -7,6 +7,7 @@ ten requests wait or ten thousand, and however many shapes they have.
 from __future__ import annotations
 
 import bisect
+import heapq
 from collections.abc import Callable, Hashable, Iterator
 from typing import Generic, TypeVar
 
@@ -43,8 +44,13 @@ class WaitingQueues(Generic[T]):
                 del self.queues[place]
 
     def take_while(self, may_move: Callable[[Queue[T]], bool]) -> Iterator[T]:
-        """Take requests out in the order of their ranks, from the queues that may move at that moment."""
-        while queues := list(filter(may_move, self.queues.values())):
-            item = min((queue.items[0] for queue in queues), key=self._rank)
-            self.discard(item)
-            yield item
+        """Take requests out in the order of their ranks. A queue that may not move is not asked again."""
+        heads = [(self._rank(queue.items[0]), queue) for queue in self.queues.values() if may_move(queue)]
+        heapq.heapify(heads)
+        while heads:
+            _, queue = heapq.heappop(heads)
+            if may_move(queue):
+                self.discard(item := queue.items[0])
+                if queue.items:
+                    heapq.heappush(heads, (self._rank(queue.items[0]), queue))
+                yield item
