@@ -45,7 +45,7 @@ def memory_in_use(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> list
             stat.get(f"total_{name}", stat.get(name, 0)) for name in ("active_file", "inactive_file")
         )
         used = _numbers(group / "memory.current") or _numbers(group / "memory.usage_in_bytes")
-        found += [(amount - cached, limit) for amount in used for limit in _memory_limit(group)]
+        found += [(amount - cached, limit) for amount in used if stat for limit in _memory_limit(group)]
     return found
 
 
