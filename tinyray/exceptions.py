@@ -367,6 +367,14 @@ class GetTimeoutError(RayError, TimeoutError):
     """`get` ran out of time. The task goes on."""
 
 
+class TaskTimeoutError(RayError, TimeoutError):
+    """A call ran for longer than its `timeout` option, and was ended. The message shows where it was."""
+
+
+class DeadlockError(RayError):
+    """Calls wait for each other in a circle that nothing can break. The message names each of them."""
+
+
 class ObjectStoreFullError(RayError):
     """Live objects leave no room in the node's store."""
 

@@ -13,9 +13,12 @@ from tinyray._api.wrappers import may_yield, yields
 from tinyray._differences import process
 from tinyray._model.specs import CallSpec
 from tinyray._objects.serialization import dump_code
+from tinyray.exceptions import TaskTimeoutError
 
 Options = dict[str, Any]
 Checks = Mapping[str, Callable[[str, Any], Any]]
+
+_LONGEST_TIMEOUT_SECONDS = 1e9  # a longer one is no limit, and would overflow a timer
 
 
 def _exceptions(name: str, value: Any) -> bool | tuple[type[BaseException], ...]:
@@ -37,6 +40,12 @@ def _returns(name: str, value: Any) -> int | str:
 
 def _backpressure(name: str, value: Any) -> int:
     return 0 if value == -1 else checks.whole(name, value, least=1)
+
+
+def _timeout(name: str, value: Any) -> float:
+    if checks.number(name, value) == 0:
+        raise ValueError(f"{name} must be more than 0 seconds, or None for no limit")
+    return 0 if value > _LONGEST_TIMEOUT_SECONDS else float(value)
 
 
 def _call_name(name: str, value: Any) -> str:
@@ -64,6 +73,7 @@ _CALLS: Checks = {
     "name": _call_name,
     "num_returns": _returns,
     "retry_exceptions": _exceptions,
+    "timeout": _timeout,
     "_generator_backpressure_num_objects": _backpressure,
 }
 
@@ -119,6 +129,8 @@ def call_spec(options: Options, module: str, name: str, target: bytes | str) -> 
         backpressure=options.get("_generator_backpressure_num_objects", 0),
         concurrency_group=options.get("concurrency_group", ""),
         full_name=f"{module}.{name}",
+        timeout=options.get("timeout", 0),
+        retry_timeouts=not isinstance(retried, bool) and issubclass(TaskTimeoutError, retried),
     )
 
 

@@ -42,14 +42,14 @@ _LONGEST_REDIAL_SECONDS = 1
 _BROKE = "the connection to it broke"
 
 
-class _GroupQueue:
+class GroupQueue:
     """All groups share a connection. So each has a window, or its backlog would stand in the others' way."""
 
     def __init__(self, actor: ActorTaskSubmitter, loop: Loop, in_order: bool, limit: int | None) -> None:
         self.subject: Subject = actor.id
         self.waiting: deque[Task] = deque()
         self.in_flight = 0
-        self._actor = actor
+        self.actor = actor
         self._loop = loop
         self._in_order = in_order
         self._is_serial = in_order and limit in (None, 1)
@@ -57,7 +57,7 @@ class _GroupQueue:
         self._is_pump_due = False
 
     def add(self, task: Task) -> None:
-        actor = self._actor
+        actor = self.actor
         if actor.usable_link and task.state is QUEUED:
             if not self.waiting and self.in_flight < _BATCH:
                 actor.usable_link.send((task,))
@@ -84,7 +84,7 @@ class _GroupQueue:
             self.pump()
 
     def unblock(self, task: Task) -> None:
-        if self._in_order and not self._actor.failure:
+        if self._in_order and not self.actor.failure:
             self.pump()
         else:
             self.add(task)
@@ -94,7 +94,7 @@ class _GroupQueue:
 
     def pump(self) -> None:
         waiting = self.waiting
-        if waiting and (link := self._actor.usable_link):
+        if waiting and (link := self.actor.usable_link):
             batch: list[Task] = []
             room = self._window - self.in_flight
             while waiting and waiting[0].state is not WAITING and len(batch) < room:
@@ -119,7 +119,7 @@ class ActorTaskSubmitter:
         """`group_limits` is empty for an actor that has only the default group, whose name is ""."""
         self.id = actor_id
         limits: Mapping[str, int | None] = group_limits or {"": None}
-        self.queues = {name: _GroupQueue(self, loop, in_order, limit) for name, limit in limits.items()}
+        self.queues = {name: GroupQueue(self, loop, in_order, limit) for name, limit in limits.items()}
         self.usable_link: Link | None = None
         self.failure: Failure | None = None  # once the actor is dead
         self.exit_call: Ref | None = None  # the latest `__ray_terminate__` from this process
@@ -237,9 +237,12 @@ class ActorTaskSubmitter:
             with commit:
                 self._link = None
                 lost = link.lose(link.in_flight.values())
+                overdue = [task for task in lost if death and task.id.hex() == death.overdue_task]
+                lost = [task for task in lost if task not in overdue]
                 self._manager.retry_or_fail(
                     lost, failure, f"its actor lost it: {reason}", _was_asked_for(death)
                 )
+                self._manager.blame(overdue, death)  # last, so that a retry of it goes first
 
     def _fail_for_good(self, view: ActorView) -> None:
         error = self._explain(view)
@@ -250,6 +253,7 @@ class ActorTaskSubmitter:
         with commit:
             self.failure, self._is_quiet = if_unsent, _was_asked_for(view.death)
             sent = self._link.lose(self._link.in_flight.values()) if self._link else []
+            sent = self._manager.blame(sent, view.death, may_retry=False)
             waiting = self._take_waiting()
             for task in sent:
                 self.fail(task, if_sent)

@@ -85,6 +85,7 @@ class Canceller:
             if not nursery.has_failed():
                 await self.end(nursery, "retire")
 
+        nursery.is_timed |= timeout is not None
         try:
             with trio.move_on_after(math.inf if timeout is None else timeout) as clock:
                 await race(end_normally, lambda: nursery.changes.until(nursery.has_failed))

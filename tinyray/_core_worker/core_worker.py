@@ -15,6 +15,7 @@ from typing import Any, TypeVar, cast
 import trio
 
 from tinyray._boundary import check_may_block, commit, is_inside
+from tinyray._core_worker.blockers import blocker_of_object
 from tinyray._core_worker.identity import Identity
 from tinyray._core_worker.parts import Parts
 from tinyray._core_worker.reading import Reader
@@ -51,7 +52,7 @@ class CoreWorker(Parts):
     def __init__(self, me: Identity, loop: Loop, directory: Directory, transport: SocketTransport) -> None:
         reader = Reader(loop, transport)
         super().__init__(me, loop, directory, reader, Finalizers(), Random())
-        self._waits = Waits(me, reader, self.results, self.scopes)
+        self.waits = Waits(me, reader, self.results, self.scopes)
         self._callbacks = CallbackThread("tinyray-futures")
         self._warnings = CallbackThread("tinyray-warnings")
         self._last_cancel: Errand[None] | None = None
@@ -59,7 +60,12 @@ class CoreWorker(Parts):
             loop.spawn(self.store.reserve_soon)
 
     def handlers(self) -> Handlers:
-        return {**super().handlers(), m.Inspect: self.report}
+        return {**super().handlers(), m.Inspect: self.report, m.FindBlockers: self._find_blockers}
+
+    def _find_blockers(self, request: m.FindBlockers) -> tuple[m.Blocker | None, ...]:
+        return tuple(
+            blocker_of_object(self, step.id) if step.kind == "object" else None for step in request.steps
+        )
 
     def report(self, request: m.Inspect) -> m.Row:
         from tinyray._core_worker.report import report
@@ -93,7 +99,7 @@ class CoreWorker(Parts):
     def task_route(self, plan: Plan, demand: Demand) -> Route:
         if plan.max_retries == 0:
             demand = demand.replace(is_retriable=False)
-        return Route(self, self._waits, plan, functools.partial(self.submitter, demand))
+        return Route(self, self.waits, plan, functools.partial(self.submitter, demand))
 
     def method_route(
         self, plan: Plan, handle: Ref, name: str, in_order: bool, limits: Mapping[str, int], max_pending: int
@@ -103,7 +109,7 @@ class CoreWorker(Parts):
         is_guarded = max_pending > 0 or plan.spec.target == "__ray_terminate__"
         admit = (lambda task: actor().admit(task, max_pending)) if is_guarded else None
         return Route(
-            self, self._waits, plan, lambda: actor().queues[plan.spec.concurrency_group], handle, admit
+            self, self.waits, plan, lambda: actor().queues[plan.spec.concurrency_group], handle, admit
         )
 
     def create_actor(self, spec: ActorSpec, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Ref:
@@ -152,7 +158,7 @@ class CoreWorker(Parts):
         pending = [ref for ref in refs if ref._payload is None]
         if pending and not (len(pending) < len(refs) and _any_failed(refs)):
             deadline = math.inf if timeout is None else monotonic() + timeout
-            if not self._waits.block(pending, len(pending), deadline, True):
+            if not self.waits.block(pending, len(pending), deadline, True):
                 raise GetTimeoutError(f"get() timed out after {timeout:g} s")
             timeout = timeout and deadline - monotonic()
         if current_nursery.get() and _any_failed(refs):
@@ -162,7 +168,7 @@ class CoreWorker(Parts):
     def wait(self, refs: list[Ref], count: int, timeout: float | None) -> tuple[list[Ref], list[Ref]]:
         ready = _first_ready(refs, count)
         if len(ready) < count and not (timeout == 0 and is_inside()):
-            self._waits.block(refs, count, math.inf if timeout is None else monotonic() + timeout, False)
+            self.waits.block(refs, count, math.inf if timeout is None else monotonic() + timeout, False)
             ready = _first_ready(refs, count)
         if len(ready) == 1:
             rest = refs[:]
@@ -174,7 +180,7 @@ class CoreWorker(Parts):
     async def awaited(self, ref: Ref) -> Any:
         self.me.check_usable(ref)
         if ref._payload is None:
-            await self._waits.ready(ref)
+            await self.waits.ready(ref)
         if not isinstance(ref._payload, Stored):
             return self.get((ref,), None)[0]
         if (views := self.store.open_now(ref._payload)) is None:

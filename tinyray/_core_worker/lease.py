@@ -151,7 +151,7 @@ class Lease:
             self.close()
             self._take_back_unstarted(outcome)
             reason = f"its worker (pid {self.link.worker.pid}) was lost: {outcome.death or _BROKE}"
-            for task in reversed(self.link.lose(self.tasks.values())):
+            for task in reversed(self._manager.blame(self.link.lose(self.tasks.values()), outcome.death)):
                 task.plan = _with_retries_after(outcome.death, task.plan)
                 self._manager.retry_or_fail([task], dump_error(self._describe(task, outcome.death)), reason)
             self._pump()

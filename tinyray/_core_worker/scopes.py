@@ -76,6 +76,7 @@ class NurseryScope(TaskScope):
         self.parent: TaskScope | None = None
         self.body_ended = False
         self.body_failed = False
+        self.is_timed: bool = outer is not None and outer.is_timed
         self.timed_out = False
         self.is_stopping = self.woke_body = outer is not None and outer.is_stopping
         self.sleepers: dict[Callable[[], None], None] = {}  # how to wake each wait in the body

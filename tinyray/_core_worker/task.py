@@ -10,18 +10,22 @@ from typing import Any, Protocol
 
 from tinyray._core_worker.ref import Ref, RefArguments
 from tinyray._model.members import NodeRef, Peer
-from tinyray._model.payloads import Payload
+from tinyray._model.payloads import Failure, Payload
 from tinyray._model.resources import Demand
 from tinyray._model.specs import CallSpec, Supervisor
 from tinyray._objects.serialization import dump_error
 from tinyray._wire.calls import SPEC_SLOTS
-from tinyray.exceptions import TaskCancelledError
+from tinyray.exceptions import TaskCancelledError, TaskTimeoutError
 
 CANCELLED = dump_error(TaskCancelledError("the task was cancelled"))
 
 Subject = Demand | bytes  # what a task needs, or the id of the actor that a call is on
 
 _slots = itertools.cycle(range(SPEC_SLOTS))
+
+
+def timeout_failure(spec: CallSpec, fate: str) -> Failure:
+    return dump_error(TaskTimeoutError(f"{spec.name} ran past its timeout of {spec.timeout:g} s, and {fate}"))
 
 
 class TaskState(StrEnum):

@@ -26,7 +26,9 @@ from tinyray._core_worker.task import (
     Scope,
     Submitter,
     Task,
+    timeout_failure,
 )
+from tinyray._model.death import Death
 from tinyray._model.ids import object_id, task_of
 from tinyray._model.members import NodeRef
 from tinyray._model.payloads import Failure, Payload, Stored, result_key
@@ -237,6 +239,20 @@ class TaskManager:
         if again and not quietly:
             self._printer.warn_of_retry(again[0].plan.spec.name, reason, again[0].attempt)
         self.requeue(again)
+
+    def blame(self, tasks: list[Task], death: Death | None, *, may_retry: bool = True) -> list[Task]:
+        """Of these lost tasks, deal with one whose timeout ended their worker. Return the others."""
+        overdue = [task for task in tasks if death and task.id.hex() == death.overdue_task]
+        for task in overdue:
+            failure = timeout_failure(
+                task.plan.spec, f"did not yield, so its worker was killed:{death and death.detail}"
+            )
+            if may_retry and task.is_pending and task.may_retry and task.plan.spec.retry_timeouts:
+                self._count_retry(task, failure)
+                self.requeue([task])
+            else:
+                self.settle(task, CANCELLED if task.cancelled else failure)
+        return [task for task in tasks if task not in overdue]
 
     def _count_retry(self, task: Task, failure: Failure) -> None:
         self.history.add_failure(task, failure, "retried")

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import sys
 from collections.abc import Awaitable, Callable, Sequence
-from time import monotonic
+from threading import get_ident
+from time import monotonic, time
 from typing import Any
 
 import trio
@@ -15,7 +17,7 @@ from tinyray._core_worker.identity import Identity
 from tinyray._core_worker.reading import Reader
 from tinyray._core_worker.ref import Ref
 from tinyray._core_worker.results import Results
-from tinyray._core_worker.scopes import NurseryScope, Scopes
+from tinyray._core_worker.scopes import NurseryScope, RunningCall, Scopes
 from tinyray._model.payloads import Failure
 from tinyray._wire.loop import Errand
 
@@ -27,7 +29,12 @@ _NAPS_FOR_OWNER = 1000  # of those, while an owner has yet to say whether its ob
 class Waiter:
     """One wait until `needed` more refs are ready. It is a listener on each."""
 
-    __slots__ = ("_is_in", "_nursery", "_stop_at_failure", "_waits", "_wake_task", "needed", "refs")
+    has_deadline = False
+    error: Exception | None = None  # that ends it
+    # Only in a worker:
+    thread: int
+    call: RunningCall | None
+    since: float
 
     def __init__(
         self,
@@ -50,6 +57,19 @@ class Waiter:
         if self.needed == 0 or (self._stop_at_failure and type(ref._payload) is Failure):
             self._finish()
 
+    @property
+    def is_async(self) -> bool:
+        return self._wake_task is not None
+
+    @property
+    def is_timed(self) -> bool:
+        return self.has_deadline or (self._nursery is not None and self._nursery.is_timed)
+
+    def fail(self, error: Exception) -> None:
+        if self._is_in and self.needed > 0:
+            self.error = error
+            self._finish()
+
     def _finish(self) -> None:
         self.needed = 0
         if self._wake_task:
@@ -62,6 +82,10 @@ class Waiter:
         if waits.me.ended:
             waits.me.check_running()
         self._is_in = True
+        if waits.on_wait:
+            self.thread, self.call, self.since = get_ident(), waits.scopes.running_call(), time()
+            waits.active[self] = None
+            waits.on_wait()
         for ref in self.refs:
             if ref._payload is None:
                 waits.results.listen(ref, self)
@@ -77,6 +101,8 @@ class Waiter:
         if not self._is_in:
             return
         self._is_in, waits = False, self._waits
+        if waits.active:
+            waits.active.pop(self, None)
         for ref in self.refs:
             if ref._listeners:
                 waits.results.unlisten(ref, self)
@@ -101,12 +127,15 @@ class Waits:
         self.reader = reader
         self.results = results
         self.scopes = scopes
+        self.active: dict[Waiter, None] = {}  # kept only if there is an `on_wait`
+        self.on_wait: Callable[[], None] | None = None
 
     def block(self, refs: Sequence[Ref], count: int, deadline: float, stop_at_failure: bool) -> bool:
         """Until `count` of these are ready. False at the deadline."""
         check_may_block()
         me, reader = self.me, self.reader
         waiter = Waiter(self, refs, count, stop_at_failure)
+        waiter.has_deadline = deadline < math.inf
         may_lend, naps = me.on_blocked is not None, 0
         try:
             with commit:
@@ -133,6 +162,8 @@ class Waits:
             later(waiter.abort)
             run_queued()
             raise
+        if waiter.error:
+            raise waiter.error
         if waiter._nursery:
             self.scopes.check_nursery()
         return waiter.needed <= 0
@@ -152,6 +183,8 @@ class Waits:
             later(waiter.leave)
             if not is_inside():  # as when the collector closes an abandoned coroutine
                 run_queued()
+        if waiter.error:
+            raise waiter.error
         self.scopes.check_nursery()
 
 

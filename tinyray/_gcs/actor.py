@@ -23,7 +23,7 @@ TRANSITIONS = {
     _S.DEAD: (),
 }
 
-_RESTARTABLE_CAUSES: tuple[Cause, ...] = ("crashed", "node_died", "killed", "memory_pressure")
+_RESTARTABLE_CAUSES: tuple[Cause, ...] = ("crashed", "node_died", "killed", "memory_pressure", "timed_out")
 
 
 class KillOrder(NamedTuple):

@@ -19,6 +19,7 @@ Cause = Literal[
     "idle",
     "group_removed",
     "setup_failed",
+    "timed_out",
     "out_of_memory",  # it does not fit even alone, so it is not run again
     "memory_pressure",  # it is run again as after a crash
     "preempted",  # it fits once other tasks have ended, so running it again costs no retry
@@ -40,6 +41,7 @@ _CAUSES: dict[Cause, str] = {
     "idle": "it was idle",
     "group_removed": "its placement group was removed",
     "setup_failed": "its runtime_env could not be set up",
+    "timed_out": "a call ran past its timeout, and did not yield",
     "out_of_memory": "it ran out of memory",
     "memory_pressure": "its node ran out of memory",
     "preempted": "its node ran out of memory, which other tasks were using too",
@@ -56,6 +58,7 @@ class Death(Record):
     seconds: float = 0.0
     confirmed: bool = True  # False when its node fell silent, so that nobody saw the process end
     detail: str = ""
+    overdue_task: str = ""  # the id of the call that timed out
 
     def __str__(self) -> str:
         facts = []

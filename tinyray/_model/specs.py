@@ -26,6 +26,8 @@ class CallSpec(Record):
     concurrency_group: str = ""
     most_items: int = 0  # after which a generator that runs again is closed; 0 for no such limit
     full_name: str = ""  # of the code, with its module
+    timeout: float = 0  # on one attempt's running time; 0 for none
+    retry_timeouts: bool = False
 
 
 class Supervisor(Record):

@@ -14,6 +14,7 @@ from tinyray._wire.messages import Row
 
 TOPICS = ("nodes", "jobs", "workers", "actors", "tasks", "objects", "placement_groups", "events")
 _TASK_ID_DIGITS = 48  # an object's id starts with that of its task
+_LONGEST_CHAIN = 20
 _SILENT = "That process does not answer, so it is stopped or holds its GIL: see `tinyray stack`."
 _POSSESSIONS = {
     "in_flight_tasks": "in-flight task",
@@ -37,7 +38,10 @@ def explain(address: str, name: str, seconds: float) -> Row:
     name = in_repr[1] if in_repr else name.strip()
     if not name:
         raise LookupError("the id is empty")
-    return Explainer(survey(address, TOPICS, seconds, prefix=name[:_TASK_ID_DIGITS].lower())).explain(name)
+    found = survey(address, TOPICS, seconds, prefix=name[:_TASK_ID_DIGITS].lower())
+    if Explainer(found).is_blocked(name):  # so the tasks that it waits for are needed too
+        found = survey(address, TOPICS, seconds)
+    return Explainer(found).explain(name)
 
 
 class Explainer:
@@ -50,8 +54,15 @@ class Explainer:
             else {}
             for kind in ("node", "job", "worker", "actor", "task", "object", "placement_group")
         }
+        running = [call for said in found.clients.values() for call in said.get("running", ())]
+        self._running = {call["task_id"]: call for call in running}
+        self._waits = {call["task_id"]: call["blocked"] for call in running if "blocked" in call}
         exits = (event for event in views.events(found) if event["state"] == "GONE")
         self.rows["past_worker"] = {event["id"]: event for event in exits}
+
+    def is_blocked(self, name: str) -> bool:
+        kind, id_ = self._find(name)
+        return kind in ("task", "object") and id_[:_TASK_ID_DIGITS] in self._waits
 
     def explain(self, name: str) -> Row:
         kind, id_ = self._find(name)
@@ -86,7 +97,7 @@ class Explainer:
         silent = "".join(f" It may belong to {who}." for who in self._survey.unanswered)
         raise LookupError(f"nothing is known by the id {name!r}: `tinyray list KIND` shows what is.{silent}")
 
-    def _task(self, task: Row) -> str:
+    def _task(self, task: Row, chain: tuple[str, ...] = ()) -> str:
         title, state = f"Task {task['name']}", task["state"]
         if state == "FINISHED":
             return f"{title} has finished, in pid {task['worker_pid']}."
@@ -101,15 +112,30 @@ class Explainer:
                 now = "is running in" if state == "RUNNING" else "was sent to"
                 return f"{title} {now} pid {task['worker_pid']}. {_SILENT}"
             if state == "RUNNING":
-                blocked = ", which is blocked in get() or wait()" * (worker.get("state") == "BLOCKED")
-                return f"{title} is running in pid {task['worker_pid']}{blocked}."
+                return f"{title} is running in pid {task['worker_pid']}{self._blocked(task, chain)}"
             ahead = listed(worker.get("running", ()))
-            return f"{title} is queued in pid {task['worker_pid']}{ahead and ', behind '}{ahead}."
+            text = f"{title} is queued in pid {task['worker_pid']}{ahead and ', behind '}{ahead}."
+            first = [id_ for id_, call in self._running.items() if call["worker_id"] == task["worker_id"]]
+            return text + (self._next_in(chain, first[0]) if chain and first else "")
         if actor := self.rows["actor"].get(task["actor_id"]):
             if actor["state"] == "ALIVE":
                 return f"{title} waits behind an earlier call on its actor, whose arguments are not ready."
             return f"{title} waits for its actor. {self._actor(actor)}"
         return f"{title} {shortage(task, self.rows)}"
+
+    def _blocked(self, task: Row, chain: tuple[str, ...]) -> str:
+        if not (wait := self._waits.get(task["task_id"])) or not wait["on"]:
+            return "."
+        ids = list(dict.fromkeys(id_[:_TASK_ID_DIGITS] for id_ in wait["on"]))
+        names = listed(self.rows["task"].get(id_, {}).get("name", f"object {id_[:12]}") for id_ in ids)
+        text = f", which is blocked in get() or wait() at {wait['at']}, on {names}."
+        return text + self._next_in((*chain, task["task_id"]), ids[0])
+
+    def _next_in(self, chain: tuple[str, ...], task_id: str) -> str:
+        if task_id in chain:
+            return " That closes a circle."
+        task = self.rows["task"].get(task_id) or self._running.get(task_id)
+        return f" {self._task(task, chain)}" if task and len(chain) < _LONGEST_CHAIN else ""
 
     def _actor(self, actor: Row) -> str:
         title, state = f"Actor {actor['class_name']}", actor["state"]

@@ -8,6 +8,7 @@ import faulthandler
 import os
 import re
 import signal
+import time
 
 from tinyray._process import procfs
 
@@ -17,9 +18,12 @@ FATAL_SIGNALS = (signal.SIGSEGV, signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, s
 _PID = b"pid %12d\n"
 _PID_BYTES = len(_PID % 0)
 _NOT_RELAYING = b"00"
-_HEADER_BYTES = _PID_BYTES + len(_NOT_RELAYING)
+_OVERDUE = b"%48s %24.6f"  # a call, and when it has its worker killed
+_OVERDUE_AT = _PID_BYTES + len(_NOT_RELAYING)
+_HEADER_BYTES = _OVERDUE_AT + len(_OVERDUE % (b"", 0))
 _MAX_STACK_BYTES = 1 << 20
 _MOST_FRAMES = 20
+_OUR_THREADS = (os.path.join("_wire", "background.py"), os.path.join("_core_worker", "threads.py"))
 _FATAL = "Fatal Python error: "
 _OUR_FRAME = f'  File "{os.path.dirname(os.path.dirname(os.path.abspath(__file__)))}{os.sep}'
 
@@ -30,7 +34,7 @@ def start_notes(shared_fd: int) -> None:
     fd = procfs.reopen(shared_fd, os.O_WRONLY | os.O_APPEND)
     faulthandler.register(STACK_SIGNAL, fd, all_threads=True)
     faulthandler.enable(fd, all_threads=True)
-    os.write(fd, _PID % os.getpid() + _NOT_RELAYING)
+    os.write(fd, _PID % os.getpid() + _NOT_RELAYING + _OVERDUE % (b"", 0))
 
 
 def read_pid(shared_fd: int) -> int | None:
@@ -47,6 +51,19 @@ def is_relaying(shared_fd: int) -> bool:
     return os.pread(shared_fd, len(_NOT_RELAYING), _PID_BYTES) != _NOT_RELAYING
 
 
+def set_overdue(shared_fd: int, call_id: str, deadline: float) -> None:
+    clear_stacks(shared_fd)
+    os.pwrite(shared_fd, _OVERDUE % (call_id.encode(), deadline), _OVERDUE_AT)
+
+
+def read_overdue(shared_fd: int) -> tuple[str, str]:
+    """The call whose time was up when its worker ended, if any, and the stacks just before."""
+    words = os.pread(shared_fd, _HEADER_BYTES - _OVERDUE_AT, _OVERDUE_AT).split()
+    if read_pid(shared_fd) is None or len(words) != 2 or float(words[1]) > time.monotonic():
+        return "", ""
+    return words[0].decode(), "\n".join(_users_stacks(read_stacks(shared_fd), only_current=False)) + "\n"
+
+
 def clear_stacks(shared_fd: int) -> None:
     os.ftruncate(shared_fd, _HEADER_BYTES)
 
@@ -60,11 +77,16 @@ def read_crash(shared_fd: int) -> str:
     _, found, dump = read_stacks(shared_fd).rpartition(_FATAL)
     if not found or read_pid(shared_fd) is None:
         return ""
+    return "\n".join([_FATAL + dump.partition("\n")[0], *_users_stacks(dump, only_current=True)]) + "\n"
+
+
+def _users_stacks(dump: str, *, only_current: bool) -> list[str]:
     threads = re.findall(r"^(Current thread|Thread) .*\n((?:  .*\n)*)", dump, re.MULTILINE)
-    lines = [_FATAL + dump.partition("\n")[0]]
-    for title, stack in [thread for thread in threads if thread[0] != "Thread"] or threads:
+    current = [thread for thread in threads if thread[0] != "Thread" and only_current]
+    lines = []
+    for _, stack in current or threads:
         frames = stack.splitlines()
-        if title != "Thread" or not any(f"{os.sep}trio{os.sep}" in frame for frame in frames):
+        if current or not any(name in stack for name in _OUR_THREADS):
             frames = [frame for frame in frames if not frame.startswith(_OUR_FRAME)] or frames
             lines += ["Stack (most recent call first):", *frames[:_MOST_FRAMES]]
-    return "\n".join(lines) + "\n"
+    return lines

@@ -43,3 +43,6 @@ class OutputPipes:
 
     def read_crash(self) -> str:
         return notes.read_crash(self._shared)
+
+    def read_overdue(self) -> tuple[str, str]:
+        return notes.read_overdue(self._shared)

@@ -12,6 +12,7 @@ class Exit(NamedTuple):
     killed: bool  # by the deadline that `kill_after` set
     seconds_ago: float = 0.0
     error: str = ""
+    overdue_task: str = ""  # whose time limit killed it
 
 
 class Process(Protocol):

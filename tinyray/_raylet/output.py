@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import signal
 import textwrap
 
 import trio
@@ -50,6 +51,10 @@ class WorkerOutput:
             return status
         self._has_exited = True
         stack = self._pipes.read_crash() if status.signal in FATAL_SIGNALS else ""
+        order = self._worker.order
+        if status.signal == signal.SIGKILL and (not order or order.cause == "crashed"):
+            overdue_task, stack = self._pipes.read_overdue()
+            status = status._replace(overdue_task=overdue_task)
         report = [stack]
         for number, stream in self._streams.items():
             self._keep(number, stream.feed(self._pipes.read(number), 0) + stream.end_line())
@@ -61,7 +66,7 @@ class WorkerOutput:
         self._logs.close(self._worker.id)
         for wait in self._waits.values():
             wait.cancel()
-        if ((order := self._worker.order) and order.cause != "crashed") or not any(report):
+        if (order and order.cause != "crashed") or not any(report):
             return status
         return status._replace(error=f"{status.error}\n{''.join(report).rstrip()}")
 

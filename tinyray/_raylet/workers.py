@@ -83,7 +83,11 @@ class Worker:
         order = self.order
         step: Step = "sigkill" if status.killed else "exit_request" if order and order.asked else "none"
         seconds = max(0.0, now - status.seconds_ago - order.given_at) if order else 0.0
-        cause = order.cause if order else "crashed"
-        self.death = Death(cause, step, status.exit_code, status.signal, seconds, detail=status.error)
+        cause: Cause = order.cause if order else "crashed"
+        if status.overdue_task:
+            cause, step = "timed_out", "sigkill"
+        self.death = Death(
+            cause, step, status.exit_code, status.signal, seconds, True, status.error, status.overdue_task
+        )
         self.move_to(_S.GONE)
         return self.death

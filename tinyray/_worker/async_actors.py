@@ -7,6 +7,7 @@ import functools
 import inspect
 import traceback
 from collections.abc import Callable
+from threading import get_ident
 from time import perf_counter
 from typing import Any
 
@@ -95,6 +96,7 @@ class _Host:
 
     async def _run(self, call: Call) -> None:
         current_call.set(call)
+        call.thread = get_ident()
         started = perf_counter()
         outcome = await self._attempt(call)
         self._main.answer(call, outcome, started)
@@ -108,8 +110,11 @@ class _Host:
         if call.cancelled:
             return CANCELLED, 0, ()
         function, args, kwargs = self._main.executor.prepare(call)
+        if call.spec.timeout:
+            self._main.time_limits.start(call)
         value = function(*args, **kwargs)
         if inspect.iscoroutine(value):
+            call.coroutine = value
             value = await value
         if call.spec.yields:
             value = await self._main.executor.stream_async(call, value, self._main.flush)
@@ -117,7 +122,7 @@ class _Host:
 
     def _land(self, call: Call, cancel: Callable[[], object]) -> None:
         if call.interrupt:
-            call.stops_children = False
+            call.was_interrupted, call.stops_children = True, False
             cancel()
 
     async def _run_hook(self) -> None:
@@ -131,7 +136,7 @@ class _Host:
 class _AsyncioHost(_Host):
     def __init__(self, main: MainThread, intake: Intake, request: m.ConstructActor | None, loop: Any) -> None:
         super().__init__(main, intake, request)
-        self._loop = loop
+        self._loop = main.event_loops[get_ident()] = loop
         self._tasks: dict[Call, Any] = {}
         self._done = loop.create_future()
 

@@ -28,6 +28,8 @@ class Groups:
         self._is_one = not spec.concurrency_groups
         if self._is_one:
             self.queues[""] = main.inbox.queue
+        else:
+            main.inbox.queues += self.queues.values()
 
     def read(self, seconds: float) -> None:
         """Wait for calls or a wake-up, and put each call in its group's queue."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 import itertools
 from collections import deque
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import trio
 
@@ -41,6 +42,10 @@ class Call:
     is_answered = False
     stops_children = False  # whatever it submits is cancelled at once
     was_interrupted = False  # its own frames have been given the cancel
+    is_interruptible = False  # its thread is in the user's code
+    timed_out = False
+    thread = 0
+    coroutine: Any = None
     asked_to_exit = False
     scope: TaskScope | None = None
     borrowed: Sequence[RefName] = ()  # the refs that came in its arguments
@@ -59,6 +64,7 @@ class Call:
         _, self.ticket, slot, self.task_id, self.attempt, self.arguments, self.dependencies = frame[:7]
         self.supervisor: Supervisor | None = frame[7]
         self.caller = caller
+        caller.last_ticket = self.ticket
         self.spec, self.code = caller.slots[slot]
         self.terms: LeaseTerms | None = caller.terms
 
@@ -68,6 +74,7 @@ class Caller:
 
     peer: Peer
     number: int
+    last_ticket = -1
 
     def __init__(self, inbox: Inbox, link: CallLink) -> None:
         self.link = link
@@ -103,6 +110,7 @@ class Inbox:
     def __init__(self, core: Parts, claims: Claims, clock: Callable[[], float] = float) -> None:
         """`clock` dates calls for their callers' history. By default they have no date, and no history."""
         self.queue: deque[Call] = deque()
+        self.queues = [self.queue]  # with those of concurrency groups
         self.running: dict[bytes, Call] = {}
         self.is_retired = False
         self._core = core
@@ -197,7 +205,6 @@ class Inbox:
             self.running.pop(call.task_id, None)
 
     def cancel(self, request: m.CancelTask) -> bool:
-        core = self._core
         self._cancelled[request.task_id] = None
         call = self.running.get(request.task_id)
         if call and call.cancelled:
@@ -208,10 +215,16 @@ class Inbox:
                 if interrupt := call.interrupt:
                     call.stops_children = request.recursive  # until the interrupt lands
                     interrupt()
-            if request.recursive and (scope := core.scopes.of_tasks.get(request.task_id)):
-                core.canceller.mark(children := scope.all_tasks(), force=False)
-                core.loop.spawn(core.canceller.end_members, scope, children, "cancel")
+            if request.recursive:
+                self.cancel_children(request.task_id)
         return call is not None
+
+    def cancel_children(self, task_id: bytes) -> None:
+        """In a commit."""
+        core = self._core
+        if scope := core.scopes.of_tasks.get(task_id):
+            core.canceller.mark(children := scope.all_tasks(), force=False)
+            core.loop.spawn(core.canceller.end_members, scope, children, "cancel")
 
     async def _report_to_raylet(self) -> None:
         me = self._core.me

@@ -109,7 +109,7 @@ def _work(boot: WorkerBoot, shared_fd: int, scratch: str, *, may_start_again: bo
         from tinyray._worker.coverage import measure
 
         measure(runner, configuration)
-    runner.take_over_process()
+    runner.take_over_process(shared_fd)
     serve_calls(runner)
 
 
@@ -139,7 +139,7 @@ async def join(loop: Loop, boot: WorkerBoot, claims: Claims, make_runner: type[M
     directory = Directory(Caller(loop, transport, Random()), boot.gcs_address)
     core = CoreWorker(Identity(peer, boot.node, boot.job, boot.settings), loop, directory, transport)
     runner = make_runner(core, claims)
-    loop.spawn(serve, control, runner.control.handlers())
+    loop.spawn(serve, control, runner.handlers())
     loop.spawn(calls.serve, runner.attend)
     if not boot.job.environment:
         loop.spawn(directory.tell_node, boot.node.ref, m.RegisterWorker(peer))

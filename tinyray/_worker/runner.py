@@ -5,38 +5,48 @@ from __future__ import annotations
 import atexit
 import contextlib
 import ctypes
+import functools
 import gc
 import os
 import signal
 import sys
-import threading
 import traceback
 from collections.abc import Callable, Iterator
+from threading import get_ident
 from time import perf_counter, sleep, time
 from types import FrameType
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import trio
 
-from tinyray._boundary import Deferred, lock
+from tinyray._boundary import Deferred, commit, lock
 from tinyray._core_worker.core_worker import CoreWorker
 from tinyray._model.claims import Claims
 from tinyray._wire import messages as m
 from tinyray._wire.channel import SocketChannel
 from tinyray._wire.loop import Errand
 from tinyray._wire.poller import Poller
+from tinyray._wire.rpc import Handlers
 from tinyray._worker.control import Control
 from tinyray._worker.execution import Executor, Outcome
 from tinyray._worker.inbox import Call, Caller, Inbox
+from tinyray._worker.time_limits import TimeLimits
 from tinyray.exceptions import RaySystemError
+
+if TYPE_CHECKING:
+    from tinyray._worker.deadlocks import DeadlockFinder
 
 _MAX_QUEUED_CALLS = 10_000  # the rest wait in their sockets and with their callers
 _READ_AGAIN_SECONDS = 0.005  # even with calls queued: for other callers' sake, and to notice who left
 _SLOW_CALLER_SECONDS = 1.0
 _MAX_BACKLOG_BYTES = 32 << 20  # past this, a caller that does not read slows its calls to a crawl
 _RESIGNAL_SECONDS = 0.05
+_LONG_WAIT_SECONDS = 1.0  # after which it may be a deadlock
 
 _call_finalizer = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyObject_CallFinalizer", ctypes.pythonapi))
+set_exception = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_ulong, ctypes.py_object)(
+    ("PyThreadState_SetAsyncExc", ctypes.pythonapi)
+)
 
 
 class MainThread:
@@ -47,17 +57,35 @@ class MainThread:
         self.control = Control(core, self.inbox, self)
         self.board = Poller(core.loop, lock)
         self.is_exiting = False
+        self.time_limits = TimeLimits(core, self._time_out)
         self.show_title: Callable[[str], None] = lambda _: None  # a thread in local mode has none
         self.idle_title = "IDLE"
         self._callers: dict[Caller, SocketChannel] = {}
         self.construction: m.ConstructActor | None = None
-        self._interruptible: Call | None = None
-        self._thread = threading.main_thread().ident or 0
+        self.event_loops: dict[int, Any] = {}  # asyncio's, by thread
+        self._constructor_thread: int | None = None
+        self._main_thread: int | None = None  # unless this is a thread in local mode
+        self._is_watching_waits = False
         self._pid = os.getpid()
         self._has_run_hook = False
         self._announcement: Errand[None] | None = None
         self._usual_unraisable_hook = sys.unraisablehook
         core.me.on_blocked, core.me.ask_to_exit = self.inbox.news.ring, self.ask_to_exit
+        core.waits.on_wait = self._watch_waits_soon
+
+    def handlers(self) -> Handlers:
+        def inspect(request: m.Inspect) -> m.Row:
+            report: m.Row = usual[m.Inspect](request)
+            for row in report["running"] if self.core.waits.active else ():
+                row |= self.deadlocks.describe_wait(bytes.fromhex(row["task_id"]))
+            return report
+
+        usual = self.control.handlers()
+        return {
+            **usual,
+            m.Inspect: inspect,
+            m.FindBlockers: lambda request: tuple(map(self.deadlocks.blocker_of, request.steps)),
+        }
 
     # These run on the trio thread.
 
@@ -82,28 +110,65 @@ class MainThread:
             self.board.wake()
 
     def _interrupt(self) -> None:
-        self.core.loop.spawn(self._insist, self._interruptible)
+        if isinstance(call := self.core.scopes.only_call, Call):
+            self.core.loop.spawn(self._insist, call)
 
-    async def _insist(self, call: Call | None) -> None:
-        """Until the task has seen it. A signal can come too early for a system call, or be swallowed."""
-        while call and call.interrupt:
-            if not call.was_interrupted:
-                self._signal(call)
+    def _time_out(self, call: Call) -> None:
+        call.stops_children = True
+        self.inbox.cancel_children(call.task_id)
+        if call.interrupt:
+            call.interrupt()
+        else:
+            self.core.loop.spawn(self._insist, call)
+
+    async def _insist(self, call: Call) -> None:
+        """Until the call has seen it. A signal can come too early for a system call, or be swallowed."""
+        while call is self.inbox.running.get(call.task_id):
+            with commit:  # so that it lands outside any commit of that thread's
+                if _is_due(call) and call.thread == self._main_thread:
+                    signal.pthread_kill(call.thread, signal.SIGINT)
+                elif _is_due(call):  # only the main thread handles signals
+                    call.was_interrupted, call.stops_children = True, False
+                    set_exception(call.thread, KeyboardInterrupt)
             await trio.sleep(_RESIGNAL_SECONDS)
 
-    def _signal(self, call: Call) -> None:
-        signal.pthread_kill(self._thread, signal.SIGINT)
+    @functools.cached_property
+    def deadlocks(self) -> DeadlockFinder:
+        from tinyray._worker.deadlocks import DeadlockFinder
+
+        return DeadlockFinder(
+            self.core, self.inbox, self._callers, self.event_loops, lambda: self._constructor_thread
+        )
+
+    def _watch_waits_soon(self) -> None:
+        if not self._is_watching_waits:
+            self._is_watching_waits = True
+            self.core.loop.spawn(self._watch_waits)
+
+    async def _watch_waits(self) -> None:
+        active = self.core.waits.active
+        while self._is_watching_waits:
+            await trio.sleep(_LONG_WAIT_SECONDS)
+            await self._check_long_waits()
+            with commit:
+                self._is_watching_waits = bool(active)
+
+    async def _check_long_waits(self) -> None:
+        for waiter in list(self.core.waits.active):
+            if not waiter.is_timed and time() - waiter.since >= _LONG_WAIT_SECONDS:
+                await self.deadlocks.check(waiter)
 
     # The rest run on the main thread, or on an actor's threads.
 
-    def take_over_process(self) -> None:
+    def take_over_process(self, shared_fd: int) -> None:
+        self._main_thread, self.time_limits.shared_fd = get_ident(), shared_fd
         signal.signal(signal.SIGINT, Deferred(self._on_interrupt))
         sys.unraisablehook = self._on_unraisable
 
     def _on_unraisable(self, unraisable: sys.UnraisableHookArgs) -> None:
         """Python has dropped an exception, as it does with one from a `__del__`."""
-        call, error = self._interruptible, unraisable.exc_value
-        if isinstance(error, KeyboardInterrupt) and call and call.was_interrupted:
+        call, error = self.core.scopes.running_call(), unraisable.exc_value
+        if isinstance(error, KeyboardInterrupt) and isinstance(call, Call) and call.was_interrupted:
             call.was_interrupted = False
         elif not (isinstance(error, SystemExit) and self._announcement):
             self._usual_unraisable_hook(unraisable)
@@ -137,13 +202,15 @@ class MainThread:
                 self.read(-1)
 
     def execute(self, call: Call) -> float:
-        started = perf_counter()
+        started, call.thread = perf_counter(), get_ident()
         outcome = self._attempt(call)
         return self.answer(call, outcome, started)
 
     def answer(self, call: Call, outcome: Outcome | None, started: float) -> float:
         """Return the time. A call with no outcome has ended its actor, and fails with it."""
-        now, call.interrupt = perf_counter(), None
+        now, call.interrupt, call.is_interruptible = perf_counter(), None, False
+        if call.spec.timeout:
+            outcome = self.time_limits.finish(call, outcome)
         if outcome is None:
             del self.inbox.running[call.task_id]
             return now
@@ -167,17 +234,20 @@ class MainThread:
     def _attempt(self, call: Call) -> Outcome | None:
         try:
             function, args, kwargs = self.executor.prepare(call)
-            if call.terms:
+            if call.terms or call.spec.timeout:
+                if call.spec.timeout:
+                    self.time_limits.start(call)
                 try:
-                    self._interruptible = call
-                    call.interrupt = self._interrupt
+                    call.is_interruptible = True
+                    call.interrupt = self._interrupt if call.terms else None
                     if call.cancelled:
                         self._on_interrupt()
                     value = function(*args, **kwargs)
                     if call.spec.yields:
                         value = self.executor.stream(call, value, self.flush)
                 finally:
-                    self._interruptible = call.interrupt = None
+                    with lock:  # so that nothing is thrown at this thread afterwards
+                        call.is_interruptible, call.interrupt = False, None
             else:
                 value = function(*args, **kwargs)
                 if call.spec.yields:
@@ -203,9 +273,9 @@ class MainThread:
             os._exit(code)
 
     def _on_interrupt(self, number: int = 0, frame: FrameType | None = None) -> None:
-        """Only in the task that was cancelled, and only until that has seen it."""
-        call = self._interruptible
-        if call and call.cancelled and not call.was_interrupted:
+        """Only in a task that was cancelled or a call that timed out, and only until that has seen it."""
+        call = self.core.scopes.only_call
+        if isinstance(call, Call) and _is_due(call):
             call.was_interrupted, call.stops_children = True, False
             raise KeyboardInterrupt
 
@@ -230,6 +300,7 @@ class MainThread:
     def constructing(self, request: m.ConstructActor) -> Iterator[None]:
         failure, self.idle_title = None, request.spec.class_name
         self.show_title(f"{self.idle_title}.__init__")
+        self._constructor_thread = get_ident()
         try:
             yield
         except SystemExit as error:
@@ -239,6 +310,7 @@ class MainThread:
         except BaseException as error:
             self.executor.instance = None
             failure = "\n" + self.executor.describe(error, f"{request.spec.class_name}.__init__")
+        self._constructor_thread = None
         self.show_title(self.idle_title)
         self.control.constructed(failure)
 
@@ -291,6 +363,11 @@ class MainThread:
                 sys.stdout.flush()
                 sys.stderr.flush()
         os._exit(code)
+
+
+def _is_due(call: Call) -> bool:
+    is_wanted = call.timed_out or (call.cancelled and call.terms is not None)
+    return is_wanted and call.is_interruptible and not call.was_interrupted
 
 
 def exit_request_in(error: BaseException) -> SystemExit | None:

@@ -75,6 +75,8 @@ def translated_options(options: Options) -> Options:
         raise ValueError('async_backend="trio" is not possible on the Ray engine, whose actors run asyncio')
     if options.pop("max_memory", 0):
         raise ValueError("max_memory is not possible on the Ray engine, which limits no single worker")
+    if options.pop("timeout", 0):
+        raise ValueError("the timeout option is not possible on the Ray engine, which cannot time a call")
     if options.get("_generator_backpressure_num_objects") == 0:
         options["_generator_backpressure_num_objects"] = -1
     return options

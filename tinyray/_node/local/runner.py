@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
-import ctypes
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
@@ -17,13 +16,9 @@ from tinyray._process.thread_marks import set_mark
 from tinyray._wire.waits import Doorbell
 from tinyray._worker.execution import Outcome
 from tinyray._worker.inbox import Call
-from tinyray._worker.runner import MainThread
+from tinyray._worker.runner import MainThread, set_exception
 from tinyray._worker.serving import serve
 from tinyray.exceptions import RaySystemError
-
-_set_exception = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_ulong, ctypes.py_object)(
-    ("PyThreadState_SetAsyncExc", ctypes.pythonapi)
-)
 
 
 class _Ended(SystemExit):
@@ -43,7 +38,7 @@ class ThreadRunner(MainThread):
     def start(self) -> None:
         context = contextvars.Context()
         context.run(thread_worker.set, self.core)
-        self._thread = context.run(self._spawn, self._live)
+        context.run(self._spawn, self._live)
 
     def kill(self) -> None:
         """From now on it answers nothing and starts nothing. Its threads unwind when they can."""
@@ -59,7 +54,7 @@ class ThreadRunner(MainThread):
         else:
             with commit:
                 for thread in list(self._working):
-                    _set_exception(thread, _Ended)
+                    set_exception(thread, _Ended)
 
     def _spawn(self, work: Callable[[], object]) -> int:
         def run() -> None:
@@ -98,12 +93,6 @@ class ThreadRunner(MainThread):
     @contextlib.contextmanager
     def open_pool(self, count: int) -> Iterator[Callable[[Callable[[], None]], object]]:
         yield self._spawn
-
-    def _signal(self, call: Call) -> None:
-        with commit:  # so that it lands outside any commit of that thread's
-            if call is self._interruptible and call.interrupt:
-                call.was_interrupted, call.stops_children = True, False
-                _set_exception(self._thread, KeyboardInterrupt)
 
     def raised(self, call: Call, error: BaseException) -> Outcome | None:
         with contextlib.suppress(_Ended):

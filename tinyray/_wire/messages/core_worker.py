@@ -82,6 +82,34 @@ class AwaitConsumed(Request[int | None]):
     count: int
 
 
+Rank = tuple[float, str, int]  # when a wait began, and which it is
+
+
+class Step(Record):
+    """Something that may be waited for, and who knows how it stands."""
+
+    peer: Peer
+    kind: Literal["object", "call", "constructor"]
+    id: bytes
+    sending: tuple[str, int, int] = ("", 0, 0)  # of a call: its caller, its link's number and its ticket
+    group: str = ""
+
+
+class Blocker(Record):
+    """A step ends only after `needed` of these. One that is a call in a wait has a rank and a text."""
+
+    needed: int
+    steps: tuple[Step, ...]
+    rank: Rank | None = None
+    text: str = ""
+
+
+class FindBlockers(Request[tuple[Blocker | None, ...]]):
+    """None for a step that may end by itself."""
+
+    steps: tuple[Step, ...]
+
+
 class CollectGarbage(Request[None]): ...
 
 
