@@ -3,14 +3,20 @@
 import pytest
 import trio
 
+from tinyray._core_worker.actors import Actors
 from tinyray._core_worker.reference_counter import ReferenceCounter
+from tinyray._core_worker.store_client import StoreClient
+from tinyray._core_worker.streams import Stream
+from tinyray._objects.allocator import PAGE, Allocator
 from tinyray._raylet.leases import LeaseTable
 from tinyray._raylet.pool import WorkerPool
-from tinyray._simulator import checkers
+from tinyray._simulator import rules
 from tinyray._simulator.simulation import simulate
 from tinyray._wire import messages as m
 from tinyray._wire.leasing import LeaseSeeker
 from tinyray._wire.rpc import Caller
+from tinyray._worker.concurrency import Groups
+from tinyray._worker.streaming import Streamer
 
 pytestmark = pytest.mark.long
 
@@ -86,27 +92,86 @@ def object_freed_while_borrowed(monkeypatch):
     )
 
 
+def generator_ignores_back_pressure(monkeypatch):
+    monkeypatch.setattr(Streamer, "is_ahead", False)
+
+
+def generator_stays_paused_when_its_reader_leaves(monkeypatch):
+    monkeypatch.setattr(Stream, "close_when_paused", lambda self: None)
+
+
+def retried_generator_repeats_items(monkeypatch):
+    accept = Stream.accept
+    monkeypatch.setattr(Stream, "accept", lambda self, index, payload: accept(self, self.received, payload))
+
+
+def spilled_block_is_handed_out_twice(monkeypatch):
+    allocate = Allocator.allocate
+
+    def always_the_first(self, size, *, spill=False):
+        start = allocate(self, size, spill=spill)
+        return self.capacity + PAGE if spill and start else start
+
+    monkeypatch.setattr(Allocator, "allocate", always_the_first)
+
+
+def full_store_does_not_spill(monkeypatch):
+    allocate = Allocator.allocate
+    monkeypatch.setattr(
+        Allocator, "allocate", lambda self, size, spill=False: None if spill else allocate(self, size)
+    )
+
+
+def name_leads_to_an_actor_with_no_handle(monkeypatch):
+    async def it_stays(self, handle): ...
+
+    monkeypatch.setattr(Actors, "_why_it_is_leaving", it_stays)
+
+
+def groups_share_one_queue(monkeypatch):
+    start = Groups.__init__
+
+    def share(self, *args):
+        start(self, *args)
+        self.queues = dict.fromkeys(self.queues, self.queues[""])
+
+    monkeypatch.setattr(Groups, "__init__", share)
+
+
+def result_is_never_freed(monkeypatch):
+    """What circles of refs hold is excused, and this must not be."""
+    monkeypatch.setattr(StoreClient, "free", lambda self, node, keys: None)
+
+
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize(
-    ("plant", "rules"),
+    ("plant", "broken"),
     [
-        (no_retry_of_kill_local_actor, {checkers.KILLS, checkers.LEAKS}),
-        (no_escalation, {checkers.KILLS}),
-        (force_exit_waits_for_tasks, {checkers.LEAKS}),
-        (forgotten_lease_cancel, {checkers.LEAKS}),
-        (unsent_lease_cancel, {checkers.LEAKS}),
-        (resource_returned_twice, {checkers.RESOURCES}),
-        (object_freed_while_borrowed, {checkers.IN_USE}),
+        (no_retry_of_kill_local_actor, {rules.KILLS, rules.LEAKS}),
+        (no_escalation, {rules.KILLS}),
+        (force_exit_waits_for_tasks, {rules.LEAKS}),
+        (forgotten_lease_cancel, {rules.LEAKS}),
+        (unsent_lease_cancel, {rules.LEAKS}),
+        (resource_returned_twice, {rules.RESOURCES}),
+        (object_freed_while_borrowed, {rules.IN_USE}),
+        (generator_ignores_back_pressure, {rules.PAUSES}),
+        (generator_stays_paused_when_its_reader_leaves, {rules.PAUSES}),
+        (retried_generator_repeats_items, {rules.ITEMS}),
+        (spilled_block_is_handed_out_twice, {rules.STORE}),
+        (full_store_does_not_spill, {rules.STORE}),
+        (name_leads_to_an_actor_with_no_handle, {rules.NAMES}),
+        (groups_share_one_queue, {rules.GROUPS}),
+        (result_is_never_freed, {rules.LEAKS}),
     ],
     ids=lambda value: getattr(value, "__name__", ""),
 )
-def test_the_simulator_finds(plant, rules):
+def test_the_simulator_finds(plant, broken):
     with pytest.MonkeyPatch.context() as monkeypatch:
         plant(monkeypatch)
         for seed in range(SEEDS_IN_CI):
-            if (violation := simulate(seed).violation) and violation.rule in rules:
+            if (violation := simulate(seed).violation) and violation.rule in broken:
                 break
         else:
-            pytest.fail(f"no seed broke {rules}")
+            pytest.fail(f"no seed broke {broken}")
     print(f"seed {seed}: {violation}")
     assert simulate(seed).violation is None

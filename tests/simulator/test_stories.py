@@ -5,11 +5,11 @@ import trio
 
 from tinyray._model.payloads import INLINE_LIMIT
 from tinyray._model.resources import Demand, GroupSlot
-from tinyray._simulator import faults
+from tinyray._simulator import faults, rules
 from tinyray._simulator.simulation import play
 from tinyray._simulator.user import ONE_CPU
+from tinyray._wire import calls, rpc
 from tinyray._wire import messages as m
-from tinyray._wire import rpc
 from tinyray.exceptions import RaySystemError
 
 LARGE = bytes(INLINE_LIMIT + 1)
@@ -171,7 +171,7 @@ async def hold_large_values(user, lent):
     user.refs += [await user.put(LARGE), *lent]
     await user.get(lent[0])
     while True:
-        user.world.checkers.check_held(user)
+        user.checkers.check_held(user)
         await trio.sleep(0.001)
 
 
@@ -223,24 +223,89 @@ async def keep(user, refs):
 async def wrap_what_is_kept(user):
     while not user.refs:
         await trio.sleep(0.01)
-    return [await user.put([user.refs.pop(), LARGE]), LARGE]
+    kept, user.refs = user.refs, []
+    return [await user.put([kept, LARGE]), LARGE]
+
+
+async def build_a_circle_of_refs(user):
+    """The driver owns a result that holds the actor's object, and that holds the result."""
+    actor = await user.create(nothing, max_concurrency=2)
+    user.handles.append(actor)
+    result = await user.call(actor, wrap_what_is_kept)
+    await outcome(user, await user.call(actor, keep, [result, actor]))
+    await outcome(user, result)
+    del result
+    await trio.sleep(1)
+    assert len(user.world.nodes[0].raylet.objects.store.blocks) == 2
 
 
 @story
-async def a_job_ends_with_a_circle_of_refs_between_two_owners(world):
-    """Seed 21111. Counting cannot free such a circle, so the end of the job must."""
+async def two_owners_hold_each_others_refs_in_a_circle(world):
+    """Seed 21111. Counting cannot free such a circle. It is no leak, so long as it goes with the job."""
+    await run_job(world, build_a_circle_of_refs)
+
+
+def test_a_circle_of_refs_hides_no_leak():
+    async def program(user):
+        await build_a_circle_of_refs(user)
+        user.core.references.pinned_for_good[await user.put(LARGE)] = None
+
+    assert play(lambda world: run_job(world, program), 0).violation.rule == rules.LEAKS
+
+
+async def large_items(user, count):
+    for index in range(count):
+        yield index, LARGE
+
+
+def lose_items(world, first, count):
+    """The connection breaks when these items have been sent, and none of them has arrived."""
+
+    def ambush(socket, frame):
+        if socket.carries_calls and socket not in world.network.dialled and frame[1] == calls.ITEM:
+            if frame[3] == first:
+                socket.far.flow = lambda: None
+            if frame[3] == first + count - 1:
+                world.network.on_send = None
+                faults.break_connection(world, socket)
+
+    world.network.on_send = ambush
+
+
+@story
+async def a_connection_breaks_under_the_item_that_a_paused_actor_waits_on(world):
+    """The lost attempt waited for a reader that never got its item, and the retry waited behind it."""
 
     async def program(user):
-        actor = await user.create(nothing, max_concurrency=2)
-        user.handles.append(actor)
-        result = await user.call(actor, wrap_what_is_kept)
-        await outcome(user, await user.call(actor, keep, [result]))
-        await outcome(user, result)
-        del result
-        await trio.sleep(1)
-        assert len(world.nodes[0].raylet.objects.store.blocks) == 2
-        user.let_go()
-        await user.core.ask(m.FinishJob(user.core.me.job.id))
+        user.handles.append(actor := await user.create(nothing))
+        lose_items(world, 0, 1)
+        await user.generate(actor, large_items, 3, 3, retries=1, backpressure=1)
+
+    await run_job(world, program)
+
+
+@story
+async def a_connection_breaks_under_several_stored_items(world):
+    """Only the first of them was freed."""
+
+    async def program(user):
+        lose_items(world, 1, 3)
+        await outcome(user, (await user.generate(ONE_CPU, large_items, 6, 6)).done)
+
+    await run_job(world, program)
+
+
+@story
+async def a_retry_is_lost_while_it_yields_what_its_reader_already_has(world):
+    """What was freed was the item after the last that any attempt had delivered."""
+
+    async def program(user):
+        lose_items(world, 3, 1)
+        generator = await user.generate(ONE_CPU, large_items, 6, 6, retries=1)
+        while world.network.on_send:
+            await trio.sleep(0.001)
+        lose_items(world, 1, 1)
+        await outcome(user, generator.done)
 
     await run_job(world, program)
 

@@ -3,44 +3,50 @@
 from __future__ import annotations
 
 import math
+import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
 
 from tinyray._core_worker.ref import Ref
+from tinyray._model.ids import OBJECT_ID_BYTES
 from tinyray._model.payloads import Payload, RefName, Stored
+from tinyray._objects.serialization import Buffer
+from tinyray._simulator.call_checkers import GeneratorChecker, GroupChecker
+from tinyray._simulator.cluster import Cluster
 from tinyray._simulator.core import SimulatedCore
+from tinyray._simulator.holder import Holder
 from tinyray._simulator.machine import Process
-from tinyray._simulator.user import User
+from tinyray._simulator.rules import (
+    ATTEMPTS,
+    IN_USE,
+    KILLS,
+    LEAKS,
+    NAMES,
+    NURSERY,
+    ORDER,
+    RESOURCES,
+    SETTLES,
+    SLACK_SECONDS,
+    STORE,
+)
 from tinyray._wire import messages as m
 from tinyray._wire.calls import LeaseTerms
 
-if TYPE_CHECKING:
-    from tinyray._simulator.world import World
-
-SETTLES = "every ref settles, once"
-KILLS = "a killed actor is gone by its deadline"
-RESOURCES = "no resource is lost or returned twice"
-LEAKS = "nothing outlives its job or its owner"
-IN_USE = "nothing in use is freed"
-ORDER = "an actor runs a caller's calls in order"
-NURSERY = "nothing outlives its nursery"
-HEAD = "a new head takes over, and loses nothing"
-ATTEMPTS = "no task runs more often than it may"
-
 _RAYLET_SLACK_SECONDS = 0.001
-_CLUSTER_SLACK_SECONDS = 0.1  # for the order to travel, when nothing is wrong with the network
 
 
 class Checkers:
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: Cluster) -> None:
         self.clients: dict[Process, SimulatedCore] = {}
-        self.users: dict[User, LeaseTerms | None] = {}
+        self.users: dict[Holder, LeaseTerms | None] = {}
         self.killed: dict[str, float] = {}  # the first incarnation of each actor that is spared
         self.broken_links: dict[Process, None] = {}  # callers who may have given up on a call that runs
         self.registered: dict[str, None] = {}  # actors whose creation was acknowledged
         self.running_calls: Counter[Process] = Counter()
-        self._world = world
+        self.generators = GeneratorChecker(world)
+        self.groups = GroupChecker(world)
+        self.world = world
+        self._checksums: dict[bytes, int] = {}  # by key
         self._fail = world.history.fail
         self._by_id: dict[str, Process] = {}
         self._holders: defaultdict[bytes, dict[Process, None]] = defaultdict(dict)
@@ -66,10 +72,21 @@ class Checkers:
         vars(core.results)["resolve"] = resolve_once
         vars(core.references)["adopt"] = adopt_noted
 
+        def on_read(stored: Stored, parts: Sequence[Buffer]) -> None:
+            if self._checksums.get(stored.key) != _checksum(parts):
+                self._fail(STORE, process, "reads other bytes in", stored, "than were written")
+
+        def on_full(error: Exception) -> None:
+            if self.world.can_spill:
+                self._fail(STORE, process, "is refused:", error)
+
+        core.on_write = lambda stored, parts: self._checksums.update({stored.key: _checksum(parts)})
+        core.on_read, core.on_full = on_read, on_full
+
     def is_written_off(self, process: Process) -> bool:
         """Dead, or on a node that the cluster takes for dead."""
         core = self.clients.get(process)
-        return not process.is_alive or bool(core and not self._world.is_member(core.me.node.ref.id))
+        return not process.is_alive or bool(core and not self.world.is_member(core.me.node.ref.id))
 
     def hosts_of(self, actor_id: str, before: float) -> Iterator[Process]:
         for process, core in self.clients.items():
@@ -82,11 +99,12 @@ class Checkers:
     def submitted(self, task_id: bytes, max_retries: int) -> None:
         self._runs_left[task_id] = 1 + max_retries
 
-    def runs(self, user: User, task_id: bytes, caller_id: str) -> None:
+    def runs(self, user: Holder, task_id: bytes, caller_id: str) -> None:
         process, actor = user.process, user.core.me.actor
-        self._world.history.note(process, "runs", task_id)
+        self.world.history.note(process, "runs", task_id)
         self.running_calls[process] += 1
-        if actor and actor[0].max_concurrency == 1 and self._by_id[caller_id] not in self.broken_links:
+        is_serial = actor and actor[0].max_concurrency == 1 and not actor[0].concurrency_groups
+        if is_serial and self._by_id[caller_id] not in self.broken_links:
             if task_id < (latest := self._latest_calls.get((process, caller_id), b"")):
                 self._fail(ORDER, process, "runs", task_id, "after", latest)
             self._latest_calls[process, caller_id] = task_id
@@ -95,7 +113,7 @@ class Checkers:
             if self._runs_left[task_id] < 0:
                 self._fail(ATTEMPTS, task_id, "ran again, on", process)
 
-    def started(self, user: User, terms: LeaseTerms | None) -> None:
+    def started(self, user: Holder, terms: LeaseTerms | None) -> None:
         self.users[user] = terms
         if terms is None:
             return
@@ -109,12 +127,12 @@ class Checkers:
             if amount > user.core.me.node.resources.get(name, 0):
                 self._fail(RESOURCES, host.name, "runs work that needs more", name, "than it has")
         if actor := user.core.me.actor:
-            self._world.history.note(user.process, "constructs", actor[0], "incarnation", actor[1])
+            self.world.history.note(user.process, "constructs", actor[0], "incarnation", actor[1])
             if self._incarnations.setdefault((actor[0].id, actor[1]), user.process) is not user.process:
                 self._fail(ATTEMPTS, actor[0], "has incarnation", actor[1], "constructed twice")
             self._demand_gone(actor[0].id, actor[1], "its next incarnation has started")
 
-    def finished(self, user: User) -> None:
+    def finished(self, user: Holder) -> None:
         self.check_held(user)
         del self.users[user]
 
@@ -122,10 +140,25 @@ class Checkers:
         self.killed[actor_id] = max(spared, self.killed.get(actor_id, 0))
 
         def check() -> None:
-            if self._world.is_faultless:
+            if self.world.is_faultless:
                 self._demand_gone(actor_id, spared, "its deadline has passed")
 
-        self._world.timeline.after(grace + _CLUSTER_SLACK_SECONDS, check)
+        self.world.timeline.after(grace + SLACK_SECONDS, check)
+
+    def killed_for_good(self) -> set[str]:
+        return {actor_id for actor_id, spared in self.killed.items() if spared == math.inf}
+
+    def found(self, user: Holder, handle: Ref, killed_before: set[str]) -> None:
+        """`get_if_exists` has returned an actor that was there already."""
+        owner = self._by_id.get(handle._owner.id)
+        if handle.hex() in killed_before:
+            self._fail(NAMES, user.process, "finds", handle.hex(), "after a kill of it has returned")
+        if (
+            owner
+            and self._is_freed(handle, self.clients[owner])
+            and not self._is_excused(handle, user, owner)
+        ):
+            self._fail(NAMES, user.process, "finds", handle.hex(), "though its last handle has gone")
 
     def kill_was_awaited(self, actor_id: str, spared: int) -> None:
         self._demand_gone(actor_id, spared, "kill(wait=True) has returned")
@@ -138,30 +171,31 @@ class Checkers:
                 self._fail(NURSERY, user.process, "still runs", user.task_id)
 
     def job_was_finished(self, job_id: str) -> None:
-        world = self._world
+        world = self.world
         for process, boot in world.workers.items():
             if process.is_alive and boot.job.id == job_id and world.is_member(boot.node.ref.id):
                 self._fail(LEAKS, process, "lives though the shutdown of", job_id, "has returned")
 
-    def check_held(self, user: User) -> None:
+    def check_held(self, user: Holder) -> None:
         for ref in (*user.refs, *(handle.ref for handle in user.handles)):
             owner = self._by_id.get(ref._owner.id)
             if owner and self._is_freed(ref, self.clients[owner]) and not self._is_excused(ref, user, owner):
                 self._fail(IN_USE, user.process, "holds", ref._id, "which has been freed")
 
     def _is_freed(self, ref: Ref, owner: SimulatedCore) -> bool:
-        if ref._owner is not owner.me.peer and owner.references.find(ref._id) is None:
+        is_handle = len(ref._id) != OBJECT_ID_BYTES  # which even its owner may have found by name
+        if (is_handle or ref._owner is not owner.me.peer) and owner.references.find(ref._id) is None:
             return True
         stored = ref._payload
         if not isinstance(stored, Stored):
             return False
-        homes = (node for node in self._world.nodes if node.id == stored.node.id and node.process.is_alive)
+        homes = (node for node in self.world.nodes if node.id == stored.node.id and node.process.is_alive)
         return any(
-            stored.key not in node.raylet.objects.store.blocks and self._world.is_member(node.id)
+            stored.key not in node.raylet.objects.store.blocks and self.world.is_member(node.id)
             for node in homes
         )
 
-    def _is_excused(self, ref: Ref, user: User, owner: Process) -> bool:
+    def _is_excused(self, ref: Ref, user: Holder, owner: Process) -> bool:
         """A ref on its way is pinned only by its sender, and so is lost if that one is."""
         return any(
             self.is_written_off(process) or process in self.broken_links or self.clients[process].me.ended
@@ -180,4 +214,8 @@ class Checkers:
                 if victim.is_alive:
                     self._fail(KILLS, victim, "outlived the deadline that", receiver, "was given")
 
-            self._world.timeline.after(request.grace_seconds + _RAYLET_SLACK_SECONDS, check)
+            self.world.timeline.after(request.grace_seconds + _RAYLET_SLACK_SECONDS, check)
+
+
+def _checksum(parts: Sequence[Buffer]) -> int:
+    return zlib.crc32(b"".join(parts))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from random import Random
 
 import trio
@@ -16,13 +16,13 @@ from tinyray._core_worker.threads import Finalizer, Finalizers
 from tinyray._core_worker.values import Views
 from tinyray._model.payloads import Payload, Stored
 from tinyray._objects.arena import write
-from tinyray._objects.serialization import Pickled
+from tinyray._objects.serialization import Buffer, Pickled
 from tinyray._simulator.network import MemoryTransport, Socket
 from tinyray._wire.directory import Directory
 from tinyray._wire.loop import Loop
 from tinyray._wire.transport import Receiver
 from tinyray._wire.waits import Doorbell
-from tinyray.exceptions import ObjectLostError, RaySystemError
+from tinyray.exceptions import ObjectLostError, ObjectStoreFullError, OutOfDiskError, RaySystemError
 
 _FINALIZER_BATCH_SECONDS = 0.002
 
@@ -85,6 +85,9 @@ class SimulatedCore(Parts):
         super().__init__(me, loop, directory, _CallNetwork(transport), _LoopFinalizers(loop), random)
         self._unwritten: list[tuple[Stored, Pickled]] = []
         self._fetched: Sequence[Views] = []
+        self.on_write: Callable[[Stored, Sequence[Buffer]], None] = lambda stored, parts: None
+        self.on_read: Callable[[Stored, Sequence[Buffer]], None] = lambda stored, parts: None
+        self.on_full: Callable[[ObjectStoreFullError | OutOfDiskError], None] = lambda error: None
 
     def warn(self, text: str) -> None:
         """Nobody is there to read it."""
@@ -100,7 +103,11 @@ class SimulatedCore(Parts):
                 place = await self.store.create(stored, value)
             except DriverMoved:  # it is too late for `Values` to describe the object anew
                 raise RaySystemError("the store was lost during the writing") from None
+            except (ObjectStoreFullError, OutOfDiskError) as error:
+                self.on_full(error)
+                raise
             assert place is not None
+            self.on_write(stored, [*value.chunks, *value.buffers])
             write(*place, stored.key, value)
 
     async def fetch(self, payloads: Sequence[Payload | None]) -> None:
@@ -109,6 +116,9 @@ class SimulatedCore(Parts):
                 self._fetched = await self.store.open(stored)
             except ObjectLostError:
                 self._fetched = await self.lineage.open(stored)
+            else:
+                for one, parts in zip(stored, self._fetched, strict=True):
+                    self.on_read(one, parts)
 
     def open_stored(self, objects: Sequence[Stored], seconds: float | None) -> Sequence[Views]:
         views, self._fetched = self._fetched, []

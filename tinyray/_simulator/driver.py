@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from typing import TYPE_CHECKING
 
 import trio
 
 from tinyray._core_worker.identity import Identity
 from tinyray._model.members import JobInfo, NodeInfo, Peer
 from tinyray._node.job_member import JobMember
+from tinyray._simulator.checkers import Checkers
 from tinyray._simulator.core import SimulatedCore
 from tinyray._simulator.machine import Process
 from tinyray._simulator.network import MemoryTransport
@@ -20,35 +20,34 @@ from tinyray._wire.loop import Loop
 from tinyray._wire.rpc import Handlers
 from tinyray.exceptions import HeadUnreachableError, RaySystemError
 
-if TYPE_CHECKING:
-    from tinyray._simulator.world import World
-
 
 class SimulatedDriver(JobMember[SimulatedCore]):
     """It stays after its program has returned, until it is told to leave."""
 
-    def __init__(self, world: World, process: Process, program: Program) -> None:
+    def __init__(self, checkers: Checkers, process: Process, program: Program) -> None:
+        world = checkers.world
         super().__init__(world.gcs.gcs_address, process.pid, world.random)
         self.process = process
         self.is_busy = True
         self.must_leave = trio.Event()
         self._world = world
+        self._checkers = checkers
         self._program = program
         self._transport = MemoryTransport(world.network, process)
 
     async def run(self, loop: Loop) -> None:
         with contextlib.suppress(ConnectionError, HeadUnreachableError):
             core = await self.join(loop, self._transport)
-            user = User(self._world, self.process, core)
-            self._world.checkers.started(user, None)
+            user = User(self._checkers, self.process, core)
+            self._checkers.started(user, None)
             loop.spawn(self._run_program, user, program := trio.CancelScope())
             await self.must_leave.wait()
             self._world.history.note(self.process, "shuts down")
             program.cancel()
-            self._world.checkers.finished(user)
+            self._checkers.finished(user)
             core.abandon(RaySystemError("tinyray was shut down"))
             await self.leave()
-            self._world.checkers.job_was_finished(core.me.job.id)
+            self._checkers.job_was_finished(core.me.job.id)
 
     async def _run_program(self, user: User, scope: trio.CancelScope) -> None:
         with scope:
@@ -65,5 +64,5 @@ class SimulatedDriver(JobMember[SimulatedCore]):
 
     def _make_core(self, loop: Loop, directory: Directory, me: Identity) -> tuple[SimulatedCore, Handlers]:
         core = SimulatedCore(loop, directory, self._transport, self._world.random, me)
-        self._world.checkers.watch(self.process, core)
+        self._checkers.watch(self.process, core)
         return core, {m.ShowWarning: lambda _: None}

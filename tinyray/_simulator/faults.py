@@ -12,10 +12,11 @@ from random import Random
 
 import trio
 
+from tinyray._simulator.cluster import Node
 from tinyray._simulator.head import SETTINGS
 from tinyray._simulator.machine import Process
 from tinyray._simulator.network import Socket, Tamper
-from tinyray._simulator.world import Node, World
+from tinyray._simulator.world import World
 from tinyray._wire.codec import Frame
 
 Fault = Callable[[World, Socket], None]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
 import trio
 
@@ -13,12 +12,10 @@ from tinyray._gcs.storage.interface import Stamp, StorageError, StorageUnreachab
 from tinyray._gcs.storage.memory import MemoryStorage
 from tinyray._gcs.takeover import take_over
 from tinyray._model.settings import Settings
+from tinyray._simulator.environment import Environment
 from tinyray._simulator.machine import Host, Process
 from tinyray._simulator.network import MemoryTransport
 from tinyray._wire.loop import Loop
-
-if TYPE_CHECKING:
-    from tinyray._simulator.world import World
 
 ADDRESS = "gcs"
 SETTINGS = Settings(kill_timeout=0.5, node_timeout=3, head_timeout=30)
@@ -30,7 +27,7 @@ _RESTART_SECONDS = 0.2
 class FlakyStorage(MemoryStorage):
     """It takes time. In an outage a write is refused, though it may have been applied."""
 
-    def __init__(self, world: World) -> None:
+    def __init__(self, world: Environment) -> None:
         super().__init__()
         self.is_reachable = True
         self._world = world
@@ -67,7 +64,7 @@ class Head:
     loop: Loop
     process: Process
 
-    def __init__(self, world: World, *, durable: bool) -> None:
+    def __init__(self, world: Environment, *, durable: bool) -> None:
         self.host = Host("head")
         self.storage = FlakyStorage(world) if durable else None
         self.first_started = trio.Event()

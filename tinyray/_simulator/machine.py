@@ -5,17 +5,15 @@ from __future__ import annotations
 import signal
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import trio
 
 from tinyray._model.claims import Claims
 from tinyray._raylet.launching import Exit
+from tinyray._simulator.history import History
+from tinyray._simulator.timeline import Timeline
 from tinyray._wire.loop import Loop, open_loop
 from tinyray._wire.waits import Changes
-
-if TYPE_CHECKING:
-    from tinyray._simulator.network import Network
 
 REAPING_SECONDS = 0.002
 
@@ -31,7 +29,15 @@ class Host:
 class Process:
     """While it is frozen it runs no user's code, and nothing reaches it or leaves it. Its timers go on."""
 
-    def __init__(self, network: Network, host: Host, name: str, pid: int) -> None:
+    def __init__(
+        self,
+        history: History,
+        timeline: Timeline,
+        on_thaw: Callable[[], None],
+        host: Host,
+        name: str,
+        pid: int,
+    ) -> None:
         self.host = host
         self.name = name
         self.pid = pid
@@ -40,7 +46,9 @@ class Process:
         self.changes = Changes()
         self.claims = Claims(self._seek)
         self.open_files: dict[Callable[[], None], None] = {}  # how to close each
-        self._network = network
+        self._history = history
+        self._timeline = timeline
+        self._on_thaw = on_thaw
         self._offset = 0
         self._scope = trio.CancelScope()
         host.processes[self] = None
@@ -58,12 +66,12 @@ class Process:
                 async with open_loop() as loop:
                     await main(loop)
         except Exception as error:
-            self._network.history.crashed(self.name, error)
+            self._history.crashed(self.name, error)
         self.end(Exit(0, None, killed=False), "exits")
 
     def end(self, status: Exit, how: str) -> None:
         if self.is_alive:
-            self._network.history.note(self, how)
+            self._history.note(self, how)
             self.status = status
             del self.host.processes[self]
             for close in list(self.open_files):
@@ -75,15 +83,15 @@ class Process:
         self.end(Exit(None, signal.SIGSEGV, killed=False), "crashes")
 
     def freeze(self) -> None:
-        self._network.history.note(self, "hangs")
+        self._history.note(self, "hangs")
         self.is_frozen = self.is_alive
 
     def thaw(self) -> None:
         self.changes.notify()
         if self.is_frozen:
-            self._network.history.note(self, "no longer hangs")
+            self._history.note(self, "no longer hangs")
             self.is_frozen = False
-            self._network.resume()
+            self._on_thaw()
 
     async def scheduled(self) -> None:
         """Return when the user's code may go on."""
@@ -93,12 +101,12 @@ class Process:
 
     def kill_after(self, seconds: float) -> None:
         killed = Exit(None, signal.SIGKILL, killed=True)
-        self._network.timeline.after(seconds, lambda: self.end(killed, "gets SIGKILL"))
+        self._timeline.after(seconds, lambda: self.end(killed, "gets SIGKILL"))
 
     async def wait(self) -> Exit:
         while self.status is None:
             await self.changes.next()
-        await self._network.timeline.sleep(REAPING_SECONDS)
+        await self._timeline.sleep(REAPING_SECONDS)
         return self.status
 
     def close(self) -> None:

@@ -5,16 +5,19 @@ from __future__ import annotations
 import contextlib
 import gc
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 import trio
 
+from tinyray._model.ids import OBJECT_ID_BYTES
 from tinyray._model.specs import ActorState
 from tinyray._objects.allocator import whole_pages
 from tinyray._raylet.lease import Lease
-from tinyray._simulator.checkers import HEAD, KILLS, LEAKS, RESOURCES, SETTLES
+from tinyray._simulator.circles import held_by_circles
+from tinyray._simulator.cluster import Node
+from tinyray._simulator.rules import HEAD, KILLS, LEAKS, NAMES, RESOURCES, SETTLES
 from tinyray._simulator.user import User
-from tinyray._simulator.world import Node, World
+from tinyray._simulator.world import World
 from tinyray._wire import messages as m
 from tinyray.exceptions import RayError
 
@@ -65,12 +68,12 @@ async def _read_and_let_go(user: User) -> None:
     for index in range(len(user.refs)):
         with contextlib.suppress(RayError, IndexError):
             await user.get(user.refs[index])
-    user.world.checkers.check_held(user)
+    user.checkers.check_held(user)
     user.let_go()
 
 
 def _living_users(world: World) -> list[User]:
-    return [user for user in world.checkers.users if user.process.is_alive]
+    return [user for user in world.checkers.users if isinstance(user, User) and user.process.is_alive]
 
 
 def _living_nodes(world: World) -> list[Node]:
@@ -95,6 +98,10 @@ def _unfinished_endings(world: World) -> Complaints:
     for actor_id in checkers.registered:
         if actor_id not in gcs.actors.living and actor_id not in gcs.actors.dead:
             yield HEAD, actor_id, "has been forgotten"
+    names = Counter(actor.spec.name for actor in gcs.actors.living.values() if not actor.doomed)
+    for name, count in names.items():
+        if name is not None and count > 1:
+            yield NAMES, count, "actors are called", name
     for group in gcs.groups.living.values():
         if not any(job_id in gcs.jobs.running for job_id in group.view.spec.owners):
             yield LEAKS, "placement group", group.view.spec.id, "outlives its job"
@@ -182,18 +189,23 @@ def _unused_things(world: World) -> Complaints:
                 yield LEAKS, node.process, "still has", lease.request, "which is", lease.state
     if any(actor.spec.detached and actor.spec.max_restarts for actor in actors):
         return  # it may need its constructor's arguments again
+    circled = held_by_circles(core for process, core in world.checkers.clients.items() if process.is_alive)
     for actor in actors:
-        if not actor.spec.detached:
+        if not actor.spec.detached and bytes.fromhex(actor.spec.id) not in circled:
             yield LEAKS, actor.spec, "outlives its last handle"
-    yield from _stored_objects(world)
+    yield from _stored_objects(world, circled)
 
 
-def _stored_objects(world: World) -> Complaints:
+def _stored_objects(world: World, excused_ids: Collection[bytes] = ()) -> Complaints:
     for node in _living_nodes(world):
         store = node.raylet.objects.store
         # A copy is freed by the node that it came from. With that node dead, it waits to be evicted.
-        stranded = [block for block in store.blocks.values() if not world.is_member(block.stored.node.id)]
-        if store.allocator.used > sum(whole_pages(block.size) for block in stranded if not block.pins):
+        excused = [
+            block
+            for key, block in store.blocks.items()
+            if not world.is_member(block.stored.node.id) or key[:OBJECT_ID_BYTES] in excused_ids
+        ]
+        if store.allocator.used > sum(whole_pages(block.size) for block in excused if not block.pins):
             yield LEAKS, node.process, "still stores", list(store.blocks), "or a block that is pinned"
 
 

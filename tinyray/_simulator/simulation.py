@@ -10,10 +10,10 @@ from random import Random
 import trio
 
 from tinyray._simulator import faults
-from tinyray._simulator.checkers import SETTLES
 from tinyray._simulator.determinism import run_repeatably
 from tinyray._simulator.head import SETTINGS
 from tinyray._simulator.history import History
+from tinyray._simulator.rules import SETTLES
 from tinyray._simulator.settling import settle
 from tinyray._simulator.workload import Style, improvise
 from tinyray._simulator.world import World
@@ -61,8 +61,8 @@ async def _random_story(world: World, size: int | None) -> None:
     random = world.random
     world.network.latencies = random.choice(_LATENCIES)
     await world.start_head(durable=random.random() < 0.25)
-    if random.random() < 0.1:
-        world.store_bytes = _CRAMPED_STORE_BYTES
+    if random.random() < 0.25:
+        world.store_bytes, world.can_spill = _CRAMPED_STORE_BYTES, random.random() < 0.6
     count = size or random.choice((1, 2, 2, 3))
     await world.add_nodes(
         *({"CPU": random.randint(1, 2), "slot": random.randint(0, 1)} for _ in range(count))

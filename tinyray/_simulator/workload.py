@@ -6,9 +6,11 @@ None can deadlock: work depends only on older refs, and a wait inside a program 
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
+from collections.abc import AsyncGenerator
 from random import Random
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import trio
 
@@ -16,7 +18,8 @@ from tinyray._core_worker.ref import ObjectRef
 from tinyray._model.groups import Strategy
 from tinyray._model.payloads import INLINE_LIMIT
 from tinyray._model.resources import Affinity, Demand, GroupSlot, to_shape
-from tinyray._simulator.user import NOTHING, ONE_CPU, Handle, User
+from tinyray._simulator.holder import Handle
+from tinyray._simulator.user import NOTHING, ONE_CPU, User
 from tinyray._simulator.worker import ExitActor, ProgramError
 from tinyray._wire import messages as m
 from tinyray.exceptions import RayError
@@ -25,6 +28,7 @@ _LARGE = bytes(INLINE_LIMIT + 1)
 _MOST_NESTED_STEPS = 4
 _PAUSES = (0.001, 0.005, 0.02, 0.1)
 _SLOT = Demand(to_shape({"slot": 1}))
+_NAMES = ("north", "south")
 _ENDINGS = ("return", "return", "sleep", "long", "long", "raise", "large", "refs", "refs", "exit")
 
 
@@ -43,7 +47,7 @@ async def improvise(user: User, style: Style, steps: int) -> None:
         await user.process.scheduled()
         with contextlib.suppress(RayError):
             await step(user, style, min(steps // 3, _MOST_NESTED_STEPS))
-        user.world.checkers.check_held(user)
+        user.checkers.check_held(user)
 
 
 async def work(user: User, style: Style, steps: int, ending: str, *things: object) -> object:
@@ -58,6 +62,20 @@ async def work(user: User, style: Style, steps: int, ending: str, *things: objec
     elif ending == "exit" and user.core.me.actor:
         raise ExitActor
     return _some_value(user) if ending == "refs" else _LARGE if ending == "large" else None
+
+
+async def produce(
+    user: User, style: Style, length: int, ending: str, *things: object
+) -> AsyncGenerator[object, None]:
+    """How it ends is an argument, so that every attempt yields as many items."""
+    _keep(user, things)
+    random = user.world.random
+    for index in range(length):
+        await user.process.scheduled()
+        if random.random() < 0.3:
+            await _pause(user, style, 0)
+        yield index, _some_value(user) if random.random() < 0.5 else _LARGE
+    await work(user, style, 0, ending)
 
 
 async def construct(user: User, style: Style, hook_seconds: float, ending: str, *things: object) -> None:
@@ -125,9 +143,57 @@ async def _submit_burst(user: User, style: Style, steps: int) -> None:
     user.refs.append(ref)
 
 
-async def _create(user: User, style: Style, steps: int) -> None:
+async def _generate(user: User, style: Style, steps: int) -> None:
     random = user.world.random
-    handle = await user.create(
+    actor = random.choice(user.handles) if user.handles and random.random() < 0.5 else None
+    length, ending = random.randint(0, 5), random.choice(("return",) * 4 + ("long", "raise"))
+    await user.generate(
+        actor or _some_demand(user, ONE_CPU),
+        produce,
+        length,
+        *(style, length, ending, *_some_arguments(user)),
+        retries=random.randint(0, 1),
+        retry_exceptions=random.random() < 0.2,
+        backpressure=random.choice((0, 1, 1, 2)),
+        concurrency_group=_some_group(user, actor),
+    )
+    if random.random() < 0.5:
+        await _read(user, style, steps)
+
+
+async def _read(user: User, style: Style, steps: int) -> None:
+    """Take some of a generator's items, and then perhaps give up on it."""
+    random = user.world.random
+    if not user.generators:
+        return
+    generator = random.choice(user.generators)
+    for _ in range(random.randint(1, 3)):
+        if item := await user.next(generator, timeout=0.1):
+            user.refs.append(item[0])
+            _keep(user, await user.get_item(*item, timeout=0.2))
+    if (luck := random.random()) < 0.25:
+        user.cancel(generator.done, force=luck < 0.05)
+    elif luck < 0.5 and generator in user.generators:
+        user.generators.remove(generator)
+
+
+def _some_group(user: User, actor: Handle | None) -> str:
+    return user.world.random.choice(list(actor.limits)) if actor and actor.limits else ""
+
+
+async def _get_if_exists(user: User, style: Style, steps: int) -> None:
+    """Often just as the last handle goes, when the name still leads to the old actor."""
+    name = user.world.random.choice(_NAMES)
+    await _create(user, style, steps, name)
+    if user.handles and user.world.random.random() < 0.4:
+        user.handles.pop()
+        await _create(user, style, steps, name)
+
+
+async def _create(user: User, style: Style, steps: int, name: str | None = None) -> None:
+    random = user.world.random
+    create: Any = functools.partial(user.get_if_exists, name) if name else user.create
+    handle = await create(
         construct,
         style,
         random.choice((0, 0.01, math.inf)),
@@ -136,6 +202,7 @@ async def _create(user: User, style: Style, steps: int) -> None:
         demand=_some_demand(user, NOTHING),
         max_restarts=random.choice((0, 0, 2)),
         max_concurrency=random.choice((1, 1, 3)),
+        concurrency_groups=random.choice(((), (), (("io", 1), ("compute", 2)))),
         detached=random.random() < 0.15,
     )
     user.handles.append(handle)
@@ -146,7 +213,10 @@ async def _call(user: User, style: Style, steps: int) -> None:
     if not user.handles:
         return await _create(user, style, steps)
     arguments = (style, random.randint(0, steps), random.choice(_ENDINGS), *_some_arguments(user))
-    ref = await user.call(random.choice(user.handles), work, *arguments, retries=random.randint(0, 1))
+    actor, retries = random.choice(user.handles), random.randint(0, 1)
+    ref = await user.call(
+        actor, work, *arguments, retries=retries, concurrency_group=_some_group(user, actor)
+    )
     return user.refs.append(ref)
 
 
@@ -208,6 +278,9 @@ _STEPS = {
     _submit_burst: 1,
     _create: 2,
     _call: 3,
+    _generate: 2,
+    _read: 1,
+    _get_if_exists: 1,
     _kill: 2,
     _cancel: 2,
     _put: 2,
