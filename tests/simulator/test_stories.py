@@ -272,6 +272,11 @@ def lose_items(world, first, count):
     world.network.on_send = ambush
 
 
+async def fault_has_struck(world):
+    while world.network.on_send:
+        await trio.sleep(0.001)
+
+
 @story
 async def a_connection_breaks_under_the_item_that_a_paused_actor_waits_on(world):
     """The lost attempt waited for a reader that never got its item, and the retry waited behind it."""
@@ -280,6 +285,7 @@ async def a_connection_breaks_under_the_item_that_a_paused_actor_waits_on(world)
         user.handles.append(actor := await user.create(nothing))
         lose_items(world, 0, 1)
         await user.generate(actor, large_items, 3, 3, retries=1, backpressure=1)
+        await fault_has_struck(user.world)
 
     await run_job(world, program)
 
@@ -302,8 +308,7 @@ async def a_retry_is_lost_while_it_yields_what_its_reader_already_has(world):
     async def program(user):
         lose_items(world, 3, 1)
         generator = await user.generate(ONE_CPU, large_items, 6, 6, retries=1)
-        while world.network.on_send:
-            await trio.sleep(0.001)
+        await fault_has_struck(world)
         lose_items(world, 1, 1)
         await outcome(user, generator.done)
 

@@ -35,6 +35,8 @@ class Stream:
         self.task_id = task_id
         self.received = 0
         self.consumed = 0
+        self.attempt = 0
+        self.delivered = 0  # by that attempt, which starts again from the first item
         self.is_dropped = False  # nobody will read on
         self.must_not_pause = False  # nobody is coming to read, though somebody could
         self.reader: Finalizer | None = None
@@ -54,6 +56,7 @@ class Stream:
 
     def accept(self, index: int, payload: Payload) -> Ref | None:
         """None for an item that an earlier attempt has already yielded, unless it is wanted again."""
+        self.delivered = index + 1
         ref = self._wanted.pop(index, None)
         if index == self.received:
             self.received += 1
@@ -92,8 +95,16 @@ class Stream:
         self.must_not_pause = True
         self._changes.notify()
 
-    async def await_consumed(self, count: int) -> int | None:
-        await self._changes.until(lambda: self.consumed >= count or self.is_dropped or self.must_not_pause)
+    def start_over(self, attempt: int) -> None:
+        self.attempt, self.delivered = attempt, 0
+        self._changes.notify()
+
+    async def await_consumed(self, count: int, attempt: int) -> int | None:
+        await self._changes.until(
+            lambda: self.consumed >= count or self.is_dropped or self.must_not_pause or attempt < self.attempt
+        )
+        if attempt < self.attempt:  # it was lost, and its retry may be queued behind it
+            return STOP
         if self.consumed >= count:
             return self.consumed
         return STOP if self.must_not_pause else None

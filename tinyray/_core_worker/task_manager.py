@@ -31,7 +31,7 @@ from tinyray._core_worker.task import (
 from tinyray._model.death import Death
 from tinyray._model.ids import object_id, task_of
 from tinyray._model.members import NodeRef
-from tinyray._model.payloads import Failure, Payload, Stored, result_key
+from tinyray._model.payloads import Failure, Payload, Stored, and_later_items, result_key
 from tinyray._wire import messages as m
 from tinyray._wire.calls import CLOSED, HAS_DESCENDANTS, RETRYABLE, SKIPPED, STOP, STORED
 from tinyray._wire.loop import Loop
@@ -164,7 +164,7 @@ class TaskManager:
 
     async def await_consumed(self, request: m.AwaitConsumed) -> int | None:
         task = self.pending.get(request.task_id)
-        return await task.stream.await_consumed(request.count) if task else STOP
+        return await task.stream.await_consumed(request.count, request.attempt) if task else STOP
 
     def _new_lineage(self, task: Task, node: NodeRef) -> LineageEntry | None:
         if not task.may_retry:
@@ -180,8 +180,13 @@ class TaskManager:
 
     def discard_unanswered(self, task: Task, node: NodeRef) -> None:
         """Free what a lost attempt has stored, or may yet store."""
-        indexes = [task.stream.received + 1] if task.stream else range(task.plan.spec.num_returns)
-        self._references.free_stored(node, [result_key(object_id(task.id, i), task.attempt) for i in indexes])
+        if task.stream:
+            keys = [and_later_items(result_key(object_id(task.id, task.stream.delivered + 1), task.attempt))]
+        else:
+            keys = [
+                result_key(object_id(task.id, i), task.attempt) for i in range(task.plan.spec.num_returns)
+            ]
+        self._references.free_stored(node, keys)
 
     def settle(self, task: Task, results: Sequence[Payload] | Failure, *, quietly: bool = False) -> None:
         """Of a reply, a cancel and a death, the first wins. `quietly` is for one that was asked for."""
@@ -257,6 +262,8 @@ class TaskManager:
     def _count_retry(self, task: Task, failure: Failure) -> None:
         self.history.add_failure(task, failure, "retried")
         task.attempt += 1
+        if task.stream:
+            task.stream.start_over(task.attempt)
 
     def requeue(self, tasks: Sequence[Task]) -> None:
         """These tasks, which no worker has any more, go first and in this order."""

@@ -1,9 +1,11 @@
 """A serialized value as it travels. Most are plain `bytes`: a pickle with no buffers and no refs in it."""
 
+from tinyray._model.ids import OBJECT_ID_BYTES, task_of
 from tinyray._model.members import NodeRef, Peer
 from tinyray._model.record import Record
 
 INLINE_LIMIT = 100 * 1024
+RESULT_KEY_BYTES = OBJECT_ID_BYTES + 4
 
 RefName = tuple[bytes, Peer]  # an object's id and its owner
 
@@ -42,6 +44,16 @@ def refs_in(payload: Payload) -> tuple[RefName, ...]:
 def result_key(object_id: bytes, attempt: int) -> bytes:
     """The owner can work this out, and so free what a worker stored just before it died."""
     return object_id + attempt.to_bytes(4)
+
+
+def and_later_items(key: bytes) -> bytes:
+    """To free it is to free this item of a generator, and each later one that the same attempt stores."""
+    return key + b"+"
+
+
+def attempt_of(key: bytes) -> bytes:
+    """What the keys of one attempt's results have in common."""
+    return task_of(key[:OBJECT_ID_BYTES]) + key[OBJECT_ID_BYTES:]
 
 
 def size_of(payload: Payload | None) -> int:

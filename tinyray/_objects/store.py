@@ -5,11 +5,11 @@ A block is reused only when its owner has freed it and nobody has it pinned.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from tinyray._model.members import ArenaRef, NodeRef
-from tinyray._model.payloads import Stored
+from tinyray._model.payloads import RESULT_KEY_BYTES, Stored, attempt_of
 from tinyray._model.recent import Recent
 from tinyray._objects.allocator import Allocator
 from tinyray._objects.arena import layout
@@ -41,6 +41,7 @@ class Store:
         self._copies: dict[Block, None] = {}
         self.freed: Recent[bytes, None] = Recent()
         self._freed_ahead: Recent[bytes, None] = Recent()  # a call may store its result hours later
+        self._first_lost_items: Recent[bytes, bytes] = Recent()  # by attempt
         self.unpinned: Recent[tuple[str, int], None] = Recent()
 
     def create(self, stored: Stored, *, is_copy: bool, spill: bool = False) -> Block | None:
@@ -65,7 +66,7 @@ class Store:
     def _add(self, block: Block) -> Block:
         stored, is_copy = block.stored, block.is_copy
         self.by_offset[block.offset] = block
-        if stored.key in self.freed or stored.key in self._freed_ahead:
+        if stored.key in self.freed or stored.key in self._freed_ahead or self._is_lost_item(stored.key):
             block.freed = True
         else:
             self.blocks[stored.key] = block
@@ -109,6 +110,19 @@ class Store:
         elif key not in self.freed:
             self._freed_ahead[key] = None
         return block
+
+    def free_all(self, keys: Sequence[bytes]) -> list[Block]:
+        """Some of the keys may come from `and_later_items`."""
+        single = [key for key in keys if len(key) <= RESULT_KEY_BYTES]
+        if firsts := [key[:RESULT_KEY_BYTES] for key in keys if len(key) > RESULT_KEY_BYTES]:
+            for first in firsts:
+                self._first_lost_items[attempt_of(first)] = first
+            single += filter(self._is_lost_item, self.blocks)
+        return [block for key in single if (block := self.free(key))]
+
+    def _is_lost_item(self, key: bytes) -> bool:
+        first = self._first_lost_items and self._first_lost_items.get(attempt_of(key))
+        return bool(first and key >= first)
 
     def free_where(self, doomed: Callable[[Stored], bool]) -> None:
         for key in [key for key, block in self.blocks.items() if doomed(block.stored)]:

@@ -284,10 +284,9 @@ class ObjectService:
 
     def _free(self, request: m.FreeObjects) -> None:
         copies: dict[NodeRef, list[bytes]] = {}
-        for key in request.keys:
-            if block := self.store.free(key):
-                for reader in block.readers.values():
-                    copies.setdefault(reader, []).append(key)
+        for block in self.store.free_all(request.keys):
+            for reader in block.readers.values():
+                copies.setdefault(reader, []).append(block.stored.key)
         for reader, keys in copies.items():
             self._loop.spawn(free_objects, self._directory, reader, keys)
         self._changes.notify()

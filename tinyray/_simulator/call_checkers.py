@@ -68,7 +68,8 @@ class GeneratorChecker:
         def check() -> None:
             for (paused_id, process), since in self._paused_since.items():
                 if (
-                    paused_id == task_id
+                    self._world.is_faultless
+                    and paused_id == task_id
                     and since <= latest
                     and process.is_alive
                     and self._has_reader(task_id)
@@ -76,7 +77,7 @@ class GeneratorChecker:
                     self._world.history.fail(PAUSES, task_id, "is still paused, though its reader", how)
 
         if self._world.is_faultless and task_id in self._readers:
-            self._world.timeline.after(SLACK_SECONDS, lambda: self._world.is_faultless and check())
+            self._world.timeline.after(SLACK_SECONDS, check)
 
     def _has_reader(self, task_id: bytes) -> bool:
         reader = self._readers[task_id][0]

@@ -71,7 +71,7 @@ class Streamer:
 
     async def await_reader(self) -> None:
         call = self._call
-        request = m.AwaitConsumed(call.task_id, self._sent - call.spec.backpressure + 1)
+        request = m.AwaitConsumed(call.task_id, self._sent - call.spec.backpressure + 1, call.attempt)
         try:
             self._consumed = await self._core.directory.call_peer(call.caller.peer, request)
         except PeerDied:

@@ -80,6 +80,7 @@ class AwaitConsumed(Request[int | None]):
 
     task_id: bytes
     count: int
+    attempt: int
 
 
 Rank = tuple[float, str, int]  # when a wait began, and which it is
