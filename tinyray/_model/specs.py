@@ -90,3 +90,4 @@ class WorkerBoot(Record):
     thread_limit: int = 1
     gpu_ids: tuple[int, ...] = ()
     warm_imports: tuple[str, ...] = ()
+    call_rules: tuple[str, str] | None = None  # in a test's cluster: whom to ask, and the file that says when

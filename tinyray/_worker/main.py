@@ -97,7 +97,7 @@ def _work(boot: WorkerBoot, shared_fd: int, scratch: str, *, may_start_again: bo
     notes.start_notes(shared_fd)
     _install_alias_if_used(boot.job)
     loop = Background(on_crash=lambda: os._exit(1)).loop  # a deaf worker had better be replaced
-    runner = loop.run(join, loop, boot, Claims(functools.partial(os.lseek, shared_fd)), MainThread)
+    runner = loop.run(join, loop, boot, Claims(functools.partial(os.lseek, shared_fd)), _runner_for(boot))
     core = current.worker = runner.core
     diagnostics.set_up(runner, shared_fd)
     if boot.job.environment:
@@ -111,6 +111,14 @@ def _work(boot: WorkerBoot, shared_fd: int, scratch: str, *, may_start_again: bo
         measure(runner, configuration)
     runner.take_over_process(shared_fd)
     serve_calls(runner)
+
+
+def _runner_for(boot: WorkerBoot) -> Callable[[CoreWorker, Claims], MainThread]:
+    if boot.call_rules is None:
+        return MainThread
+    from tinyray._worker.call_faults import FaultyMainThread
+
+    return functools.partial(FaultyMainThread, address=boot.call_rules[0], flag_path=boot.call_rules[1])
 
 
 def _take_on_environment(job: JobInfo) -> None:
@@ -132,7 +140,9 @@ def _enter_folders(job: JobInfo) -> None:
             sys.path_importer_cache.pop(entry, None)
 
 
-async def join(loop: Loop, boot: WorkerBoot, claims: Claims, make_runner: type[M]) -> M:
+async def join(
+    loop: Loop, boot: WorkerBoot, claims: Claims, make_runner: Callable[[CoreWorker, Claims], M]
+) -> M:
     transport = transport_towards(loop, boot.gcs_address, boot.node.ip, boot.node.ref.address)
     control, calls = transport.listen(), transport.listen()
     peer = Peer(boot.worker_id, boot.job.id, boot.node.ref, os.getpid(), control.address, calls.address)

@@ -50,9 +50,11 @@ set_exception = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_ulong, ctypes.py_object
 
 
 class MainThread:
+    inbox_class = Inbox
+
     def __init__(self, core: CoreWorker, claims: Claims) -> None:
         self.core = core
-        self.inbox = Inbox(core, claims, time)
+        self.inbox = self.inbox_class(core, claims, time)
         self.executor = _executor_class(core.me.job.is_aliased)(core, self.inbox)
         self.control = Control(core, self.inbox, self)
         self.board = Poller(core.loop, lock)

@@ -3,19 +3,34 @@
 from __future__ import annotations
 
 import contextlib
+import signal
 from collections.abc import Callable, Iterator
 
 from tinyray._gcs.gcs import Gcs
+from tinyray._model.specs import WorkerBoot
 from tinyray._node.embedded import EmbeddedCluster
 from tinyray._process import syscalls
+from tinyray._process.tree import ProcessTree
+from tinyray._raylet.launcher import ForkedProcess, ForkLauncher
+from tinyray._raylet.launching import Launcher
 from tinyray._raylet.raylet import Raylet
 from tinyray._raylet.workers import Worker
 from tinyray._wire import messages as m
 from tinyray._wire.loop import Loop
 from tinyray._wire.transport import Transport
 from tinyray.exceptions import RaySystemError
+from tinyray.testing._faults.calls import CallJudge
 from tinyray.testing._faults.relay import FaultyTransport
 from tinyray.testing._faults.rules import RuleBook
+
+
+class _Launcher(ForkLauncher):
+    def __init__(self, loop: Loop, tree: ProcessTree, call_rules: tuple[str, str]) -> None:
+        super().__init__(loop, tree)
+        self._call_rules = call_rules
+
+    def launch(self, boot: WorkerBoot) -> ForkedProcess:
+        return super().launch(boot.replace(call_rules=self._call_rules))
 
 
 class RelayedCluster(EmbeddedCluster):
@@ -23,6 +38,9 @@ class RelayedCluster(EmbeddedCluster):
 
     def transport(self, loop: Loop) -> Transport:
         return FaultyTransport(loop, self.book, self.address or None, self._route)
+
+    def launcher(self, loop: Loop) -> Launcher:
+        return _Launcher(loop, self._tree, self._judge.whereabouts)
 
     def workers(self) -> Iterator[tuple[Raylet, Worker]]:
         for part in self.raylets.values():
@@ -50,6 +68,9 @@ class RelayedCluster(EmbeddedCluster):
             if crashed:
                 self.loop.run(report_crashes)
 
+    def _kill(self, pid: int) -> None:
+        self.signal([w for _, w in self.workers() if w.peer and w.peer.pid == pid], signal.SIGKILL)
+
     def _locate(self, address: str) -> str:
         """The address of its raylet if it is a worker's, or else itself."""
         for raylet, worker in self.workers():
@@ -69,4 +90,5 @@ class RelayedCluster(EmbeddedCluster):
 
     async def _start_gcs(self, loop: Loop) -> Gcs:
         self.book = RuleBook(self.loop)
+        self._judge = CallJudge(self.book, self._kill)
         return await super()._start_gcs(loop)

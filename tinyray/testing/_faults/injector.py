@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import secrets
 import signal
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from tinyray._api import checks
@@ -14,6 +14,8 @@ from tinyray._model.record import RECORD_TYPES
 from tinyray._raylet.raylet import Raylet
 from tinyray._raylet.workers import Worker
 from tinyray._wire import messages as m
+from tinyray.testing._faults.call_names import Named, name_of_call
+from tinyray.testing._faults.calls import CallRule
 from tinyray.testing._faults.cluster import RelayedCluster
 from tinyray.testing._faults.rules import Chaos, Cut, Leg, MessageRule, Rule
 from tinyray.testing._node import Node
@@ -29,6 +31,9 @@ class Faults:
 
     A rule on messages takes a message's name, the `leg` that it acts on ("request" or "reply"), and how
     many `times` it acts: by default, until it is released.
+
+    `hold`, `delay`, `crash_before` and `crash_after` also act on the application's own calls. Name those as
+    `"Ledger.write"` or `"checkout"`, or pass the remote function, or one actor's method: `ledger.write`.
     """
 
     def __init__(self, cluster: RelayedCluster) -> None:
@@ -40,17 +45,30 @@ class Faults:
         """Lose the message. Its sender repeats it, and each repeat counts as a hit."""
         return self._on_message("drop", name, leg, times, ())
 
-    def delay(self, name: str, leg: Leg = "request", *, seconds: float, times: int | None = None) -> Rule:
-        """Deliver the message late. Others overtake it."""
-        return self._on_message("delay", name, leg, times, (checks.number("seconds", seconds),))
+    def delay(self, name: Named, leg: Leg = "request", *, seconds: float, times: int | None = None) -> Rule:
+        """Deliver the message, the call or its result late. Others overtake it."""
+        seconds = checks.number("seconds", seconds)
+        if _message(name):
+            return self._on_message("delay", name, leg, times, (seconds,))
+        return self._on_call("delay", name, leg, times, seconds)
 
     def duplicate(self, name: str, leg: Leg = "request", *, times: int | None = None) -> Rule:
         """Deliver the message, and again a moment later."""
         return self._on_message("duplicate", name, leg, times, (0, _ECHO_SECONDS))
 
-    def hold(self, name: str, leg: Leg = "request", *, times: int | None = None) -> Rule:
-        """Keep the message back until the rule is released. Others overtake it."""
-        return self._on_message("hold", name, leg, times, (math.inf,))
+    def hold(self, name: Named, leg: Leg = "request", *, times: int | None = None) -> Rule:
+        """Keep the message, the call or its result back until the rule is released. Others overtake it."""
+        if _message(name):
+            return self._on_message("hold", name, leg, times, (math.inf,))
+        return self._on_call("hold", name, leg, times, math.inf)
+
+    def crash_before(self, call: Named, *, times: int | None = 1) -> Rule:
+        """SIGKILL the worker that is about to start this call."""
+        return self._on_call("crash before", call, "request", times, None)
+
+    def crash_after(self, call: Named, *, times: int | None = 1) -> Rule:
+        """SIGKILL the worker that has run this call, before it sends the result."""
+        return self._on_call("crash after", call, "reply", times, None)
 
     def chaos(self, seed: int | None = None, *, rate: float = 0.2) -> Rule:
         """Drop, delay or duplicate that share of all control messages, at random. It prints its seed."""
@@ -112,22 +130,28 @@ class Faults:
         self._loop.run(self._book.release, self._book.rules)
 
     def _on_message(
-        self, action: str, name: str, leg: Leg, times: int | None, delays: Iterable[float]
+        self, action: str, name: Named, leg: Leg, times: int | None, delays: tuple[float, ...]
     ) -> Rule:
-        names = [key for key, kind in RECORD_TYPES.items() if m.Request in kind.__mro__[1:]]
-        name = _RENAMED.get(checks.text("a message's name", name), name)
-        if name not in names:
-            raise ValueError(checks.unknown("a control message", name, names))
-        if leg not in ("request", "reply"):
-            raise ValueError(f'leg must be "request" or "reply", not {leg!r}')
-        limit = math.inf if times is None else checks.whole("times", times, 1)
-        return self._enforce(lambda: MessageRule(self._book, action, name, leg, limit, tuple(delays)))
+        if (message := _message(name)) is None:
+            raise ValueError(
+                f"{action}() is for control messages. A call is never lost or repeated unless its worker "
+                f"crashes: see crash_before() and crash_after(). "
+                + checks.unknown("a control message", str(name), _messages())
+            )
+        limit = _checked_limit(leg, times)
+        return self._enforce(lambda: MessageRule(self._book, action, message, leg, limit, delays))
+
+    def _on_call(self, action: str, call: Named, leg: Leg, times: int | None, seconds: float | None) -> Rule:
+        limit = _checked_limit(leg, times)
+        name, actor_id = name_of_call(call, () if seconds is None else _messages())
+        return self._enforce(lambda: CallRule(self._book, action, name, actor_id, leg, limit, seconds))
 
     def _enforce(self, make: Callable[[], Rule]) -> Rule:
         async def enforce() -> Rule:
             rule = make()
             self._book.rules[rule] = None
-            if not isinstance(rule, MessageRule):
+            self._book.on_change()
+            if not isinstance(rule, MessageRule | CallRule):
                 self._book.note(rule._text)
             return rule
 
@@ -156,3 +180,18 @@ class Faults:
             if worker.peer and worker.peer.pid == pid:
                 return raylet, [worker], f"worker {worker.id} (pid {pid})"
         raise ValueError(f"no worker of this cluster is running for {target!r}")
+
+
+def _messages() -> list[str]:
+    return [name for name, kind in RECORD_TYPES.items() if m.Request in kind.__mro__[1:] and hasattr(m, name)]
+
+
+def _message(name: Named) -> str | None:
+    name = _RENAMED.get(name, name) if isinstance(name, str) else ""
+    return name if name in _messages() else None
+
+
+def _checked_limit(leg: Leg, times: int | None) -> float:
+    if leg not in ("request", "reply"):
+        raise ValueError(f'leg must be "request" or "reply", not {leg!r}')
+    return math.inf if times is None else checks.whole("times", times, 1)

@@ -29,6 +29,7 @@ class RuleBook:
         self.loop = loop
         self.rules: dict[Rule, None] = {}  # the oldest that matches acts
         self.changes = Changes()  # of the rules or their hits
+        self.on_change: Callable[[], None] = lambda: None  # of the rules
         self.fired: deque[tuple[float, str]] = deque(maxlen=_REMEMBERED_FAULTS)
 
     def note(self, text: str) -> None:
@@ -40,6 +41,7 @@ class RuleBook:
             self.note(f"release {rule._text}")
             if rule._undo:
                 rule._undo()
+        self.on_change()
         self.changes.notify()
 
 
@@ -48,13 +50,13 @@ class Rule:
 
     def __init__(self, book: RuleBook, text: str, undo: Callable[[], object] | None = None) -> None:
         self.hits = 0
-        """How many messages it has acted on."""
+        """How many messages or calls it has acted on."""
         self._book = book
         self._text = text
         self._undo = undo
 
     def wait(self, hits: int = 1, timeout: float = 30) -> None:
-        """Block until it has acted on that many messages, or raise `TimeoutError`."""
+        """Block until it has acted on that many messages or calls, or raise `TimeoutError`."""
         checks.whole("hits", hits)
         checks.number("timeout", timeout)
 
