@@ -1,44 +1,62 @@
 """The manual's code runs, and its links lead somewhere."""
 
+import os
 import re
 
 import pytest
 
+from docs import reference
 from tests.support import ROOT
 from tinyray._autoscaler.config import parse_config
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
+PROGRAMS = (
+    *("guide", "actors", "values", "utilities", "lifecycle", "timeouts", "memory", "failures"),
+    *("debugging", "logs", "dashboard", "scheduling", "environments", "serve"),
+)
+
+
+def blocks_on(page, language="python"):
+    blocks = re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
+    assert blocks
+    return blocks
 
 
 def code_on(page, language="python"):
-    blocks = re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
-    assert blocks
-    return "\n".join(blocks)
+    return "\n".join(blocks_on(page, language))
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        "README.md",
-        *(
-            f"docs/{name}.md"
-            for name in (
-                "guide",
-                "values",
-                "utilities",
-                "lifecycle",
-                "memory",
-                "debugging",
-                "scheduling",
-                "environments",
-                "serve",
-            )
-        ),
-    ],
-)
+@pytest.fixture
+def tutorial(tmp_path, monkeypatch):
+    """Its files, as the reader saves them. A block that names none belongs to the first steps."""
+    monkeypatch.chdir(tmp_path)
+    for block in blocks_on("docs/tutorial.md"):
+        named = re.match(r"# (\w+\.py)", block)
+        with open(named[1] if named else "steps.py", "a") as file:
+            file.write(block)
+
+
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in PROGRAMS)])
 def test_the_code_on_a_page_runs_as_one_program(python, tmp_path, page):
     (tmp_path / "page.py").write_text(f"import os\nos.chdir({str(tmp_path)!r})\n{code_on(page)}")
     python(tmp_path / "page.py").succeed()
+
+
+def test_the_tutorials_first_steps_run(python, tutorial, tmp_path):
+    assert python(tmp_path / "steps.py").succeed().stdout.startswith("[('sys', ")
+
+
+@pytest.mark.long
+def test_the_tutorials_job_skips_a_file_that_hangs(python, tutorial, tmp_path):
+    (trap := tmp_path / "trap").mkdir()
+    (trap / "fine.py").write_text("import os")
+    os.mkfifo(trap / "stuck.py")
+    shown = blocks_on("docs/tutorial.md", "console")[0].partition("survey.py trap\n")[2]
+    assert python(tmp_path / "survey.py", trap).succeed().stdout == shown
+
+
+def test_the_tutorials_tests_pass(python, tutorial, tmp_path):
+    assert "1 passed" in python("-m", "pytest", tmp_path).succeed().stdout
 
 
 def test_the_tests_in_the_manual_pass(python, tmp_path):
@@ -48,6 +66,17 @@ def test_the_tests_in_the_manual_pass(python, tmp_path):
 
 def test_the_autoscalers_example_is_accepted():
     assert parse_config(code_on("docs/clusters.md", "toml")).node_types.keys() == {"small", "gpu"}
+
+
+def test_the_reference_matches_the_docstrings():
+    assert reference.PAGE.read_text() == reference.reference(), "run python -m docs.reference"
+
+
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text()
+    assert [
+        page.name for page in PAGES if page.name not in ("README.md", *re.findall(r"\w+\.md", readme))
+    ] == []
 
 
 def test_links_lead_to_files():

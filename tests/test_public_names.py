@@ -55,15 +55,17 @@ def commands(command, path):
             yield from commands(command.get_command(context, name), f"{path} {name}")
 
 
+def names_in(module):
+    own = [
+        name for name, thing in vars(module).items() if getattr(thing, "__module__", "") == module.__name__
+    ]
+    return sorted(getattr(module, "__all__", [name for name in own if not name.startswith("_")]))
+
+
 def surface():
     for module in public_modules():
-        own = [
-            name
-            for name, value in vars(module).items()
-            if getattr(value, "__module__", "") == module.__name__
-        ]
         yield module.__name__
-        for name in sorted(getattr(module, "__all__", [name for name in own if not name.startswith("_")])):
+        for name in names_in(module):
             if not inspect.ismodule(thing := getattr(module, name)):
                 yield from describe(f"{module.__name__}.{name}", thing)
     for kind in ("TASKS", "ACTORS", "METHODS"):

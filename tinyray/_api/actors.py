@@ -96,7 +96,11 @@ def method(**options: Any) -> Callable[[F], F]: ...
 
 
 def method(function: Any = None, /, **options: Any) -> Any:
-    """Set one method's default options, such as `@method(num_returns=2)`."""
+    """Set one method's default options, such as `@method(num_returns=2)`. `.options(...)` overrides them.
+
+    `name`, `timeout`, `num_returns`, `retry_exceptions` and `_generator_backpressure_num_objects` are as for
+    a task. `max_task_retries` overrides the actor's, and `concurrency_group` names one of the actor's groups.
+    """
     checked = opts.merged({}, options, opts.FOR_METHODS, "actor methods")
 
     def mark(function: F) -> F:

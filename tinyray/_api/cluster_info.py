@@ -16,11 +16,12 @@ def nodes() -> list[dict[str, Any]]:
 
 
 def cluster_resources() -> dict[str, float]:
+    """What the live nodes have in all, such as `{"CPU": 8.0, ...}`."""
     return runtime.get().resources(only_free=False)
 
 
 def available_resources() -> dict[str, float]:
-    """A resource of which none is free is left out."""
+    """What is free now. A resource of which none is free is left out."""
     return runtime.get().resources(only_free=True)
 
 

@@ -9,6 +9,7 @@ from tinyray._api.runtime_context import RuntimeContext
 
 
 def get_runtime_context() -> RuntimeContext:
+    """The job, node, worker, task and actor that the calling code runs in."""
     return runtime.get().context()
 
 

@@ -16,10 +16,11 @@ def kill(
     timeout: float | None = None,
     wait: bool = False,
 ) -> None:
-    """End an actor's process.
+    """End an actor's process. Its pending and later calls raise `ActorDiedError`.
 
     With `force=False` its exit hooks run, and it gets SIGKILL after `timeout` seconds (by default the
-    cluster's `kill_timeout`). With `wait=True`, return only once the process is gone.
+    cluster's `kill_timeout`). With `wait=True`, return only once the process is gone. With
+    `no_restart=False`, it starts again if it has a restart left.
     """
     if not isinstance(actor, ActorHandle):
         raise ValueError(

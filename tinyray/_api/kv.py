@@ -11,19 +11,23 @@ _MAX_VALUE_BYTES = 100 << 20
 
 
 def _internal_kv_initialized() -> bool:
+    """Whether there is a session, and so a table."""
     return session.is_initialized()
 
 
 def _internal_kv_get(key: Text, *, namespace: Text | None = None) -> bytes | None:
+    """The value as bytes, or None if there is no such key."""
     place = _place(namespace, key)
     return runtime.get().kv_get(*place)
 
 
 def _internal_kv_exists(key: Text, *, namespace: Text | None = None) -> bool:
+    """Whether there is such a key."""
     return _internal_kv_get(key, namespace=namespace) is not None
 
 
 def _internal_kv_list(prefix: Text, *, namespace: Text | None = None) -> list[bytes]:
+    """The keys that start with `prefix`."""
     place = _place(namespace, prefix)
     return runtime.get().kv_keys(*place)
 
@@ -31,7 +35,7 @@ def _internal_kv_list(prefix: Text, *, namespace: Text | None = None) -> list[by
 def _internal_kv_put(
     key: Text, value: Text, overwrite: bool = True, *, namespace: Text | None = None
 ) -> bool:
-    """Return whether the key was there already."""
+    """Store up to 100 MiB under a key of up to 64 KiB. Return whether the key was there already."""
     entry = (*_place(namespace, key), _as_bytes("value", value, _MAX_VALUE_BYTES))
     return runtime.get().kv_put(*entry, bool(overwrite))
 

@@ -35,7 +35,10 @@ def get(object_refs: Sequence[ObjectRef[T]], *, timeout: float | None = None) ->
 
 
 def get(object_refs: Any, *, timeout: float | None = None) -> Any:
-    """Wait for the value of a ref, or for those of a list of refs. A task's error is raised here."""
+    """Wait for the value of a ref, or for those of a list of refs. A task's error is raised here.
+
+    After `timeout` seconds it raises `GetTimeoutError`, and the tasks go on.
+    """
     if timeout is not None:
         timeout = checks.number("timeout", timeout)
     if type(object_refs) is ObjectRef and object_refs._worker is current.worker:
@@ -65,6 +68,7 @@ def wait(
 ) -> tuple[list[ObjectRef[T]], list[ObjectRef[T]]]:
     """Wait until `num_returns` refs are ready. Return those and the rest, each in the order given.
 
+    After `timeout` seconds it returns those that are ready by then. A failed task counts as ready.
     A value is copied to this node only by `get`, whatever `fetch_local` says.
     """
     refs = ray_waitables

@@ -18,6 +18,7 @@ def register_serializer(
 
 
 def deregister_serializer(cls: type) -> None:
+    """Pickle instances of `cls` in the usual way again."""
     serialization.deregister_serializer(cls)
     _tell_engine()
 

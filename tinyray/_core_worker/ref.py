@@ -48,11 +48,9 @@ class Tracker(Finalizer):
 @may_have("from_binary", "from_hex", "from_random", "nil", "is_nil", "size", "task_id")
 @may_have("as_future", "_on_completed")
 class ObjectRef(Reference, Generic[T_co]):
-    """Fetch its value with `tinyray.get(ref)`, `await ref` or `ref.future()`.
+    """A value that may not exist yet. Fetch it with `tinyray.get(ref)`, `await ref` or `ref.future()`."""
 
-    A process has one instance for each object, so Python's own counting is the local reference count.
-    """
-
+    # A process has one instance for each object, so Python's own counting is the local reference count.
     __module__ = "tinyray"
     __slots__ = ("__weakref__", "_id", "_listeners", "_nested", "_owner", "_payload", "_tracker", "_worker")
     _worker: RefHolder

@@ -109,6 +109,7 @@ def run_many(
 
 
 def get_app_handle(name: str) -> DeploymentHandle[Any]:
+    """A handle on the running application of that name."""
     check_text("name", name)
     if name not in (running := status().applications):
         raise _NoSuchApplication(f"no application is named {name!r}: those that run are {list(running)}")
@@ -137,7 +138,7 @@ def get_deployment_handle(
 
 
 def status() -> ServeStatus:
-    """It is empty if Serve is not running."""
+    """The state of each proxy, application and deployment. It is empty if Serve is not running."""
     controller = _find_controller()
     return ServeStatus() if controller is None else tinyray.get(controller.status.remote())
 
@@ -161,6 +162,7 @@ def shutdown() -> None:
 
 
 async def shutdown_async() -> None:
+    """`shutdown`, for asyncio."""
     await asyncio.to_thread(shutdown)
 
 
