@@ -69,7 +69,7 @@ class Canceller:
         for task in tasks:
             if task.link is None:
                 self._manager.settle(task, CANCELLED)
-            elif task.lease and (force or not task.lease.is_first(task)):
+            elif task.lease and (force or len(task.lease.tasks) > 1):
                 task.lease.close()  # this needs no help from a worker that holds its GIL
             elif task.stream and not task.lease:  # an actor's thread is not interrupted
                 task.stream.close_when_paused()
@@ -159,6 +159,8 @@ class Canceller:
             index, is_first = (lease.index_of(task), lease.is_first(task)) if lease else (0, False)
         if link and lease and how != "cancel":
             await self._kill_worker(task, link.worker, lease, index, how, ask_first=recursive and is_first)
+        elif link and lease and not is_first:  # it is taken back, even if the worker is holding its GIL
+            await race(lambda: self._interrupt(task, link.worker, recursive), lambda: self._settled(task))
         elif link:
             with self._patience(how):
                 await self._interrupt(task, link.worker, recursive)

@@ -47,8 +47,9 @@ class Lease:
         self.tasks: dict[int, Task] = {}  # by ticket
         self.is_open = True
         self.runs_short_tasks = False
-        self.idle_ticks = self.stalled_ticks = 0
-        self.ticket_at_last_tick = self._first_ticket = link.next_ticket
+        self.idle_ticks = 0
+        self.running_ticks = 0  # of its first task
+        self._first_ticket = link.next_ticket
         self._me = me
         self._directory = directory
         self._manager = manager
@@ -64,6 +65,10 @@ class Lease:
     @property
     def is_used(self) -> bool:
         return self.link.next_ticket > self._first_ticket
+
+    @property
+    def last_task(self) -> Task:
+        return next(reversed(self.tasks.values()))
 
     def index_of(self, task: Task) -> int:
         return task.ticket - self._first_ticket
@@ -81,6 +86,7 @@ class Lease:
     def answered(self, task: Task, seconds: float, is_over: int) -> None:
         del self.tasks[task.ticket]
         task.lease = None
+        self.running_ticks = 0
         if seconds and (code := task.plan.code):
             code.seconds = seconds if code.seconds is None else 0.8 * code.seconds + 0.2 * seconds
         if is_over:

@@ -1,8 +1,4 @@
-"""Tasks with one demand, and the leases that they share.
-
-Only tasks that have proved short are pipelined, a few milliseconds' worth to a lease. One that is still
-waiting behind another after a tick is taken back, so a surprisingly long task holds up nothing.
-"""
+"""Tasks with one demand, and the leases that they share."""
 
 from __future__ import annotations
 
@@ -18,6 +14,16 @@ from tinyray._boundary import commit
 from tinyray._core_worker.identity import Identity
 from tinyray._core_worker.lease import Lease
 from tinyray._core_worker.links import Links
+from tinyray._core_worker.pipelining import (
+    BATCH_TASKS,
+    STALLED_TICKS,
+    TICK_SECONDS,
+    batch_size,
+    held_up,
+    out_of_order,
+    send_ahead,
+    send_batch,
+)
 from tinyray._core_worker.task import QUEUED, Subject, Task
 from tinyray._core_worker.task_manager import TaskManager
 from tinyray._model.ids import new_id
@@ -35,10 +41,8 @@ from tinyray.exceptions import (
     TaskUnschedulableError,
 )
 
-_TICK_SECONDS = 0.025
 _IDLE_TICKS = 8
-_PIPELINE_SECONDS = 0.003
-_PIPELINE_TASKS = 128
+_STEADY_TICKS = 4
 _MAX_SEARCHES = 8
 _REDIAL_SECONDS = 0.01
 
@@ -77,6 +81,10 @@ class NormalTaskSubmitter:
         self._was_used = False
         self._is_held_off = False  # from searching
         self._most_wanted = 0  # searches, since the last tick
+        self._sends_ahead = not (me.depth or me.actor or demand.spread)
+        self._steady_ticks = 0  # since a lease came, or tasks came back
+        self._has_taken_back = False  # lately
+        self._last_closed: Lease | None = None
 
     def add(self, task: Task) -> None:
         if task.state is not QUEUED:
@@ -86,11 +94,13 @@ class NormalTaskSubmitter:
             for lease in self.leases:
                 if not lease.tasks:
                     self._start(lease, task)
+                    self._has_taken_back = False
                     self._keep_ticking()
                     return
         waiting.append(task)
         self._was_used = True
-        if len(waiting) <= _MAX_SEARCHES or len(waiting) % _PIPELINE_TASKS == 1:
+        if len(waiting) <= _MAX_SEARCHES or len(waiting) % BATCH_TASKS == 1:
+            self._send_ahead(short_too=len(waiting) == 1)
             self._search_for_leases()
         if not self._is_ticking:
             self._keep_ticking()
@@ -98,11 +108,17 @@ class NormalTaskSubmitter:
     def unblock(self, task: Task) -> None:
         self.waiting.append(task)
         self._feed_idle_leases()
+        self._send_ahead(short_too=False)
         self._search_for_leases()
         self._keep_ticking()
 
     def put_back(self, tasks: Sequence[Task]) -> None:
-        self.waiting.extendleft(reversed(tasks))
+        waiting, merged = self.waiting, list(tasks)
+        last = max(task.id for task in tasks)
+        while waiting and waiting[0].id < last:  # they came back from another lease
+            merged.append(waiting.popleft())
+        waiting.extendleft(sorted(merged, key=lambda task: task.id, reverse=True))
+        self._steady_ticks, self._has_taken_back = 0, True
 
     def pump(self) -> None:
         if self._demand.spread:  # a lease serves one task, so that the GCS chooses a node for each
@@ -112,9 +128,16 @@ class NormalTaskSubmitter:
             self._feed_idle_leases()
             share = -(-len(self.waiting) // max(1, len(self.leases)))
             for lease in self.leases:
-                if lease.runs_short_tasks and len(lease.tasks) <= _PIPELINE_TASKS // 2:
-                    self._pipeline(lease, share)
+                if lease.runs_short_tasks and len(lease.tasks) <= BATCH_TASKS // 2:
+                    send_batch(self.waiting, lease, share)
+            self._send_ahead(short_too=False)
             self._search_for_leases()
+        if (
+            self.in_flight > 1
+            and not self.waiting
+            and not (self._last_closed and len(self._last_closed.tasks) > 1)
+        ):
+            self._take_back_for_idle_lease()
         self._keep_ticking()
 
     def _feed_idle_leases(self) -> None:
@@ -124,38 +147,41 @@ class NormalTaskSubmitter:
                     self._start(lease, task)
 
     def _start(self, lease: Lease, task: Task) -> None:
-        lease.runs_short_tasks = _room_in_pipeline(task) > 1 and not self._demand.spread
+        lease.runs_short_tasks = batch_size(task) > 1 and not self._demand.spread
         lease.send([task])
 
-    def _pipeline(self, lease: Lease, share: int) -> None:
-        waiting = self.waiting
-        batch: list[Task] = []
-        plan, room = None, 0
-        while waiting and len(batch) < share:
-            task = waiting[0]
-            if task.plan is not plan:
-                plan, room = task.plan, _room_in_pipeline(task) - len(lease.tasks)
-                if plan.max_retries == 0 and lease.node != self._me.node.ref:
-                    break  # were that host lost, nobody could tell that this task had not started
-            if len(batch) >= room:
-                break
-            if waiting.popleft().state is QUEUED:
-                batch.append(task)
-        if batch:
-            lease.send(batch)
+    def _send_ahead(self, *, short_too: bool) -> None:
+        """Only when no further lease is likely to come, since tasks would be taken back for it."""
+        if not (self._sends_ahead and self.waiting and self.leases):
+            return
+        held = self.in_flight + sum(1 - len(lease.tasks) for lease in self.leases)  # closed ones too
+        total = self._me.node.resources
+        if self._steady_ticks >= _STEADY_TICKS or (
+            not self._has_taken_back
+            and any((held + 1) * amount > total.get(name, 0) for name, amount in self._demand.shape)
+        ):
+            share = -(-(len(self.waiting) + self.in_flight) // held)
+            send_ahead(self.waiting, self.leases, share, short_too=short_too)
+
+    def _take_back_for_idle_lease(self) -> None:
+        if not all(lease.tasks for lease in self.leases) and held_up(
+            fullest := max(self.leases, key=held_up)
+        ):
+            self._last_closed = fullest
+            fullest.close()
+
+    def _count_waiting(self) -> int:
+        return len(self.waiting) + sum(map(held_up, self.leases))
 
     def _search_for_leases(self) -> None:
-        if not self.waiting or self._is_held_off:
+        if self._is_held_off or not (wanted := self._count_waiting()):
             return
-        room = _room_in_pipeline(self.waiting[-1])
-        if room > 1:  # a lease costs more than a pipeline full of such tasks
-            served = sum(lease.runs_short_tasks for lease in self.leases)
-            wanted = -(-len(self.waiting) // room) - served
-        else:
-            wanted = len(self.waiting)
+        last = self.waiting[-1] if self.waiting else max(self.leases, key=held_up).last_task
+        if self.waiting and (size := batch_size(last)) > 1:  # a lease costs more than a batch of such tasks
+            wanted = -(-wanted // size) - sum(lease.runs_short_tasks for lease in self.leases)
         wanted = min(wanted, max(2, len(self.leases)), _MAX_SEARCHES)
         self._most_wanted = max(self._most_wanted, wanted)
-        code = self.waiting[-1].plan.code
+        code = last.plan.code
         while len(self._searches) < wanted and not self._me.ended:
             request = m.RequestWorkerLease(
                 new_id(self._random),
@@ -188,9 +214,12 @@ class NormalTaskSubmitter:
                 self._is_held_off = answer.cause == "crashed" and bool(self.leases or self._searches)
                 if not self._is_held_off:
                     self._fail_waiting(_explain(answer))
-            elif answer and link and self.waiting and not link.is_past(answer.terms):
+                    for stalled in list(filter(held_up, self.leases)):  # their tasks then fail in turn
+                        stalled.close()
+            elif answer and link and self._count_waiting() and not link.is_past(answer.terms):
                 parts = self._me, self._directory, self._manager
                 lease = Lease(seeker.lease_id, link, answer.terms, *parts, self.leases, self.pump)
+                self._steady_ticks = 0
             self.pump()
         await (lease.hold() if lease else seeker.withdraw())
 
@@ -208,11 +237,13 @@ class NormalTaskSubmitter:
     async def _tick_while_needed(self) -> None:
         quiet_ticks = 0
         for tick in itertools.count(1):
-            await trio.sleep(_TICK_SECONDS)
+            await trio.sleep(TICK_SECONDS)
             with commit:
                 quiet_ticks = 0 if self._was_used else quiet_ticks + 1
                 self._was_used = False
+                self._steady_ticks += 1
                 self._review_leases()
+                self._send_ahead(short_too=False)
                 self._review_searches()
                 # Then only an answer can change anything. A program may have thousands of such demands.
                 is_asking = not (self.leases or self._is_held_off) and len(self.waiting) == len(
@@ -227,25 +258,24 @@ class NormalTaskSubmitter:
                     return
 
     def _review_leases(self) -> None:
-        if not self.waiting and any(len(lease.tasks) > 1 for lease in self.leases):
+        if any(len(lease.tasks) > 1 for lease in self.leases):
             self._links.network.catch_up()  # a reply that nobody has read is no stall
         for lease in list(self.leases):
-            tickets = iter(lease.tasks)
-            first = next(tickets, None)
-            lease.idle_ticks = lease.idle_ticks + 1 if first is None else 0
-            if first is not None and first < lease.ticket_at_last_tick:
+            if not lease.tasks:
+                lease.idle_ticks += 1
+                if lease.idle_ticks >= _IDLE_TICKS:
+                    lease.close()
+                continue
+            lease.running_ticks += 1
+            if lease.running_ticks == STALLED_TICKS:
                 lease.runs_short_tasks = False
-            is_stalled = next(tickets, lease.ticket_at_last_tick) < lease.ticket_at_last_tick
-            lease.stalled_ticks = lease.stalled_ticks + 1 if is_stalled else 0
-            lease.ticket_at_last_tick = lease.link.next_ticket
-            # While tasks wait here no CPU is free, so then there is less hurry.
-            if lease.stalled_ticks >= (_IDLE_TICKS if self.waiting else 1):
                 for task in lease.tasks.values():
-                    assert task.plan.code is not None
-                    task.plan.code.seconds = None
-                lease.close()
-            elif lease.idle_ticks >= _IDLE_TICKS:
-                lease.close()
+                    if task.plan.code and batch_size(task) > 1:
+                        task.plan.code.seconds = None
+        if not self.waiting:
+            self._take_back_for_idle_lease()
+        for lease in out_of_order(self.leases):
+            lease.close()
 
     def _review_searches(self) -> None:
         while self.waiting and self.waiting[0].state is not QUEUED:
@@ -254,14 +284,14 @@ class NormalTaskSubmitter:
             self._is_held_off = False
         self._search_for_leases()
         # Between two bursts, cancelling and asking again would cost more than the tasks do.
-        for search in self._searches[max(len(self.waiting), self._most_wanted) :]:
+        for search in self._searches[max(self._count_waiting(), self._most_wanted) :]:
             search.scope.cancel()
         self._most_wanted = 0
 
     def _report_backlog(self) -> None:
         """Requests are few, so the first stands in for the tasks that have none."""
         if self._searches and (search := self._searches[0]).seeker.node:
-            report = (search.seeker.lease_id, max(0, len(self.waiting) - len(self._searches)))
+            report = (search.seeker.lease_id, max(0, self._count_waiting() - len(self._searches)))
             if report != (search.reported or (report[0], 0)):
                 search.reported = report
                 self._loop.spawn(self._directory.tell_node, search.seeker.node, m.ReportBacklog(*report))
@@ -276,8 +306,3 @@ def _explain(refusal: m.Unschedulable | m.LeaseDenied) -> Exception:
         case "setup_failed":
             return RuntimeEnvSetupError(f"Failed to set up the task's runtime_env: {refusal.reason}")
     return RaySystemError(f"the task cannot run: {refusal.reason}")
-
-
-def _room_in_pipeline(task: Task) -> int:
-    seconds = task.plan.code and task.plan.code.seconds
-    return min(_PIPELINE_TASKS, int(_PIPELINE_SECONDS / seconds)) if seconds else 0

@@ -8,7 +8,7 @@ from collections import Counter
 from tinyray._boundary import commit
 from tinyray._core_worker.failures import skim
 from tinyray._core_worker.identity import Identity
-from tinyray._core_worker.task import Subject, Task
+from tinyray._core_worker.task import QUEUED, Subject, Task
 from tinyray._core_worker.task_manager import TaskManager
 from tinyray._model.describing import describe_demand
 from tinyray._model.members import Peer
@@ -34,7 +34,7 @@ def report_tasks(me: Identity, manager: TaskManager, limit: int, prefix: str) ->
         chosen = dict.fromkeys(itertools.chain(heads, pending[:limit]))
         rows = [_pending_row(me, task) for task in chosen if task.is_pending]
     rest = Counter(
-        (task.plan, task.state.value) for task in pending[limit:] if task.is_pending and task not in chosen
+        (task.plan, _shown_state(task)) for task in pending[limit:] if task.is_pending and task not in chosen
     )
     omitted: Counter[tuple[str, ...]] = Counter()
     for (plan, state), count in rest.items():
@@ -121,11 +121,17 @@ def totals(manager: TaskManager) -> list[tuple[str, str, int]]:
 
 
 def _pending_row(me: Identity, task: Task) -> Row:
-    worker = task.link.worker if task.link else None
+    state = _shown_state(task)
+    worker = task.link.worker if task.link and state != QUEUED else None
     identity = (task.id, task.attempt, task.plan.spec, task.submitter.subject)
-    row = task_row(me.peer, me.job.origin, *identity, task.state.value, worker)
+    row = task_row(me.peer, me.job.origin, *identity, state, worker)
     row["missing_arguments"] = [(key, ref.hex()) for key, ref in task.dependencies if ref._payload is None]
     return row
+
+
+def _shown_state(task: Task) -> str:
+    """One that was sent behind another may yet go to any worker."""
+    return (QUEUED if task.lease and not task.lease.is_first(task) else task.state).value
 
 
 def _type(spec: CallSpec) -> str:
