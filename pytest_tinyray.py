@@ -24,6 +24,7 @@ __all__ = ["tinyray_cluster", "tinyray_shared"]
 
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--tinyray-as-ray", action="store_true", help="make `import ray` give tinyray")
+    parser.addoption("--tinyray-seed", type=int, help="the seed for tests that are marked tinyray_explore")
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -39,6 +40,11 @@ def pytest_configure(config: pytest.Config) -> None:
         "markers",
         "tinyray(nodes=[{'num_cpus': 2}], kill_timeout=5, node_timeout=10, head_timeout=60, namespace=None, "
         "strict=False): shapes the tinyray_cluster fixture",
+    )
+    config.addinivalue_line(
+        "markers",
+        "tinyray_explore(runs=200, seed=None, crashes=0, nodes=None): runs the test many times on a "
+        "simulated cluster, each under another schedule",
     )
 
 
@@ -57,7 +63,14 @@ def pytest_runtestloop(session: pytest.Session) -> Generator[None, Any, None]:
 
 @pytest.hookimpl(hookwrapper=True, trylast=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
-    yield
+    if isinstance(item, pytest.Function) and item.get_closest_marker("tinyray_explore"):
+        from tinyray.testing._pytest import explored
+
+        test, item.obj = item.obj, explored(item)
+        yield
+        item.obj = test
+    else:
+        yield
     if story := vars(item).get("_tinyray_story"):
         story.await_output()
 

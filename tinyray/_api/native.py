@@ -80,31 +80,7 @@ class NativeRuntime:
         return ActorHandle(core.create_actor(spec, args, kwargs), spec.interface)
 
     def _actor_spec(self, core: CoreWorker, described: _Class, options: opts.Options) -> ActorSpec:
-        backend = options.get("async_backend", "asyncio" if described.is_async else None)
-        concurrency = options.get("max_concurrency", _ASYNC_CONCURRENCY if backend else 1)
-        inherited = {"max_task_retries": options.get("max_task_retries", 0)}
-        methods = {
-            name: (parameters, inherited | own) for name, (parameters, own) in described.methods.items()
-        }
-        groups = options.get("concurrency_groups", {})
-        for name, (_, own) in methods.items():
-            check_group(f"{described.name}.{name}", own.get("concurrency_group", ""), groups)
-        is_concurrent = concurrency > 1 or backend is not None
-        in_order = not options.get("allow_out_of_order_execution", is_concurrent)
-        if in_order and is_concurrent:
-            raise ValueError(
-                f"{'async' if backend else 'multi-threaded'} actors cannot run their calls in order: "
-                "leave allow_out_of_order_execution unset, or set it to True"
-            )
-        interface = Interface(
-            described.name,
-            in_order,
-            methods,
-            described.module,
-            tuple(groups),
-            options.get("max_pending_calls", 0),
-            (("", concurrency), *groups.items()) if groups else (),
-        )
+        interface, backend, concurrency = actor_interface(described, options)
         names_a_resource = "num_gpus" in options or any(map(options.get, ("resources", "accelerator_type")))
         code = self._exported(core, described, described.cls, "the class")
         return ActorSpec(
@@ -122,7 +98,7 @@ class NativeRuntime:
             max_restarts=min(options.get("max_restarts", 0), sys.maxsize),
             max_concurrency=concurrency,
             async_backend=backend,
-            concurrency_groups=tuple(groups.items()),
+            concurrency_groups=tuple(options.get("concurrency_groups", {}).items()),
         )
 
     def _exported(self, core: CoreWorker, described: _Function | _Class, code: object, kind: str) -> Code:
@@ -277,6 +253,34 @@ class LocalRuntime(NativeRuntime):
         from tinyray._node.local.sharing import share
 
         return pickle_code(code, name, share)
+
+
+def actor_interface(described: _Class, options: opts.Options) -> tuple[Interface, Any, int]:
+    """It comes with the actor's async backend, if it has one, and its concurrency."""
+    backend = options.get("async_backend", "asyncio" if described.is_async else None)
+    concurrency = options.get("max_concurrency", _ASYNC_CONCURRENCY if backend else 1)
+    inherited = {"max_task_retries": options.get("max_task_retries", 0)}
+    methods = {name: (parameters, inherited | own) for name, (parameters, own) in described.methods.items()}
+    groups = options.get("concurrency_groups", {})
+    for name, (_, own) in methods.items():
+        check_group(f"{described.name}.{name}", own.get("concurrency_group", ""), groups)
+    is_concurrent = concurrency > 1 or backend is not None
+    in_order = not options.get("allow_out_of_order_execution", is_concurrent)
+    if in_order and is_concurrent:
+        raise ValueError(
+            f"{'async' if backend else 'multi-threaded'} actors cannot run their calls in order: "
+            "leave allow_out_of_order_execution unset, or set it to True"
+        )
+    interface = Interface(
+        described.name,
+        in_order,
+        methods,
+        described.module,
+        tuple(groups),
+        options.get("max_pending_calls", 0),
+        (("", concurrency), *groups.items()) if groups else (),
+    )
+    return interface, backend, concurrency
 
 
 def _worker_of(refs: Sequence[Ref]) -> CoreWorker:

@@ -10,8 +10,8 @@ import logging
 import os
 import sys
 import threading
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal, Self
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Protocol, Self
 
 from tinyray._api import checks, environments, node_options, runtime, worker
 from tinyray._api.libraries import check_warm_imports
@@ -35,7 +35,17 @@ _FIRST_LOOK_SECONDS = 1
 
 _lock = threading.RLock()
 _session: Session | None = None
+_simulation: Simulation | None = None
 own_clusters: dict[str, Loop] = {}  # by address: a driver in the same process needs no thread of its own
+
+
+class Simulation(Protocol):
+    """What `init` starts in place of a cluster, while `testing.explore` runs a scenario."""
+
+    def start(self, arguments: dict[str, Any]) -> Any:
+        """Gives a `Runtime` that has a `close` method."""
+
+    def is_driver(self) -> bool: ...
 
 
 class Session:
@@ -115,10 +125,10 @@ def init(
                     "you called tinyray.init twice: call shutdown() first, or pass ignore_reinit_error=True"
                 )
             return _session or Session(contextlib.ExitStack())
-        if _chosen_engine(arguments.pop("engine")) == "ray":
-            runtime.active = on_ray = importlib.import_module(_RAY_ENGINE).start(arguments)
+        if _chosen_engine(arguments.pop("engine")) == "ray" or _simulation:
+            runtime.active = other = (_simulation or importlib.import_module(_RAY_ENGINE)).start(arguments)
             teardown = contextlib.ExitStack()
-            teardown.callback(on_ray.close)
+            teardown.callback(other.close)
             _session = Session(teardown)
             return _session
         refuse_gevent()
@@ -270,6 +280,8 @@ def shutdown() -> None:
     global _session
     if (core := worker.find()) and not core.me.peer.is_driver:
         return  # in local mode, a task would find its driver's session here
+    if _simulation and not _simulation.is_driver():
+        return
     if is_inside():  # a finalizer, which cannot wait
         _thread.start_new_thread(shutdown, ())
         return
@@ -278,6 +290,20 @@ def shutdown() -> None:
             with session._teardown:
                 _session = None
                 _deactivate()
+
+
+@contextlib.contextmanager
+def redirected(simulation: Simulation) -> Iterator[None]:
+    """A real session is set aside for the block, and goes on afterwards."""
+    global _session, _simulation
+    earlier = _session, runtime.active, current.worker, current.by_thread
+    try:
+        _session, _simulation = None, simulation
+        _deactivate()
+        yield
+    finally:
+        _session, runtime.active, current.worker, current.by_thread = earlier
+        _simulation = None
 
 
 def is_initialized() -> bool:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import sys
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -21,6 +22,9 @@ from tinyray.testing._sandbox import Sandbox
 
 _JOB_OPTIONS = ("namespace", "strict")
 _CLUSTER_OPTIONS = ("nodes", *node_options.SETTINGS)
+_EXPLORE_OPTIONS = ("runs", "seed", "crashes", "nodes")
+
+Node = pytest.Item | pytest.Collector
 
 
 class Run:
@@ -55,16 +59,40 @@ class Run:
             cluster.shutdown()
 
 
-def _options(item: pytest.Item, defaults: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Those for the job and those for the cluster. The mark that is nearest to the test wins."""
+def explored(item: pytest.Function) -> Callable[..., None]:
+    """What takes the place of a test that is marked `tinyray_explore`."""
+    from tinyray.testing._explore.search import search
+
+    test = item.obj
+
+    def explore_test(**fixtures: Any) -> None:
+        __tracebackhide__ = True
+        job, shape = _options(item, {})
+        options = _mark_options(
+            item, "tinyray_explore", _EXPLORE_OPTIONS, {"nodes": shape.pop("nodes", None)}
+        )
+        if (seed := item.config.getoption("tinyray_seed")) is not None:
+            options["seed"] = seed
+        search(functools.partial(test, **fixtures), job | shape, **options)
+
+    return explore_test
+
+
+def _mark_options(item: Node, name: str, known: Sequence[str], defaults: dict[str, Any]) -> dict[str, Any]:
+    """The mark that is nearest to the test wins."""
     options = dict(defaults)
-    for mark in reversed(list(item.iter_markers("tinyray"))):
+    for mark in reversed(list(item.iter_markers(name))):
         if mark.args:
-            raise TypeError("pytest.mark.tinyray takes only keyword arguments")
+            raise TypeError(f"pytest.mark.{name} takes only keyword arguments")
         options.update(mark.kwargs)
-    known = (*_JOB_OPTIONS, *_CLUSTER_OPTIONS)
-    for name in options.keys() - known:
-        raise TypeError(checks.unknown("an argument of pytest.mark.tinyray", name, known))
+    for option in options.keys() - {*known}:
+        raise TypeError(checks.unknown(f"an argument of pytest.mark.{name}", option, known))
+    return options
+
+
+def _options(item: pytest.Item, defaults: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Those for the job and those for the cluster."""
+    options = _mark_options(item, "tinyray", (*_JOB_OPTIONS, *_CLUSTER_OPTIONS), defaults)
     checks.flag("strict", options.get("strict", False))
     nodes = options.get("nodes", [{}])
     if not (nodes and isinstance(nodes, list | tuple) and all(isinstance(node, dict) for node in nodes)):

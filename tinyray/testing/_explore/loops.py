@@ -1,0 +1,232 @@
+"""Event loops that run on virtual time, and give up the turn between any two rounds of callbacks.
+
+The order of the callbacks within asyncio's loop is left alone, since a real one never varies it. What varies
+is the round in which a call arrives, or the result that an `await` is for.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import contextvars
+import math
+import sys
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any, NoReturn
+
+from tinyray.testing._explore.scheduler import Condition, RunOver, Scheduler, local
+from tinyray.testing._explore.trace import here, place_of
+from tinyray.testing._explore.work import current_call
+
+
+class AsyncioLoop(asyncio.BaseEventLoop):
+    _ready: Any
+    _scheduled: Any
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        super().__init__()
+        self._scheduler = scheduler
+        self._selector = self
+        self.before_round: Callable[[], object] = lambda: None
+
+    def time(self) -> float:
+        return self._scheduler.clock.now
+
+    def select(self, timeout: float | None) -> list[Any]:
+        timer = None if timeout == 0 or not self._scheduled else self._scheduled[0]
+        seconds = timeout if timer is None else timer.when() - self.time()
+        is_sleep = getattr(timer and timer._callback, "__name__", "") == "_set_result_unless_cancelled"
+        self._scheduler.wait(lambda: self._ready, seconds, self._waits_for, is_sleep=is_sleep)
+        self.before_round()
+        return []
+
+    def _waits_for(self) -> str:
+        places = sorted({_suspended_at(task.get_coro()) for task in asyncio.all_tasks(self)} - {""})
+        return f"what it awaits at {', '.join(places)}" if places else ""
+
+    def run_forever(self) -> None:
+        try:
+            super().run_forever()
+        except RunOver:
+            for task in asyncio.all_tasks(self):
+                task._log_destroy_pending = False  # type: ignore[attr-defined]
+                with contextlib.suppress(BaseException):
+                    task.get_coro().close()  # type: ignore[union-attr]
+            raise
+
+    def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> Any:  # type: ignore[override]
+        """It runs on a thread of the simulation's, whichever executor is named."""
+        future = self.create_future()
+
+        def deliver(setter: Callable[[Any], object], outcome: object) -> None:
+            if not future.done():
+                setter(outcome)
+
+        def work() -> None:
+            try:
+                self.call_soon(deliver, future.set_result, func(*args))
+            except Exception as error:
+                self.call_soon(deliver, future.set_exception, error)
+
+        self._scheduler.add_thread(self._scheduler.current.process, work)
+        return future
+
+    def call_exception_handler(self, context: dict[str, Any]) -> None:
+        if not self._scheduler.is_over and not isinstance(context.get("exception"), SystemExit):
+            super().call_exception_handler(context)
+
+    def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+        self._scheduler.refuse("real I/O on an event loop")
+
+    add_reader = add_writer = _refuse  # type: ignore[assignment]
+    sock_connect = sock_recv = sock_accept = sock_sendall = _refuse
+    _start_serving = _make_socket_transport = _make_datagram_transport = _make_subprocess_transport = _refuse
+    getaddrinfo = create_unix_connection = create_unix_server = subprocess_exec = subprocess_shell = _refuse
+
+    def _ignore(self, *args: object) -> None: ...
+
+    _process_events = _write_to_self = __del__ = _ignore
+
+
+def _suspended_at(coroutine: Any) -> str:
+
+    place = ""
+    while frame := getattr(coroutine, "cr_frame", None):
+        place, coroutine = place_of(frame) or place, coroutine.cr_await
+    return place.removeprefix(" at ")
+
+
+class TrioClock:
+    """trio asks its clock how long to wait for I/O. This one does the waiting itself."""
+
+    def __init__(self, scheduler: Scheduler) -> None:
+        self._scheduler = scheduler
+        self.is_woken = False
+
+    def start_clock(self) -> None: ...
+
+    def current_time(self) -> float:
+        self._scheduler.check_thread()
+        return self._scheduler.clock.now
+
+    def deadline_to_sleep_time(self, deadline: float) -> float:
+        seconds = None if deadline == math.inf else max(0, deadline - self._scheduler.clock.now)
+        self._scheduler.wait(lambda: self.is_woken, seconds)
+        self.is_woken = False
+        return 0
+
+    def before_io_wait(self, timeout: float) -> None:
+        """As an instrument, which trio calls in every round."""
+        with contextlib.suppress(RunOver):
+            self._scheduler.wait()
+
+
+def run_trio(real_run: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    scheduler = local.scheduler
+    assert scheduler is not None
+    clock, internals = TrioClock(scheduler), sys.modules["trio._core._run"]
+    internals._r.seed(
+        scheduler.new_key()
+    )  # with which it shuffles each round, by the hook that Hypothesis uses
+    instruments = [*options.get("instruments", ()), clock]
+    return real_run(*args, **options | {"clock": clock, "instruments": instruments})
+
+
+def waker() -> Callable[[Callable[[], object]], object]:
+    """Gives a function with which any activity has the running loop call something."""
+    if loop := asyncio._get_running_loop():
+        return lambda callback: loop.is_closed() or loop.call_soon(callback)
+    import trio
+
+    token, clock = trio.lowlevel.current_trio_token(), trio.lowlevel.current_clock()
+    if not isinstance(clock, TrioClock):
+        assert local.scheduler is not None
+        local.scheduler.refuse("a trio loop that was imported only after the run had begun")
+
+    def call_soon(callback: Callable[[], object]) -> None:
+        clock.is_woken = True
+        token.run_sync_soon(callback)
+
+    return call_soon
+
+
+def new_event() -> Any:
+    return asyncio.Event() if asyncio._get_running_loop() else sys.modules["trio"].Event()
+
+
+async def until(scheduler: Scheduler, condition: Condition, waits_for: Callable[[], str]) -> None:
+    call_soon, event, place = waker(), new_event(), here()
+    arrival = scheduler.add_action(scheduler.current.process, lambda: call_soon(event.set), condition)
+    if call := current_call.get():
+        arrival.group = call.origin
+    arrival.waits_for = lambda: waits_for() + place
+    try:
+        await event.wait()
+    finally:
+        scheduler.remove(arrival)
+
+
+class Host:
+    """The event loop of an async actor, or of one of its concurrency groups."""
+
+    def __init__(self, scheduler: Scheduler, backend: str, before_round: Callable[[], object]) -> None:
+        self._scheduler = scheduler
+        self._backend = backend
+        self._before_round = before_round
+        self.start: Callable[[Callable[[], Awaitable[object]]], object] | None = None
+
+    def serve(self, on_exit_request: Callable[[SystemExit], object]) -> None:
+        if self._backend == "trio":
+            import trio
+
+            run_trio(getattr(trio.run, "real", trio.run), self._serve_trio)
+            return
+        loop = AsyncioLoop(self._scheduler)
+        tasks: list[object] = []
+        loop.before_round = self._before_round
+        asyncio.set_event_loop(loop)
+        self.start = lambda work: tasks.append(loop.create_task(work(), context=contextvars.Context()))  # type: ignore[arg-type]
+        while True:
+            try:
+                loop.run_forever()
+            except SystemExit as request:  # asyncio lets it out of any task or callback
+                on_exit_request(request)
+
+    async def _serve_trio(self) -> None:
+        import trio
+
+        arrivals, call_soon = [], waker()
+        sender, receiver = trio.open_memory_channel[None](math.inf)
+
+        def start(work: Callable[[], Awaitable[object]]) -> None:
+            arrivals.append(work)
+            call_soon(lambda: sender.send_nowait(None))
+
+        self.start = start
+        async with trio.open_nursery() as nursery:
+            async for _ in receiver:
+                nursery.start_soon(arrivals.pop(0))
+
+
+@contextlib.contextmanager
+def cancellable() -> Iterator[Callable[[], object]]:
+    """Gives a function with which any activity cancels the block. It then ends in `CancelledError`."""
+    call_soon = waker()
+    if asyncio._get_running_loop():
+        task = asyncio.current_task()
+        assert task is not None
+        yield lambda: call_soon(task.cancel)
+        return
+    with sys.modules["trio"].CancelScope() as scope:
+        yield lambda: call_soon(scope.cancel)
+        return
+    raise asyncio.CancelledError
+
+
+def shielded() -> contextlib.AbstractContextManager[object]:
+    """In trio, a cancellation comes again at every await."""
+    return (
+        contextlib.nullcontext()
+        if asyncio._get_running_loop()
+        else sys.modules["trio"].CancelScope(shield=True)
+    )

@@ -1,0 +1,385 @@
+"""Lets one thread run at a time. Whenever that thread calls the runtime, a chooser picks what goes next."""
+
+from __future__ import annotations
+
+import _thread
+import contextvars
+import itertools
+import math
+import os
+import random
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from tinyray.testing._explore.choosers import Chooser, Schedule
+from tinyray.testing._explore.clock import Clock
+from tinyray.testing._explore.trace import Trace, place_of
+
+MOST_STEPS = 200_000
+
+_FIRST_PID = 5_000_000  # above any that Linux gives out
+_UNFAIR_STEPS = 200  # with nothing new, after which all take turns
+_MOST_UNWINDS = 100
+_UNWIND_SECONDS = 2
+
+Condition = Callable[[], object]
+
+
+def always() -> bool:
+    return True
+
+
+def never() -> bool:
+    return False
+
+
+class RunOver(BaseException):
+    """Unwinds the threads that are left when a run has ended."""
+
+
+class Stuck(Exception):
+    """The run has deadlocked, or does not end."""
+
+
+class UncontrolledError(RuntimeError):
+    """The application does something that the simulation cannot control or does not have."""
+
+
+class Process:
+    """A driver or a worker. It owns what it starts."""
+
+    def __init__(self, name: str, key: int, pid: int, variables: dict[str, str]) -> None:
+        self.name = name
+        self.key = key
+        self.pid = pid
+        self.variables = variables  # of its environment
+        self.is_alive = True
+        self.work: Any = None  # its task or its actor
+        self.on_exit: Callable[[int | None, int | None], object] | None = None  # takes a code and a signal
+        self.idle_threads: list[Thread] = []
+
+
+class Activity:
+    """What can be given a turn: some code on a thread, or else a short action of the simulation's own."""
+
+    def __init__(
+        self, process: Process, name: str, key: int, body: Callable[[], object], condition: Condition
+    ) -> None:
+        self.process = process
+        self.name = name
+        self.key = self.group = key
+        self.body = body
+        self.condition = condition
+        self.deadline = math.inf
+        self.timeout = math.inf  # how long its wait may last, unless that is a sleep
+        self.waits_for: Callable[[], str] | None = None
+        self.interrupt: BaseException | None = None
+        self.pool: list[Thread] | None = None  # where it gets a thread, if it needs one
+        self.thread: Thread | None = None
+        self.context: contextvars.Context | None = None
+        self.turns = 0
+        self.is_actor_call = False
+        self.children = 0
+        self.last_step = 0
+        self.ready_since = 0
+
+
+class _Local(threading.local):
+    scheduler: Scheduler | None = None
+
+
+local = _Local()  # says whether a thread is one of a run's
+
+
+class Thread:
+    """A real thread, which runs only when it has been handed the turn."""
+
+    def __init__(self, main: Callable[[Thread], None]) -> None:
+        self.turn = _thread.allocate_lock()
+        self.turn.acquire()
+        self.unwinds = 0
+        outer, local.scheduler = local.scheduler, None  # starting it takes real locks
+        try:
+            self.real = threading.Thread(target=main, args=(self,), name="tinyray-explore", daemon=True)
+            self.real.start()
+        finally:
+            local.scheduler = outer
+
+
+class Scheduler:
+    def __init__(self, chooser: Chooser, set_up_thread: Callable[[Scheduler], object], seed: int) -> None:
+        self.entropy = random.Random(~seed % 2**64)  # in place of the kernel's
+        self.crash_points = 0
+        self.clock = Clock()
+        self.trace = Trace()
+        self.schedule = Schedule([], {}, set())
+        self.steps = 0
+        self.reads = 0  # of the clock, in this step
+        self.is_over = False
+        self.error: BaseException | None = None
+        self.ended = _thread.allocate_lock()
+        self.ended.acquire()
+        self.processes: dict[int, Process] = {}
+        self.threads: list[Thread] = []
+        self.task_threads: list[Thread] = []
+        self.driver = self.new_process("the driver", 0, {})
+        self._lag = self.current = Activity(self.driver, "", -1, never, never)
+        self.after_sleep: Callable[[], object] = never
+        self._chooser = chooser
+        self._set_up_thread = set_up_thread
+        self._activities: dict[Activity, None] = {}
+        self._switches = itertools.count(2)
+        self._switch = 1
+        self._is_choosing = False
+        self._replaced: dict[str, str | None] = {}
+
+    def new_process(self, name: str, key: int, variables: dict[str, str]) -> Process:
+        pid = _FIRST_PID + len(self.processes)
+        process = self.processes[pid] = Process(name, key, pid, variables)
+        return process
+
+    def new_key(self) -> int:
+        """It depends only on who asks and how often that has asked, so that other schedules give the same."""
+        self.current.children += 1
+        return hash((self.current.key, self.current.children))
+
+    def note(self, text: str) -> None:
+        self.trace.add(text)
+
+    def add_action(
+        self, process: Process, action: Callable[[], object], when: Condition, key: int | None = None
+    ) -> Activity:
+        """`action` must not wait, nor run the user's code."""
+        activity = Activity(process, process.name, self.new_key() if key is None else key, action, when)
+        activity.last_step = self.steps
+        self._activities[activity] = None
+        return activity
+
+    def add_thread(
+        self, process: Process, body: Callable[[], object], when: Condition = always, key: int | None = None
+    ) -> Activity:
+        activity = self.add_action(process, body, when, key)
+        activity.pool = process.idle_threads
+        return activity
+
+    def add_timer(self, process: Process, action: Callable[[], object], seconds: float) -> Activity:
+        activity = self.add_action(process, action, never)
+        activity.deadline, activity.timeout = self.clock.now + seconds, seconds
+        return activity
+
+    def remove(self, activity: Activity | None) -> None:
+        if activity:
+            self._activities.pop(activity, None)
+
+    def kill(self, process: Process) -> None:
+        """Its threads stay where they are, so that no `finally` of theirs runs before the run is over."""
+        process.is_alive = False
+        for activity in [one for one in self._activities if one.process is process]:
+            del self._activities[activity]
+
+    def interrupt(self, activity: Activity, error: BaseException) -> None:
+        activity.interrupt = error
+
+    def decide_crash(self) -> bool:
+        self.schedule.choices.append(crashes := self._chooser.crashes(self.current))
+        if crashes:
+            self.schedule.crashes.add((self.current.key, self.current.turns))
+        return crashes
+
+    # For the thread that has the turn
+
+    def check_thread(self) -> None:
+        if local.scheduler is not self:
+            if self.is_over:
+                raise ValueError("this belongs to an earlier session: a run of explore() that has ended")
+            self.refuse("a thread that the application started has called tinyray")
+        if self.is_over:
+            self._unwind()
+
+    def wait(
+        self,
+        condition: Condition = always,
+        timeout: float | None = None,
+        waits_for: Callable[[], str] | None = None,
+        *,
+        is_sleep: bool = False,
+    ) -> bool:
+        """Give up the turn, until `condition` holds or the time has passed. Say whether it holds."""
+        self.check_thread()
+        if self._is_choosing:  # a finalizer of the user's
+            return bool(condition())
+        me = self.current
+        me.condition, me.waits_for = condition, waits_for
+        if timeout is not None:
+            me.deadline, me.timeout = self.clock.now + timeout, math.inf if is_sleep else timeout
+        assert me.thread is not None
+        if self._pass_turn() is not me:
+            me.thread.turn.acquire()
+            if self.is_over:
+                self._unwind()
+        me.condition, me.waits_for, me.deadline, me.timeout = always, None, math.inf, math.inf
+        if interrupt := me.interrupt:
+            me.interrupt = None
+            raise interrupt
+        return bool(condition())
+
+    def sleep(self, seconds: float) -> None:
+        self.wait(never, seconds, lambda: "its sleep to end", is_sleep=True)
+
+    def stop_if_dead(self) -> None:
+        if not self.current.process.is_alive:
+            self.wait(never)
+
+    def refuse(self, what: str) -> NoReturn:
+        """End the run, since the application might swallow an exception."""
+        error = UncontrolledError(f"explore() cannot control this: {what}{place_of(sys._getframe())}")
+        self.end(error)
+        if local.scheduler is self and (thread := self.current.thread):
+            thread.turn.acquire()
+            self._unwind()
+        raise error
+
+    def end(self, error: BaseException | None) -> None:
+        if not self.is_over:
+            self.is_over, self.error = True, error
+            self.ended.release()
+
+    def _unwind(self) -> NoReturn:
+        thread = next(one for one in self.threads if one.real is threading.current_thread())
+        thread.unwinds += 1
+        if thread.unwinds > _MOST_UNWINDS:  # it catches everything, so it is left to stand
+            thread.turn.acquire()
+        raise RunOver
+
+    # Choosing
+
+    def start(self) -> None:
+        self._pass_turn()
+
+    def _pass_turn(self) -> Activity | None:
+        earlier, self._is_choosing = self.current, True
+        try:
+            while (chosen := self._choose()) and chosen.pool is None:
+                self.remove(chosen)
+                chosen.body()
+        finally:
+            self._is_choosing = False
+        if chosen is None:
+            return None
+        if chosen.process.variables or self._replaced:
+            self._set_variables(chosen.process.variables)
+        if chosen is not earlier:
+            if chosen.thread is None:
+                chosen.thread = chosen.pool.pop() if chosen.pool else self._new_thread()
+            chosen.thread.turn.release()
+        return chosen
+
+    def _choose(self) -> Activity | None:
+        self.steps, self.reads = self.steps + 1, 0
+        if self.steps > MOST_STEPS:
+            self._give_up(f"the run has not ended after {MOST_STEPS:,} steps")
+        self.clock.step()
+        if self.is_over or not (ready := self._find_ready()):
+            return None
+        if len(ready) == 1:
+            chosen = ready[0]
+        elif self.clock.stalled > _UNFAIR_STEPS or self.steps % 2000 > 1900:  # nobody starves for ever
+            chosen = min(ready, key=lambda one: one.last_step)
+        else:
+            # The natural order: go on, or else follow what the last activity has set off.
+            ready.sort(key=lambda one: -math.inf if one is self.current else -one.ready_since)
+            self.schedule.choices.append(index := self._chooser.pick(ready))
+            chosen = ready[index]
+        self.schedule.steps[chosen.key, chosen.turns] = chosen.last_step = self.steps
+        chosen.turns, chosen.ready_since = chosen.turns + 1, 0
+        if chosen is not self.current and chosen is not self._lag:
+            self.current, self._switch = chosen, next(self._switches)
+        return chosen
+
+    def _find_ready(self) -> list[Activity]:
+        clock = self.clock
+        while True:
+            ready, timers = [], []
+            for activity in [*self._activities]:
+                if activity.deadline <= clock.now or activity.interrupt or activity.condition():
+                    ready.append(activity)
+                    activity.ready_since = activity.ready_since or self._switch
+                elif activity.deadline < math.inf:
+                    timers.append(activity)
+            next_timer = min([one.deadline for one in timers], default=math.inf)
+            if ready:
+                break
+            if not timers:
+                self._give_up("the run has deadlocked")
+                return []
+            clock.jump(next_timer)
+        if clock.is_hurrying:
+            clock.hurry(next_timer, min([one.timeout for one in timers], default=math.inf))
+        elif timers and clock.stalled <= _UNFAIR_STEPS:
+            next_timeout = min([one.deadline for one in timers if one.timeout < math.inf], default=math.inf)
+            if clock.may_lag(next_timer, next_timeout):
+                self._lag.body = lambda: self._let_time_pass(next_timer, ready)
+                return [*ready, self._lag]
+        return ready
+
+    def _let_time_pass(self, moment: float, ready: list[Activity]) -> None:
+        names = ", ".join(dict.fromkeys(one.name for one in ready))
+        self.note(f"{moment - self.clock.now:.2g} s pass with no progress by {names}")
+        self.clock.lag(moment)
+
+    def _give_up(self, reason: str) -> None:
+        frames = sys._current_frames()
+        places = {thread: place_of(frames.get(thread.real.ident or 0)) for thread in self.threads}
+        waits = [
+            f"{one.name} waits for {what}{places[one.thread] if one.thread else ''}"
+            for one in self._activities
+            if one.waits_for and (what := one.waits_for())
+        ]
+        for line in waits:
+            self.note(line)
+        self.end(Stuck(reason))
+
+    # Threads
+
+    def _new_thread(self) -> Thread:
+        self.threads.append(thread := Thread(self._serve))
+        return thread
+
+    def _serve(self, thread: Thread) -> None:
+        local.scheduler = self
+        thread.turn.acquire()
+        try:
+            self._set_up_thread(self)
+            while not self.is_over:
+                activity = self.current
+                activity.condition, activity.waits_for = always, None
+                (activity.context or contextvars.Context()).run(activity.body)
+                activity.body = never  # what it refers to goes now
+                self.remove(activity)
+                assert activity.pool is not None
+                activity.pool.append(thread)
+                self._pass_turn()
+                thread.turn.acquire()
+        except BaseException as error:  # unless the run is over, the simulation itself is at fault
+            self.end(error)
+        finally:
+            local.scheduler = None
+
+    def _set_variables(self, variables: dict[str, str]) -> None:
+        for name, value in self._replaced.items():
+            os.environ.pop(name, None) if value is None else os.environ.update({name: value})
+        self._replaced = {name: os.environ.get(name) for name in variables}
+        os.environ.update(variables)
+
+    def close(self, abandoned: Thread | None) -> None:
+        """Unwind the threads, one at a time. `abandoned` is one that is stuck outside the simulation."""
+        self.end(None)
+        self._set_variables({})
+        for thread in self.threads:
+            if thread is not abandoned:
+                if thread.turn.locked():
+                    thread.turn.release()
+                thread.real.join(_UNWIND_SECONDS)
+        self._activities.clear()

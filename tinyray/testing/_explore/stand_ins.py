@@ -1,0 +1,205 @@
+"""What takes the place of the standard library's clocks, locks, threads and process functions during a run.
+
+On any thread but a run's own, each behaves as the real one does.
+"""
+
+from __future__ import annotations
+
+import _thread
+import asyncio
+import datetime
+import functools
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from tinyray.testing._explore import loops
+from tinyray.testing._explore.clock import EPOCH
+from tinyray.testing._explore.scheduler import Scheduler, local
+from tinyray.testing._explore.trace import here, is_users
+
+_UPTIME_SECONDS = 1000.0
+_READS_IN_A_SPIN = 1000  # of the clock, after which a thread is taken to be waiting for it
+_SPIN_SECONDS = 0.01
+_HARMLESS_SIGNALS = (0, signal.SIGCHLD, signal.SIGCONT, signal.SIGWINCH, signal.SIGURG)
+
+_real_getpid, _real_kill, _real_start = os.getpid, os.kill, threading.Thread.start
+_real_lock = _thread.allocate_lock
+
+
+class StandIn:
+    """Like a built-in function, it does not become a method when a class holds it."""
+
+    def __init__(self, module: Any, name: str, simulated: Callable[..., Any]) -> None:
+        self.real = getattr(module, name)
+        self._place = module.__name__, name
+        self._simulated = simulated
+        functools.update_wrapper(self, self.real)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if (scheduler := local.scheduler) is None:
+            return self.real(*args, **kwargs)
+        return self._simulated(scheduler, *args, **kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _attribute, self._place
+
+
+def _attribute(module: str, name: str) -> Any:
+    return getattr(sys.modules[module], name)
+
+
+def _read_clock(start: float, is_in_nanoseconds: bool, scheduler: Scheduler) -> float:
+    scheduler.reads += 1
+    if scheduler.reads > _READS_IN_A_SPIN:
+        scheduler.sleep(_SPIN_SECONDS + scheduler.clock.now / 100)
+    seconds = start + scheduler.clock.read()
+    return int(seconds * 1e9) if is_in_nanoseconds else seconds
+
+
+def _sleep(scheduler: Scheduler, seconds: float) -> None:
+    if not seconds >= 0:
+        raise ValueError("sleep length must be non-negative")
+    scheduler.sleep(seconds)
+    scheduler.after_sleep()
+
+
+def _getpid(scheduler: Scheduler) -> int:
+    """A library, which may look the process up, gets the real one."""
+    return scheduler.current.process.pid if is_users(sys._getframe(2).f_code.co_filename) else _real_getpid()
+
+
+def _end(scheduler: Scheduler, pid: int, code: int | None, number: int | None) -> None:
+    scheduler.wait()
+    process = scheduler.processes[pid]
+    if not process.is_alive:
+        raise ProcessLookupError(3, "No such process")
+    if number not in _HARMLESS_SIGNALS:
+        if process.on_exit is None or number in (signal.SIGSTOP, signal.SIGINT):
+            scheduler.refuse(f"{process.name} is sent a signal or made to exit")
+        scheduler.note(f"{scheduler.current.name} ends the process of {process.name}{here()}")
+        process.on_exit(code, number)
+        scheduler.stop_if_dead()
+
+
+def _kill(scheduler: Scheduler, pid: int, number: int) -> None:
+    if pid in scheduler.processes:
+        _end(scheduler, pid, None, number)
+    elif pid == _real_getpid():
+        _end(scheduler, scheduler.current.process.pid, None, number)
+    else:
+        _real_kill(pid, number)
+
+
+def _exit(scheduler: Scheduler, code: int) -> None:
+    _end(scheduler, scheduler.current.process.pid, code, None)
+
+
+class Lock:
+    """A thread that has to wait for it gives up the turn. It stays usable after the run."""
+
+    def __new__(cls) -> Any:
+        return super().__new__(cls) if local.scheduler else _real_lock()
+
+    def __init__(self) -> None:
+        self._lock = lock = _real_lock()
+        self.release, self.locked = lock.release, lock.locked
+
+    def acquire(self, blocking: bool = True, timeout: float = -1) -> bool:
+        if (scheduler := local.scheduler) is None or not blocking:
+            return self._lock.acquire(blocking, timeout)
+        if self.locked():
+            scheduler.wait(
+                lambda: not self.locked(), None if timeout < 0 else timeout, lambda: "a lock or an event"
+            )
+        return self._lock.acquire(False)
+
+    __enter__ = acquire
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+    def _at_fork_reinit(self) -> None:
+        self._lock._at_fork_reinit()  # type: ignore[attr-defined]
+
+    def __reduce__(self) -> Any:
+        return self._lock.__reduce_ex__(5)  # which fails, with the usual words
+
+
+def _start_thread(thread: threading.Thread) -> None:
+    scheduler = local.scheduler
+    # A library's housekeeping, such as tqdm's monitor, is let be for as long as it keeps off tinyray.
+    if scheduler and (not thread.daemon or is_users(sys._getframe(1).f_code.co_filename)):
+        scheduler.refuse("the application starts a thread of its own")
+    local.scheduler = None  # it really waits for the thread to begin
+    try:
+        _real_start(thread)
+    finally:
+        local.scheduler = scheduler
+
+
+def _now(cls: Any, tz: datetime.tzinfo | None = None) -> Any:
+    return cls.fromtimestamp(time.time(), tz)
+
+
+def _utcnow(cls: Any) -> Any:
+    return cls.fromtimestamp(time.time(), datetime.UTC).replace(tzinfo=None)
+
+
+def _dated(real: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda scheduler, seconds=None: real(time.time() if seconds is None else seconds)
+
+
+def _clocks(name: str, start: float) -> list[StandIn]:
+    return [
+        StandIn(time, name + unit, functools.partial(_read_clock, start, bool(unit))) for unit in ("", "_ns")
+    ]
+
+
+_FUNCTIONS = [
+    *_clocks("time", EPOCH),
+    *_clocks("monotonic", _UPTIME_SECONDS),
+    *_clocks("perf_counter", _UPTIME_SECONDS),
+    *(StandIn(time, name, _dated(getattr(time, name))) for name in ("gmtime", "localtime", "ctime")),
+    StandIn(time, "sleep", _sleep),
+    StandIn(os, "urandom", lambda scheduler, size: scheduler.entropy.randbytes(size)),
+    StandIn(os, "getpid", _getpid),
+    StandIn(os, "kill", _kill),
+    StandIn(os, "_exit", _exit),
+    StandIn(
+        os, "abort", lambda scheduler: _end(scheduler, scheduler.current.process.pid, None, signal.SIGABRT)
+    ),
+    StandIn(asyncio, "new_event_loop", loops.AsyncioLoop),
+]
+
+
+def by_original() -> list[tuple[object, object]]:
+    """These are replaced wherever they have been imported to."""
+    pairs: list[tuple[object, object]] = [(one.real, one) for one in _FUNCTIONS]
+    return [*pairs, (threading.Lock, Lock), (_real_lock, Lock)]
+
+
+def by_name() -> list[tuple[Any, str, object]]:
+    """These are replaced in one place."""
+    places: list[tuple[Any, str, object]] = [
+        (threading, "_CRLock", None),  # so that `RLock` is built on `Lock`
+        (threading.Thread, "start", _start_thread),
+        (datetime.datetime, "now", classmethod(_now)),
+        (datetime.datetime, "utcnow", classmethod(_utcnow)),
+    ]
+    if trio := sys.modules.get("trio"):
+        real = trio.run
+        places.append((trio, "run", StandIn(trio, "run", lambda _, *a, **k: loops.run_trio(real, *a, **k))))
+        places.append((sys.modules["trio._core._run"], "_ALLOW_DETERMINISTIC_SCHEDULING", True))
+    return places
+
+
+def _leave_run() -> None:
+    local.scheduler = None
+
+
+os.register_at_fork(after_in_child=_leave_run)
