@@ -36,7 +36,7 @@ class AsyncAdder:
 
 
 @contextmanager
-def _running(actor_class: Any) -> Iterator[Any]:
+def running(actor_class: Any) -> Iterator[Any]:
     handle = actor_class.remote()
     try:
         yield handle
@@ -99,37 +99,37 @@ def nested(seconds: float, parents: int = 4, width: int = 50) -> list[float]:
 
 
 def actor(seconds: float) -> list[float]:
-    with _running(Adder) as adder:
+    with running(Adder) as adder:
         return rate(_one_call(adder.increment), seconds)
 
 
 def actor_p50(seconds: float) -> list[float]:
-    with _running(Adder) as adder:
+    with running(Adder) as adder:
         return latency_us(_one_call(adder.increment), seconds, 50)
 
 
 def actor_p99(seconds: float) -> list[float]:
-    with _running(Adder) as adder:
+    with running(Adder) as adder:
         return latency_us(_one_call(adder.increment), seconds, 99)
 
 
 def actor_batch(seconds: float) -> list[float]:
-    with _running(Adder) as adder:
+    with running(Adder) as adder:
         return rate(_many_calls(adder.increment), seconds, BATCH)
 
 
 def async_actor(seconds: float) -> list[float]:
-    with _running(AsyncAdder) as adder:
+    with running(AsyncAdder) as adder:
         return rate(_one_call(adder.increment), seconds)
 
 
 def async_actor_batch(seconds: float) -> list[float]:
-    with _running(AsyncAdder) as adder:
+    with running(AsyncAdder) as adder:
         return rate(_many_calls(adder.increment), seconds, BATCH)
 
 
 def actor_dataclass(seconds: float) -> list[float]:
     point_class = sys.modules["__main__"].Point
     sent, expected = point_class(1, 2), point_class(2, 2)
-    with _running(Adder) as adder:
+    with running(Adder) as adder:
         return rate(lambda: check(tinyray.get(adder.move.remote(sent)), expected), seconds)

@@ -18,9 +18,8 @@ class Point:
 
 
 def _drive_peer(engine: str, runner: Connection) -> None:
-    from benchmarks import peers
-
-    with peers.START[engine]() as peer:
+    peers = import_module("benchmarks.xoscar_peer" if engine == "xoscar" else "benchmarks.peers")
+    with peers.start(engine) as peer:
         for row, seconds in iter(runner.recv, None):
             runner.send(getattr(peers, row.name)(peer, seconds))
 
@@ -28,7 +27,7 @@ def _drive_peer(engine: str, runner: Connection) -> None:
 def _drive_runtime(engine: str, runner: Connection) -> None:
     import tinyray
 
-    check(tinyray.__name__, engine)
+    check(tinyray.__name__, "ray" if engine == "ray" else "tinyray")
     tinyray.init(address="local", num_cpus=CPUS, object_store_memory=STORE_BYTES, include_dashboard=False)
     for row, seconds in iter(runner.recv, None):
         runner.send(getattr(import_module(f"benchmarks.{row.module}"), row.name)(seconds))

@@ -16,7 +16,8 @@ from benchmarks.measure import BenchmarkError, wait_until
 from tinyray._process import syscalls
 
 ROOT = Path(__file__).resolve().parent.parent
-LIMIT_S = 90
+LIMIT_S = 180
+BASELINE = "TINYRAY_BENCH_BASELINE"  # the variable that holds the checkout of the engine "baseline"
 # Every workload says `import tinyray`. With this first on the path, Ray runs the very same files.
 RAY_AS_TINYRAY = "import sys\nimport ray\nsys.modules[__name__] = ray\n"
 RAY_SETTINGS = {
@@ -72,7 +73,12 @@ def _environment(engine: str, folder: Path) -> dict[str, str]:
         (folder / "tinyray.py").write_text(RAY_AS_TINYRAY)
         path.insert(0, str(folder))
         environment |= RAY_SETTINGS | {"RAY_TMPDIR": str(folder)}
-    return environment | {"PYTHONPATH": os.pathsep.join(path)}
+    elif engine == "baseline":
+        for name in ("tinyray", "pytest_tinyray.py"):
+            (folder / name).symlink_to(Path(os.environ[BASELINE], name))
+        path.insert(0, str(folder))
+    # Models come from the local cache: there is no network to ask.
+    return environment | {"PYTHONPATH": os.pathsep.join(path), "HF_HUB_OFFLINE": "1"}
 
 
 @contextlib.contextmanager

@@ -50,6 +50,17 @@ def rate(step: Callable[[], object], seconds: float, per_step: float = 1) -> lis
     return [per_step * _steps_per_second(step, seconds / SLICES) for _ in range(SLICES)]
 
 
+def duration_ms(step: Callable[[], object], seconds: float) -> list[float]:
+    """The time of each `step` after the first, which starts workers and touches the store's pages."""
+    step()
+    times: list[float] = []
+    while sum(times) < 1000 * seconds:
+        start = time.perf_counter()
+        step()
+        times.append(1000 * (time.perf_counter() - start))
+    return times
+
+
 def latency_us(step: Callable[[], object], seconds: float, percentile: int) -> list[float]:
     _warm_up(step, seconds)
     times: list[float] = []

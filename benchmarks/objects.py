@@ -1,8 +1,10 @@
 """Workloads of `put` and `get`."""
 
 import time
+from typing import Any
 
 import tinyray
+from benchmarks.calls import running
 from benchmarks.measure import STORE_BYTES, check, rate
 
 SMALL = {"id": 7, "name": "small"}
@@ -10,18 +12,31 @@ ARRAY_BYTES = 100_000_000
 MIN_ARRAY_PUTS = 15
 
 
+@tinyray.remote
+class Neighbour:
+    def read(self, refs: list[Any]) -> list[Any]:
+        return list(tinyray.get(refs))
+
+    def write(self, count: int) -> list[Any]:
+        return [tinyray.put(SMALL) for _ in range(count)]
+
+
 def put_small(seconds: float, count: int = 500) -> list[float]:
     def step() -> None:
         refs = [tinyray.put(SMALL) for _ in range(count)]
-        check(tinyray.get(refs[-1]), SMALL)
+        check(tinyray.get(neighbour.read.remote(refs)), [SMALL] * count)
 
-    return rate(step, seconds, count)
+    with running(Neighbour) as neighbour:
+        return rate(step, seconds, count)
 
 
 def get_small(seconds: float, count: int = 500) -> list[float]:
-    refs = [tinyray.put(SMALL) for _ in range(count)]
-    expected = [SMALL] * count
-    return rate(lambda: check([tinyray.get(ref) for ref in refs], expected), seconds, count)
+    def step() -> None:
+        refs = tinyray.get(neighbour.write.remote(count))
+        check([tinyray.get(ref) for ref in refs], [SMALL] * count)
+
+    with running(Neighbour) as neighbour:
+        return rate(step, seconds, count)
 
 
 def put_array(seconds: float) -> list[float]:

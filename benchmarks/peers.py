@@ -1,11 +1,11 @@
-"""The task rows on the standard library's pools, and on a bare socket: the floor for any runtime."""
+"""The rows of small calls on other libraries, and on a bare socket: the floor for any runtime."""
 
 import multiprocessing
 import pickle
 import socket
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple
 
 from benchmarks.measure import BATCH, CPUS, check, latency_us, rate
@@ -72,7 +72,19 @@ def _socket() -> Iterator[Peer]:
     server.join()
 
 
-START = {"executor": _executor, "pool": _pool, "socket": _socket}
+@contextmanager
+def _frisky() -> Iterator[Peer]:
+    from frisky import Client, LocalCluster
+
+    with LocalCluster(CPUS, 1, processes=True) as cluster, Client(cluster) as client:
+        yield Peer(
+            lambda number: client.submit(increment, number).result(),
+            lambda numbers: client.gather([client.submit(increment, number) for number in numbers]),
+        )
+
+
+def start(engine: str) -> AbstractContextManager[Peer]:
+    return {"executor": _executor, "pool": _pool, "frisky": _frisky, "socket": _socket}[engine]()
 
 
 def task(peer: Peer, seconds: float) -> list[float]:

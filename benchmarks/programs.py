@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.launch import ROOT, descendants, launch
-from benchmarks.measure import CPUS, BenchmarkError, wait_until
+from benchmarks.measure import CPUS, BenchmarkError, check, wait_until
 
 STARTUP = ROOT / "benchmarks" / "scripts" / "startup.py"
 EXAMPLES = ROOT / "examples"
@@ -65,4 +65,11 @@ def parameter_server(engine: str) -> list[float]:
     seconds, output = run(engine, EXAMPLES / "parameter_server.py", f"--cpus={CPUS}")
     if (accuracy := figure(r"Accuracy .* to ([\d.]+)%", output)) < MIN_ACCURACY_PERCENT:
         raise BenchmarkError(f"the model reached only {accuracy}%")
+    return [seconds]
+
+
+def embeddings(engine: str) -> list[float]:
+    seconds, output = run(engine, EXAMPLES / "embeddings.py", f"--cpus={CPUS}")
+    check(figure(r"Embedded (\d),000 texts", output), 3)
+    figure(r"Closest to .*\n *([\d.]+)  shutil.rmtree", output)
     return [seconds]

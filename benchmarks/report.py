@@ -10,6 +10,8 @@ from benchmarks.measure import CPUS, EXIT_LIMIT_S
 from benchmarks.rows import ENGINES, Row
 from benchmarks.runner import Results
 
+LEAST_OF_BASELINE = 0.9
+
 
 def machine() -> str:
     cores = len(os.sched_getaffinity(0))
@@ -21,9 +23,9 @@ def _median(results: Results, row: Row, engine: str) -> float | None:
     return statistics.median(samples) if samples and (row, engine) not in results.failures else None
 
 
-def _times_ray(results: Results, row: Row) -> float | None:
+def _times(results: Results, row: Row, other: str) -> float | None:
     """How many times better tinyray is: above 1 is quicker or smaller."""
-    ours, theirs = _median(results, row, "tinyray"), _median(results, row, "ray")
+    ours, theirs = _median(results, row, "tinyray"), _median(results, row, other)
     if ours is None or theirs is None or math.inf in (ours, theirs):
         return None
     return ours / theirs if row.higher_is_better else theirs / ours
@@ -44,11 +46,16 @@ def _cell(results: Results, row: Row, engine: str) -> str:
 
 
 def _verdict(results: Results, row: Row) -> list[str]:
-    ratio = _times_ray(results, row)
+    ratio = _times(results, row, "ray")
     target = "" if row.target is None else f"{row.target:g}"
     if ratio is not None and row.target is not None:
         target += " (met)" if ratio >= row.target else " (short)"
     return ["" if ratio is None else _number(ratio), target]
+
+
+def _change(results: Results, row: Row) -> str:
+    ratio = _times(results, row, "baseline")
+    return "" if ratio is None else _number(ratio) + " (worse)" * (ratio < LEAST_OF_BASELINE)
 
 
 def as_markdown(results: Results, rows: list[Row], engines: list[str]) -> str:
@@ -57,6 +64,9 @@ def as_markdown(results: Results, rows: list[Row], engines: list[str]) -> str:
     if engines[:2] == ["tinyray", "ray"]:
         verdicts = [["times Ray", "target"], *(_verdict(results, row) for row in rows)]
         lines = [line[:3] + verdict + line[3:] for line, verdict in zip(lines, verdicts, strict=True)]
+    if "tinyray" in engines and "baseline" in engines:
+        changes = ["times baseline", *(_change(results, row) for row in rows)]
+        lines = [[*line, change] for line, change in zip(lines, changes, strict=True)]
     first, *rest = (max(map(len, column)) for column in zip(*lines, strict=True))
     lines.insert(1, ["-" * first, *("-" * (width - 1) + ":" for width in rest)])
     padded = ([title.ljust(first), *map(str.rjust, cells, rest)] for title, *cells in lines)
@@ -74,7 +84,8 @@ def as_json(results: Results, rows: list[Row], engines: list[str]) -> str:
             "title": row.title,
             "unit": row.unit,
             "target": row.target,
-            "times_ray": _times_ray(results, row),
+            "times_ray": _times(results, row, "ray"),
+            "times_baseline": _times(results, row, "baseline"),
             "engines": {
                 engine: {
                     "median": finite(_median(results, row, engine)),

@@ -18,7 +18,7 @@ from tinyray._simulator.simulation import play
 from tinyray._simulator.user import ONE_CPU, User
 from tinyray._simulator.world import World
 from tinyray.cluster_utils import Cluster
-from tinyray.util import placement_group, remove_placement_group
+from tinyray.util import as_completed, placement_group, remove_placement_group
 from tinyray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 MOST_GROWTH = 15
@@ -132,6 +132,30 @@ def pending_placement_groups(count: int) -> object:
     return groups
 
 
+def draining_with_as_completed(count: int) -> object:
+    refs = [echo.remote(number) for number in range(count)]
+    check(sum(map(tinyray.get, as_completed(refs, yield_obj_refs=True))), count * (count - 1) // 2)
+    return refs
+
+
+def draining_with_wait(count: int) -> object:
+    pending, total = [echo.remote(number) for number in range(count)], 0
+    while pending:
+        (ready,), pending = tinyray.wait(pending)
+        total += tinyray.get(ready)
+    check(total, count * (count - 1) // 2)
+    return None
+
+
+def floor_of_wait(count: int) -> object:
+    """What its signature forces on `wait`, with no runtime: find repeats, and return a list of the rest."""
+    pending = [object() for _ in range(count)]
+    while pending:
+        check(len(set(pending)), len(pending))
+        pending = pending[1:]
+    return None
+
+
 def nodes(count: int) -> object:
     tinyray.shutdown()
     cluster = Cluster()
@@ -180,9 +204,13 @@ CASES: dict[Case, int] = {
     pending_actors: 2_000,
     placement_groups: 2_000,
     pending_placement_groups: 2_000,
+    draining_with_as_completed: 10_000,
+    draining_with_wait: 10_000,
+    floor_of_wait: 10_000,
     nodes: 50,
     simulated_nodes: 1000,
 }
+QUADRATIC = (draining_with_wait, floor_of_wait)  # each call takes and returns a list of all that is left
 
 
 def megabytes() -> float:
@@ -205,7 +233,8 @@ def measure(case: Case, size: int) -> tuple[float, float]:
 
 
 def main() -> int:
-    print("| limit | size | seconds | for a tenth | added MB | for a tenth |\n| --- |" + " ---: |" * 5)
+    print("| limit | size | seconds | for a tenth | ratio | added MB | for a tenth |")
+    print("| --- |" + " ---: |" * 6)
     too_steep = []
     context = multiprocessing.get_context("spawn")
     with concurrent.futures.ProcessPoolExecutor(1, context, max_tasks_per_child=1) as fresh:
@@ -214,9 +243,10 @@ def main() -> int:
                 continue
             (tenth_time, tenth_memory), (seconds, memory) = fresh.map(measure, [case] * 2, [size // 10, size])
             name = case.__name__.replace("_", " ")
-            times = f"{seconds:.2f} | {tenth_time:.2f}"
+            times = f"{seconds:.2f} | {tenth_time:.3f} | {seconds / tenth_time:.0f}"
             print(f"| {name} | {size:,} | {times} | {memory:.0f} | {tenth_memory:.0f} |", flush=True)
-            if max(seconds / tenth_time, memory / max(tenth_memory, NOISE_MEGABYTES)) > MOST_GROWTH:
+            growth = max(seconds / tenth_time, memory / max(tenth_memory, NOISE_MEGABYTES))
+            if growth > MOST_GROWTH and case not in QUADRATIC:
                 too_steep.append(name)
     if too_steep:
         print(f"Ten times the work cost more than {MOST_GROWTH} times as much in: {', '.join(too_steep)}")
