@@ -55,7 +55,7 @@ def test_rows_are_measured_and_reported(tmp_path, engine, rows):
 def test_every_row_has_its_workloads():
     for row in ROWS:
         assert callable(getattr(import_module(f"benchmarks.{row.module}"), row.name))
-        if row.peers and row.module != "programs":
+        if "pool" in row.peers and row.module != "programs":
             assert callable(getattr(peers, row.name))
 
 

@@ -1,10 +1,13 @@
+import itertools
 import threading
+import weakref
 
 import pytest
 
 import tinyray
 from tests.support import Puppet, echo, fetch, run
 from tinyray import util
+from tinyray.util import helpers
 
 
 @pytest.mark.portable
@@ -48,3 +51,17 @@ def test_only_a_generator_can_stream():
         echo.options(num_returns="streaming")
     with pytest.raises(ValueError, match="no yield"):
         tinyray.method(num_returns="dynamic")(lambda self: None)
+
+
+def test_as_completed_takes_all_that_is_ready_at_once_and_lets_it_go(session, monkeypatch):
+    refs = [tinyray.put(number) for number in range(500)]
+    first, lengths = weakref.ref(refs[0]), []
+    monkeypatch.setattr(
+        helpers, "wait", lambda refs, **kw: lengths.append(len(refs)) or tinyray.wait(refs, **kw)
+    )
+    results = util.as_completed(refs)
+    del refs
+    assert list(itertools.islice(results, 20)) == list(range(20))
+    assert first() is None
+    assert list(results) == list(range(20, 500))
+    assert sum(lengths) < 1000

@@ -41,4 +41,12 @@ def _drain(refs: Iterator[Any], most: int | None, chunk: int, as_refs: bool, kwa
     pending: list[Any] = []
     while pending := pending + list(itertools.islice(refs, most and most - len(pending))):
         ready, pending = wait(pending, num_returns=min(chunk, len(pending)), **kwargs)
-        yield from ready if as_refs else get(ready)
+        if most is None and pending:
+            # A `wait` costs as much as its list is long, so take all that is ready in one.
+            more, pending = wait(pending, **{**kwargs, "num_returns": len(pending), "timeout": 0})
+            ready += more
+            del more
+        ready.reverse()  # taken from the end, so that each ref is let go once it is yielded
+        while ready:
+            some = [ready.pop() for _ in range(min(chunk, len(ready)))]
+            yield from some if as_refs else get(some)
