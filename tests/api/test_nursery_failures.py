@@ -1,11 +1,25 @@
 import asyncio
 import contextlib
+import contextvars
+import threading
 
 import pytest
 import trio
 
 import tinyray
-from tests.support import PATIENCE, Puppet, UserError, echo, error_of, fail, fetch, hold_gil, is_running, run
+from tests.support import (
+    PATIENCE,
+    Puppet,
+    UserError,
+    echo,
+    error_of,
+    fail,
+    fetch,
+    hold_gil,
+    is_running,
+    run,
+    wait_until,
+)
 from tinyray.exceptions import ActorDiedError, GetTimeoutError, TaskCancelledError
 
 
@@ -242,3 +256,25 @@ def test_a_generator_in_a_nursery_can_be_read_with_async_for(session):
             return [await ref async for ref in numbers.remote(3, int)]
 
     assert asyncio.run(read()) == [0, 1, 2]
+
+
+@pytest.mark.parametrize("how", ["get", "wait", "await"])
+def test_a_wait_that_outlives_the_block_goes_on_when_the_nursery_fails(session, board, how):
+    async def awaited():
+        return await outside
+
+    def wait():
+        if how == "await":
+            outcomes.append(asyncio.run(awaited()))
+        else:
+            outcomes.append(fetch(outside if how == "get" else tinyray.wait([outside])[0][0]))
+
+    outcomes, outside = [], run.remote(lambda: board.pause("outside") or "late")
+    with pytest.raises(UserError), tinyray.nursery() as block:
+        thread = threading.Thread(target=contextvars.copy_context().run, args=(wait,))
+        thread.start()
+        wait_until(lambda: block._nursery.sleepers)
+        fail.remote()
+    board.resume("outside")
+    thread.join(PATIENCE)
+    assert outcomes == ["late"]

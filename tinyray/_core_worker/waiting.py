@@ -30,6 +30,7 @@ class Waiter:
     """One wait until `needed` more refs are ready. It is a listener on each."""
 
     has_deadline = False
+    was_aborted = False
     error: Exception | None = None  # that ends it
     # Only in a worker:
     thread: int
@@ -70,6 +71,10 @@ class Waiter:
             self.error = error
             self._finish()
 
+    def _abort_with_nursery(self) -> None:
+        self.was_aborted = True
+        self._finish()
+
     def _finish(self) -> None:
         self.needed = 0
         if self._wake_task:
@@ -92,7 +97,7 @@ class Waiter:
             else:
                 self(ref)
         if self._nursery:
-            self._nursery.add_sleeper(self._finish)
+            self._nursery.add_sleeper(self._abort_with_nursery)
         if self._wake_task:
             waits.reader.watch(+1)
 
@@ -107,7 +112,7 @@ class Waiter:
             if ref._listeners:
                 waits.results.unlisten(ref, self)
         if self._nursery:
-            self._nursery.sleepers.pop(self._finish, None)
+            self._nursery.sleepers.pop(self._abort_with_nursery, None)
         if waits.me.blocked:
             waits.me.set_blocked(self, False)
         if self._wake_task:
@@ -166,25 +171,25 @@ class Waits:
             raise waiter.error
         if waiter._nursery:
             self.scopes.check_nursery()
+            if waiter.was_aborted:  # but it has outlived that nursery's block, and so waits on
+                return self.block(refs, count, deadline, stop_at_failure)
         return waiter.needed <= 0
 
     async def ready(self, ref: Ref) -> None:
-        if ref._payload is not None:
-            self.scopes.check_nursery()
-            return
-        wake, woken = new_wakeup()
-        waiter = Waiter(self, (ref,), 1, False, wake)
-        try:
-            with commit:
-                waiter.enter()
-                self.me.set_blocked(waiter, True)
-            await woken()
-        finally:
-            later(waiter.leave)
-            if not is_inside():  # as when the collector closes an abandoned coroutine
-                run_queued()
-        if waiter.error:
-            raise waiter.error
+        while ref._payload is None:
+            wake, woken = new_wakeup()
+            waiter = Waiter(self, (ref,), 1, False, wake)
+            try:
+                with commit:
+                    waiter.enter()
+                    self.me.set_blocked(waiter, True)
+                await woken()
+            finally:
+                later(waiter.leave)
+                if not is_inside():  # as when the collector closes an abandoned coroutine
+                    run_queued()
+            if waiter.error:
+                raise waiter.error
         self.scopes.check_nursery()
 
 
