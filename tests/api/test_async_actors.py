@@ -1,3 +1,4 @@
+import asyncio
 import importlib
 
 import pytest
@@ -156,3 +157,31 @@ def test_a_constructor_can_be_async(session, backend):
 
     assert fetch(Divider.remote(2).read.remote()) == 3
     assert error_of(Divider.remote(0).read.remote()).actor_init_failed
+
+
+def test_an_actor_that_cancels_all_its_tasks_lives_on_and_answers_every_call(session, board):
+    @tinyray.remote
+    class Tidy:
+        async def start(self):
+            self.background = asyncio.create_task(asyncio.Event().wait())
+
+        async def block(self):
+            board.pause("blocked")
+
+        async def tidy_up(self):
+            others = asyncio.all_tasks() - {asyncio.current_task()}
+            for task in others:
+                task.cancel()
+            await asyncio.gather(*others, return_exceptions=True)
+            return self.background.cancelled()
+
+        async def echo(self, value):
+            return value
+
+    actor = Tidy.remote()
+    fetch(actor.start.remote())
+    actor.block.remote()
+    board.wait("blocked")  # so that the next calls are read together
+    refs = [actor.tidy_up.remote(), actor.echo.remote(1), actor.echo.remote(2)]
+    board.resume("blocked")
+    assert fetch(refs) == [True, 1, 2]

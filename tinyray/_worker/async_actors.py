@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import functools
 import inspect
 import traceback
@@ -44,16 +45,22 @@ def _run_trio(main: MainThread, intake: Intake, request: m.ConstructActor | None
 def _run_asyncio(main: MainThread, intake: Intake, request: m.ConstructActor | None) -> None:
     import asyncio
 
+    def complete(future: asyncio.Future[None]) -> None:
+        while not future.done():
+            try:
+                loop.run_until_complete(future)
+            except SystemExit as request_to_exit:  # asyncio lets it out of any task or callback
+                main.obey_exit(request_to_exit)
+
     # Not asyncio.run, which would wait at the end for whatever tasks the actor started.
     loop = asyncio.new_event_loop()
     asyncio.set_event_loop(loop)
     loop.set_exception_handler(_report_unless_exit)
-    serving = loop.create_task(_AsyncioHost(main, intake, request, loop).serve())
-    while not serving.done():
-        try:
-            loop.run_until_complete(serving)
-        except SystemExit as request_to_exit:  # asyncio lets it out of any task or callback
-            main.obey_exit(request_to_exit)
+    host, context = _AsyncioHost(main, intake, request, loop), contextvars.copy_context()
+    complete(loop.create_task(host.construct(), context=context))
+    context.run(host.listen)
+    complete(host.done)  # no task, since the actor may cancel or await `asyncio.all_tasks()`
+    complete(loop.create_task(host.run_hook(), context=context))
     if request is None:
         loop.close()
 
@@ -82,7 +89,7 @@ class _Host:
     def _is_done(self) -> bool:
         return self._intake.is_closed and not self._running
 
-    async def _construct(self) -> None:
+    async def construct(self) -> None:
         if request := self._request:
             with self._main.constructing(request):
                 if rest := self._main.executor.construct(request.spec.code, request.arguments):
@@ -125,7 +132,7 @@ class _Host:
             call.was_interrupted, call.stops_children = True, False
             cancel()
 
-    async def _run_hook(self) -> None:
+    async def run_hook(self) -> None:
         try:
             if self._request and inspect.iscoroutine(result := self._main.shutdown_hook()):
                 await result
@@ -138,15 +145,9 @@ class _AsyncioHost(_Host):
         super().__init__(main, intake, request)
         self._loop = main.event_loops[get_ident()] = loop
         self._tasks: dict[Call, Any] = {}
-        self._done = loop.create_future()
+        self.done = loop.create_future()
 
-    async def serve(self) -> None:
-        await self._construct()
-        self._listen()
-        await self._done
-        await self._run_hook()
-
-    def _listen(self) -> None:
+    def listen(self) -> None:
         self._loop.add_reader(self._intake.fd, self._on_readable)
 
     def _on_readable(self) -> None:
@@ -154,16 +155,22 @@ class _AsyncioHost(_Host):
         self._start_calls()
         if self._is_done:
             self._loop.remove_reader(self._intake.fd)
-            self._done.set_result(None)
+            self.done.set_result(None)
         elif not has_room:
             self._loop.remove_reader(self._intake.fd)
-            self._loop.call_later(_FULL_QUEUE_PAUSE_SECONDS, self._listen)
+            self._loop.call_later(_FULL_QUEUE_PAUSE_SECONDS, self.listen)
 
     def _start(self, call: Call) -> None:
-        self._tasks[call] = self._loop.create_task(self._run(call))
+        task = self._tasks[call] = self._loop.create_task(self._run(call))
+        task.add_done_callback(self._start_again)
+
+    def _start_again(self, task: Any) -> None:
+        """The actor's own code has cancelled it before its first step, and so nothing would answer."""
+        self._start(next(call for call, other in self._tasks.items() if other is task))
 
     async def _attempt(self, call: Call) -> Outcome | None:
         task = self._tasks[call]
+        task.remove_done_callback(self._start_again)
         call.interrupt = lambda: self._loop.call_soon_threadsafe(self._land, call, task.cancel)
         try:
             return await self._call(call)
@@ -175,7 +182,7 @@ class _AsyncioHost(_Host):
 
 class _TrioHost(_Host):
     async def serve(self) -> None:
-        await self._construct()
+        await self.construct()
         async with trio.open_nursery() as self._nursery:
             while not self._is_done:
                 await trio.lowlevel.wait_readable(self._intake.fd)
@@ -183,7 +190,7 @@ class _TrioHost(_Host):
                 self._start_calls()
                 if not has_room:
                     await trio.sleep(_FULL_QUEUE_PAUSE_SECONDS)
-        await self._run_hook()
+        await self.run_hook()
 
     def _start(self, call: Call) -> None:
         self._nursery.start_soon(self._run, call)
