@@ -14,6 +14,7 @@ import os
 import tempfile
 import weakref
 from _thread import allocate_lock, start_new_thread
+from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 
 from tinyray._boundary import is_interrupt
@@ -194,7 +195,10 @@ def _copy(source: memoryview, target: memoryview) -> None:
             if is_interrupt(error):
                 raise
             helping.release()
-    copy_steps()
+    try:
+        copy_steps()
+    finally:
+        deque(starts, maxlen=0)  # after an interrupt the helper stops too, and lets go of the block
     helping.acquire()
 
 
