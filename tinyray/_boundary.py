@@ -15,6 +15,7 @@ queued with `later`. What cannot be queued raises at once.
 from __future__ import annotations
 
 import itertools
+import operator
 import os
 import sys
 import threading
@@ -22,7 +23,7 @@ import traceback
 from _signal import getsignal as _get  # type: ignore[import-not-found]
 from _signal import signal as _set  # the public wrappers cost ten times as much
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from signal import valid_signals
 from threading import get_ident
 from time import monotonic
@@ -31,6 +32,7 @@ from typing import Any
 
 _SIGNALS = sorted(map(int, valid_signals()))
 _FULL_LOOK_SECONDS = 0.001  # looking at every signal would take as long as a third of a call
+_SPARE_FRAMES = 60  # more than any commit needs
 _REENTERED = "this finalizer was run from inside tinyray, so it cannot wait for the cluster"
 
 lock: Any = threading.RLock()  # code that no handler can reach may hold it without a commit
@@ -42,6 +44,16 @@ _waiting: deque[tuple[Deferred, int]] = deque()
 # The next commit, on any thread, starts with this work. It is a C function, so when it is the first
 # statement of an `except` or a `finally`, no interrupt can come before it.
 later = _queued.append
+
+
+def _limit_shifts(change: int) -> Iterator[None]:
+    limits = iter(sys.getrecursionlimit, None)
+    return map(sys.setrecursionlimit, map(operator.add, limits, itertools.repeat(change)))
+
+
+# Python refuses a recursion limit below the caller's depth, which is by far the quickest test of that depth.
+# A step lowers the limit and raises it again without leaving C, so no other code sees the change.
+_depth_tests = zip(_limit_shifts(-_SPARE_FRAMES), _limit_shifts(_SPARE_FRAMES), strict=True)
 
 
 def is_inside() -> bool:
@@ -98,6 +110,7 @@ class _Substitute(Deferred):
 class _Commit:
     def __init__(self) -> None:
         self.is_deferring = False
+        self.has_handlers = False  # of the user's, at the last look
         self._main_thread = threading.main_thread().ident
         self._usual_handlers: tuple[object, ...] = ()
         self._next_full_look = 0.0
@@ -106,6 +119,10 @@ class _Commit:
     def __enter__(self) -> None:
         if _holds_lock():
             raise RuntimeError(_REENTERED)
+        try:
+            next(_depth_tests)
+        except RecursionError:  # now, and not halfway through
+            raise RecursionError("maximum recursion depth exceeded while calling tinyray") from None
         try:
             while get_ident() == self._main_thread:
                 self.is_deferring = True
@@ -146,6 +163,7 @@ class _Commit:
             for number, handler in zip(_SIGNALS, map(_get, _SIGNALS), strict=True)
             if callable(handler) and type(handler) is not Deferred
         }
+        self.has_handlers = bool(self._substitutes)
         self._usual_handlers, self._next_full_look = usual, monotonic() + _FULL_LOOK_SECONDS
 
     def _restore_handlers(self) -> None:
@@ -154,10 +172,12 @@ class _Commit:
                 _set(number, substitute.handler)
 
     def _after_fork(self) -> None:
+        """The parent's main thread may have been in a commit, which nobody here would end."""
         lock._at_fork_reinit()
-        self._main_thread = get_ident()
+        self._main_thread, self.is_deferring = get_ident(), False
         for work in (_queued, _waiting, loop_threads):
             work.clear()
+        self._restore_handlers()
 
 
 def _run_waiting_handlers() -> None:

@@ -1,6 +1,8 @@
 import gc
+import inspect
 import os
 import signal
+import sys
 import threading
 import time
 
@@ -9,6 +11,7 @@ import pytest
 
 import tinyray
 from tests.support import LARGE, NEVER, descendants, echo, error_of, fetch, run, state_of, wait_until
+from tinyray import _boundary
 from tinyray.exceptions import TaskCancelledError
 from tinyray.util import state
 
@@ -119,3 +122,60 @@ def test_a_finalizer_on_the_runtimes_own_thread_has_its_calls_queued_and_cannot_
     wait_until(lambda: errors)
     assert "finalizer" in errors[0]
     assert fetch(refs[0]) == bytes(LARGE)
+
+
+def test_a_child_that_is_forked_during_a_commit_has_its_signal_handlers(driver):
+    def program():
+        def fork():
+            if (pid := os.fork()) == 0:
+                signal.raise_signal(signal.SIGUSR1)
+                os._exit(1)
+            statuses.append(os.waitpid(pid, 0)[1])
+
+        statuses, thread = [], threading.Thread(target=fork)
+        signal.signal(signal.SIGUSR1, lambda *_: os._exit(0))
+        with _boundary.commit:
+            thread.start()
+            thread.join()
+        return statuses
+
+    assert driver(program).result() == [0]
+
+
+def test_an_actors_handler_can_wait_for_the_cluster_between_any_two_calls(cluster):
+    @tinyray.remote
+    class Beating:
+        def __init__(self):
+            self.beats = 0
+            signal.signal(signal.SIGALRM, self.beat)
+
+        def start(self):
+            signal.setitimer(signal.ITIMER_REAL, 0.005)
+
+        def beat(self, *_):
+            self.beats += "CPU" in tinyray.cluster_resources()
+            signal.setitimer(signal.ITIMER_REAL, 0.0005)
+
+        def count(self):
+            return self.beats
+
+    actor = Beating.remote()
+    fetch(actor.start.remote())
+    wait_until(lambda: fetch([actor.count.remote() for _ in range(500)])[-1] > 100)
+    tinyray.kill(actor)
+
+
+def test_a_call_close_to_the_recursion_limit_fails_whole_and_loses_no_reply(cluster):
+    def descend(levels):
+        return descend(levels - 1) if levels else fetch(echo.remote("deep"))
+
+    outcomes = set()
+    room = sys.getrecursionlimit() - len(inspect.stack(0))
+    for levels in range(room - 120, room):
+        others = [echo.remote(number) for number in range(5)]
+        try:
+            outcomes.add(descend(levels))
+        except RecursionError:
+            outcomes.add("refused")
+        assert fetch(others) == [0, 1, 2, 3, 4]
+    assert outcomes == {"deep", "refused"}

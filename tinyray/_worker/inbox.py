@@ -190,7 +190,7 @@ class Inbox:
     def _reply(self, call: Call, results: Results, flags: int, seconds: float, refs: Sequence[Ref]) -> None:
         caller, core = call.caller, self._core
         call.is_answered, call.stops_children = True, False
-        if call.scope or refs:
+        if call.scope or refs or commit.has_handlers:
             ended = (0, calls.DESCENDANTS_ENDED, call.task_id, 0, 0, 0)
             with commit:  # also for the sending, so that the end of its descendants cannot come first
                 if call.scope and core.scopes.call_ended(

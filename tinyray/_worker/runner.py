@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import trio
 
-from tinyray._boundary import Deferred, commit, lock
+from tinyray._boundary import Deferred, commit, lock, run_queued
 from tinyray._core_worker.core_worker import CoreWorker
 from tinyray._model.claims import Claims
 from tinyray._wire import messages as m
@@ -41,6 +41,7 @@ _READ_AGAIN_SECONDS = 0.005  # even with calls queued: for other callers' sake, 
 _SLOW_CALLER_SECONDS = 1.0
 _MAX_BACKLOG_BYTES = 32 << 20  # past this, a caller that does not read slows its calls to a crawl
 _RESIGNAL_SECONDS = 0.05
+_HANDLER_LOOK_SECONDS = 0.002
 _LONG_WAIT_SECONDS = 1.0  # after which it may be a deadlock
 
 _call_finalizer = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyObject_CallFinalizer", ctypes.pythonapi))
@@ -68,6 +69,7 @@ class MainThread:
         self._constructor_thread: int | None = None
         self._main_thread: int | None = None  # unless this is a thread in local mode
         self._is_watching_waits = False
+        self._next_look = 0.0
         self._pid = os.getpid()
         self._has_run_hook = False
         self._announcement: Errand[None] | None = None
@@ -179,8 +181,11 @@ class MainThread:
         """False, and at once, if the queue has no room."""
         if len(self.inbox.queue) >= _MAX_QUEUED_CALLS:
             return False
+        if (now := perf_counter()) > self._next_look:
+            self._next_look = now + _HANDLER_LOOK_SECONDS
+            run_queued()  # a commit, which notices the user's signal handlers
         events = self.board.poll(seconds)
-        with lock:
+        with commit if commit.has_handlers else lock:
             self.board.read(events)
         return True
 
