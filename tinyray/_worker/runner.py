@@ -115,26 +115,35 @@ class MainThread:
 
     def _interrupt(self) -> None:
         if isinstance(call := self.core.scopes.only_call, Call):
-            self.core.loop.spawn(self._insist, call)
+            self._interrupt_thread(call)
 
     def _time_out(self, call: Call) -> None:
         call.stops_children = True
-        self.inbox.cancel_children(call.task_id)
         if call.interrupt:
             call.interrupt()
         else:
-            self.core.loop.spawn(self._insist, call)
+            self._interrupt_thread(call)
+        self.inbox.cancel_children(call.task_id)
+
+    def _interrupt_thread(self, call: Call) -> None:
+        """At once, so that a `get` raises this and not the cancel of a child."""
+        self._signal(call)
+        self.core.loop.spawn(self._insist, call)
 
     async def _insist(self, call: Call) -> None:
         """Until the call has seen it. A signal can come too early for a system call, or be swallowed."""
         while call is self.inbox.running.get(call.task_id):
-            with commit:  # so that it lands outside any commit of that thread's
-                if _is_due(call) and call.thread == self._main_thread:
-                    signal.pthread_kill(call.thread, signal.SIGINT)
-                elif _is_due(call):  # only the main thread handles signals
-                    call.was_interrupted, call.stops_children = True, False
-                    set_exception(call.thread, KeyboardInterrupt)
             await trio.sleep(_RESIGNAL_SECONDS)
+            with commit:
+                self._signal(call)
+
+    def _signal(self, call: Call) -> None:
+        """In a commit, so that it lands outside any commit of that thread's."""
+        if _is_due(call) and call.thread == self._main_thread:
+            signal.pthread_kill(call.thread, signal.SIGINT)
+        elif _is_due(call):  # only the main thread handles signals
+            call.was_interrupted, call.stops_children = True, False
+            set_exception(call.thread, KeyboardInterrupt)
 
     @functools.cached_property
     def deadlocks(self) -> DeadlockFinder:
