@@ -234,7 +234,7 @@ def test_the_ray_engine_refuses_both_limits_by_name(python):
         pytest.skip("needs Ray")
     source = """if True:
         import pytest, tinyray
-        from tinyray._compat.ray_engine.hosting import translated_options
+        from tinyray._compat.ray_engine.proxies import translated_options
         with pytest.raises(ValueError, match="memory_limit is not possible on the Ray engine"):
             tinyray.init(engine="ray", memory_limit=1e9)
         with pytest.raises(ValueError, match="max_memory is not possible on the Ray engine"):

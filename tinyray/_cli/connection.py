@@ -15,8 +15,7 @@ from tinyray._node.registry import find_cluster
 from tinyray._observe.finding import find_any_cluster
 from tinyray._wire.loop import open_loop
 from tinyray._wire.messages import Request
-from tinyray._wire.rpc import Caller
-from tinyray._wire.sockets import transport_towards
+from tinyray._wire.rpc import Caller, transport_towards
 from tinyray._wire.transport import ChannelClosed, NobodyListens, Rejected
 from tinyray.exceptions import RayError
 

@@ -20,8 +20,8 @@ from tinyray._process.tree import absolute_sys_path
 from tinyray._wire.background import Part, start_part
 from tinyray._wire.directory import Directory
 from tinyray._wire.loop import Loop
-from tinyray._wire.rpc import Handlers
-from tinyray._wire.sockets import UNIX_SCHEME, transport_towards
+from tinyray._wire.rpc import Handlers, transport_towards
+from tinyray._wire.sockets import UNIX_SCHEME
 from tinyray.exceptions import RaySystemError
 
 SUBMISSION_VARIABLE = "TINYRAY_JOB_ID"

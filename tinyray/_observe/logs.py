@@ -15,8 +15,7 @@ from tinyray._observe.phrases import listed
 from tinyray._observe.survey import Survey, take_survey
 from tinyray._wire import messages as m
 from tinyray._wire.loop import Loop
-from tinyray._wire.rpc import Caller
-from tinyray._wire.sockets import transport_towards
+from tinyray._wire.rpc import Caller, transport_towards
 from tinyray._wire.transport import ChannelClosed, NobodyListens, Rejected
 
 _TASK_ID_DIGITS = 48

@@ -15,8 +15,8 @@ from tinyray._model.members import NodeRef, Peer
 from tinyray._wire import messages as m
 from tinyray._wire.background import Background
 from tinyray._wire.loop import open_loop
-from tinyray._wire.rpc import Caller
-from tinyray._wire.sockets import UNIX_SCHEME, transport_towards
+from tinyray._wire.rpc import Caller, transport_towards
+from tinyray._wire.sockets import UNIX_SCHEME
 from tinyray._wire.transport import ChannelClosed, NobodyListens, Rejected
 
 R = TypeVar("R")

@@ -33,7 +33,7 @@ def mark_of(pid: int) -> int | None:
 def settle(spawner: int, mark: int, name: bytes) -> None:
     os.setpgid(0, 0)
     keeper.prctl(keeper.PR_SET_PDEATHSIG, signal.SIGKILL)
-    keeper.prctl(keeper.PR_SET_NAME, name)
+    keeper.set_name(name)
     if os.getppid() != spawner:
         os._exit(1)
     with contextlib.suppress(ValueError):  # unmarked, its strays end with any worker

@@ -34,6 +34,10 @@ def prctl(option: int, value: int | bytes) -> None:
         raise OSError(ctypes.get_errno(), "prctl failed")
 
 
+def set_name(name: bytes) -> None:
+    prctl(PR_SET_NAME, name)
+
+
 def children(parent: int) -> list[int]:
     if not os.path.exists("/proc/thread-self/children"):  # not every kernel has that file
         everyone = (int(name) for name in _listed("/proc") if name.isdigit())
@@ -151,7 +155,7 @@ def main() -> None:
         sys.path[:] = os.environ.pop(PATH_VARIABLE).split("\n")
         __import__("tinyray._process.spawner", fromlist=["main"]).main(control_fd, owner_fd, entry)
     os.close(control_fd)
-    prctl(PR_SET_NAME, b"tinyray-keeper")
+    set_name(b"tinyray-keeper")
     os.waitpid(spawner, 0)
     sweep()
     remove_scratch()

@@ -291,7 +291,7 @@ def main(control_fd: int, owner_fd: int, entry: str) -> NoReturn:
     """`entry` names a module whose `main` each worker runs, and whose `warm_up` each template."""
     try:
         keeper.prctl(keeper.PR_SET_CHILD_SUBREAPER, 1)
-        keeper.prctl(keeper.PR_SET_NAME, b"tinyray-spawner")
+        keeper.set_name(b"tinyray-spawner")
         gc.disable()
         spawner = _Spawner(control_fd, owner_fd, importlib.import_module(entry))
         gc.freeze()  # or each worker's first collection would copy every page

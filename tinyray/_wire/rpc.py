@@ -24,7 +24,7 @@ from tinyray import exceptions
 from tinyray._wire.codec import Frame
 from tinyray._wire.loop import Loop, sole
 from tinyray._wire.messages import Request
-from tinyray._wire.sockets import SocketTransport
+from tinyray._wire.sockets import RELAY_SUFFIX, UNIX_SCHEME, SocketTransport
 from tinyray._wire.transport import Channel, ChannelClosed, Listener, Transport
 from tinyray._wire.waits import Changes
 
@@ -303,3 +303,20 @@ def _checked(frame: object) -> Frame:
 def _rebuild(class_name: str, message: str) -> Exception:
     error: Exception = getattr(exceptions, class_name, exceptions.RaySystemError)(message)
     return error
+
+
+def transport_towards(
+    loop: Loop, address: str, ip: str | None = None, home: str | None = None
+) -> SocketTransport:
+    """The transport for a process that joins whoever is at `address`."""
+    if address.startswith(UNIX_SCHEME) and address.endswith(RELAY_SUFFIX):
+        from tinyray._wire.relayed import RelayedTransport
+
+        return RelayedTransport(loop, address, home)
+    if address.startswith(UNIX_SCHEME):
+        return SocketTransport(loop)
+    from tinyray._wire.access import read_token
+    from tinyray._wire.addresses import own_ip_towards, parse_address
+    from tinyray._wire.tcp import TcpTransport
+
+    return TcpTransport(loop, ip or own_ip_towards(parse_address(address)), read_token())

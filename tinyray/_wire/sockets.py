@@ -137,22 +137,5 @@ def handshake_deadline() -> Iterator[None]:
         raise ChannelClosed(f"no handshake within {HANDSHAKE_SECONDS} s")
 
 
-def transport_towards(
-    loop: Loop, address: str, ip: str | None = None, home: str | None = None
-) -> SocketTransport:
-    """The transport for a process that joins whoever is at `address`."""
-    if address.startswith(UNIX_SCHEME) and address.endswith(RELAY_SUFFIX):
-        from tinyray._wire.relayed import RelayedTransport
-
-        return RelayedTransport(loop, address, home)
-    if address.startswith(UNIX_SCHEME):
-        return SocketTransport(loop)
-    from tinyray._wire.access import read_token
-    from tinyray._wire.addresses import own_ip_towards, parse_address
-    from tinyray._wire.tcp import TcpTransport
-
-    return TcpTransport(loop, ip or own_ip_towards(parse_address(address)), read_token())
-
-
 def _socket_name(address: str) -> str:
     return descriptors.local_address(address.removeprefix(UNIX_SCHEME))

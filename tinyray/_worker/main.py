@@ -24,8 +24,7 @@ from tinyray._wire.background import Background
 from tinyray._wire.codec import decode
 from tinyray._wire.directory import Directory
 from tinyray._wire.loop import Loop
-from tinyray._wire.rpc import Caller, serve
-from tinyray._wire.sockets import transport_towards
+from tinyray._wire.rpc import Caller, serve, transport_towards
 from tinyray._worker import diagnostics
 from tinyray._worker.runner import MainThread
 from tinyray._worker.serving import serve as serve_calls
@@ -63,7 +62,7 @@ def start_again(shared_fd: int, boot_fd: int, scratch: str) -> NoReturn:
     boot = _read_boot(boot_fd)
     os.close(boot_fd)
     os.set_inheritable(shared_fd, False)
-    keeper.prctl(keeper.PR_SET_NAME, b"tinyray-worker")
+    keeper.set_name(b"tinyray-worker")
     _work(boot, shared_fd, scratch, may_start_again=False)
 
 

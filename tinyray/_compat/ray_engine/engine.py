@@ -76,6 +76,11 @@ def start(arguments: dict[str, Any]) -> RayEngine:
     return RayEngine(grace, owns_session=True, dashboard_url=context.dashboard_url or None)
 
 
+class _EngineSwitch:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return attach, (_EngineSwitch,)
+
+
 def attach(token: Any) -> Any:
     """In a worker of Ray's."""
     if runtime.active is None and current.find() is None:
@@ -87,7 +92,7 @@ class _Route:
     worker = NotImplemented  # which is no core worker, so that it serves one call
 
     def __init__(self, function: _Function, options: Options) -> None:
-        self._remote = hosting.function_on_ray(function, options)
+        self._remote = hosting.function_on_ray(function, options, _EngineSwitch())
 
     def submit(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result = proxies.start(self._remote, args, kwargs)
@@ -116,7 +121,7 @@ class RayEngine:
         return _Route(function, options)
 
     def create_actor(self, described: _Class, options: Options, args: Any, kwargs: Any) -> Any:
-        handle = proxies.start(hosting.class_on_ray(described, options), args, kwargs)
+        handle = proxies.start(hosting.class_on_ray(described, options, _EngineSwitch()), args, kwargs)
         if options.get("lifetime") != "detached":
             nursery.adopt_actor(handle._raw)
         return handle

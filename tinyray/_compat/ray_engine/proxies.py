@@ -15,10 +15,11 @@ import ray
 from ray.util.placement_group import PlacementGroup as TheirGroup
 
 from tinyray._api import options as opts
+from tinyray._api import strategies
 from tinyray._api.group_handle import PlacementGroup, PlacementGroupID
 from tinyray._api.handles import ActorHandle, ActorMethod
 from tinyray._api.objects import wait
-from tinyray._compat.ray_engine import hosting, nursery
+from tinyray._compat.ray_engine import nursery
 from tinyray._compat.ray_engine.errors import translated, translating
 from tinyray._core_worker.generator import ObjectRefGenerator
 from tinyray._core_worker.ref import ObjectRef
@@ -150,7 +151,7 @@ class RayMethod(ActorMethod):
     def remote(self, /, *args: Any, **kwargs: Any) -> Any:
         method = getattr(self._actor, self._name)
         if self._options:
-            method = method.options(**hosting.translated_options(self._options))
+            method = method.options(**translated_options(self._options))
         result = start(method, args, kwargs)
         if self._name != "__ray_terminate__":
             nursery.adopt_call(result, self._actor)
@@ -221,3 +222,34 @@ def start(remote: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     share_serializers()
     with translating():
         return from_ray(remote.remote(*map(argument, args), **{k: argument(v) for k, v in kwargs.items()}))
+
+
+def translated_options(options: opts.Options) -> opts.Options:
+    options = {name: _translated(value) for name, value in options.items() if name != "get_if_exists"}
+    if options.pop("async_backend", None) == "trio":
+        raise ValueError('async_backend="trio" is not possible on the Ray engine, whose actors run asyncio')
+    if options.pop("max_memory", 0):
+        raise ValueError("max_memory is not possible on the Ray engine, which limits no single worker")
+    if options.pop("timeout", 0):
+        raise ValueError("the timeout option is not possible on the Ray engine, which cannot time a call")
+    if options.get("_generator_backpressure_num_objects") == 0:
+        options["_generator_backpressure_num_objects"] = -1
+    return options
+
+
+def _translated(value: Any) -> Any:
+    theirs = ray.util.scheduling_strategies
+    match value:
+        case strategies.NodeLabelSchedulingStrategy():
+            return theirs.NodeLabelSchedulingStrategy(_labels(value.hard), soft=_labels(value.soft))
+        case strategies.NodeAffinitySchedulingStrategy() | strategies.PlacementGroupSchedulingStrategy():
+            return getattr(theirs, type(value).__name__)(**{k: to_ray(v) for k, v in vars(value).items()})
+        case dict():
+            return dict(value)
+    return to_ray(value)
+
+
+def _labels(tests: Any) -> dict[str, Any]:
+    theirs = ray.util.scheduling_strategies
+    operators = ((theirs.Exists, theirs.DoesNotExist), (theirs.In, theirs.NotIn))
+    return {test.key: operators[bool(test.values)][test.negated](*test.values) for test in tests}
