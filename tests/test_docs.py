@@ -1,12 +1,15 @@
 """The manual's code runs, and its links lead somewhere."""
 
+import inspect
 import os
 import re
 
 import pytest
 
+import tinyray
 from docs import reference
 from tests.support import ROOT
+from tinyray._api import options
 from tinyray._autoscaler.config import parse_config
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
@@ -55,8 +58,15 @@ def test_the_tutorials_job_skips_a_file_that_hangs(python, tutorial, tmp_path):
     assert python(tmp_path / "survey.py", trap).succeed().stdout == shown
 
 
-def test_the_tutorials_tests_pass(python, tutorial, tmp_path):
-    assert "1 passed" in python("-m", "pytest", tmp_path).succeed().stdout
+def test_the_tutorials_bug_is_found_and_its_fix_passes(python, tutorial, tmp_path):
+    before = python("-m", "pytest", tmp_path, "-k", "counts_once")
+    assert before.wait() == 1
+    assert "CRASH: scan#" in before.stdout
+
+    lines = code_on("docs/tutorial.md", "diff").splitlines()
+    old, new = ("\n".join(line[1:] for line in lines if line[:1] != sign) for sign in "+-")
+    (tmp_path / "survey.py").write_text((tmp_path / "survey.py").read_text().replace(old, new))
+    assert "2 passed" in python("-m", "pytest", tmp_path).succeed().stdout
 
 
 def test_the_tests_in_the_manual_pass(python, tmp_path):
@@ -70,6 +80,23 @@ def test_the_autoscalers_example_is_accepted():
 
 def test_the_reference_matches_the_docstrings():
     assert reference.PAGE.read_text() == reference.reference(), "run python -m docs.reference"
+
+
+def test_every_public_function_has_a_docstring():
+    things = [thing for _, things in reference.documented() for thing in things.values()]
+    assert [thing.__name__ for thing in things if inspect.isfunction(thing) and not thing.__doc__] == []
+
+
+@pytest.mark.parametrize(
+    ("function", "names"),
+    [
+        (tinyray.init, inspect.signature(tinyray.init).parameters),
+        (tinyray.remote, [*options.FOR_TASKS, *options.FOR_ACTORS]),
+        (tinyray.method, options.FOR_METHODS),
+    ],
+)
+def test_every_option_is_in_a_docstring(function, names):
+    assert [name for name in names if f"`{name}`" not in function.__doc__] == []
 
 
 def test_the_readme_lists_every_page():

@@ -101,9 +101,38 @@ def init(
 ) -> Session:
     """Start a cluster inside this process, or with `address` join one as a new job.
 
+    What it returns is a context manager, which calls `shutdown` at its end.
+
     `address` is `"HOST:PORT"`, `"auto"` for the cluster on this host, or `"local"` for a new one.
-    `TINYRAY_ADDRESS` stands in for `None` and `"auto"`. With `engine="ray"`, or `TINYRAY_ENGINE=ray`,
-    the cluster is real Ray's. With `local_mode`, the workers are threads.
+    `TINYRAY_ADDRESS` stands in for `None` and `"auto"`.
+
+    | for a new cluster | meaning | default |
+    | --- | --- | --- |
+    | `num_cpus` | the node's CPUs | those that affinity and cgroup limits allow |
+    | `num_gpus` | its GPUs | the NVIDIA devices that are visible |
+    | `resources`, `labels` | what else it offers, and its labels | none |
+    | `object_store_memory` | the store's size in bytes; a page costs nothing until used | 30% of the memory |
+    | `object_spilling_directory` | where a full store spills; `False` for nowhere | the temporary directory |
+    | `memory` | the bytes that work can reserve | all that the store leaves |
+    | `memory_limit` | the bytes that the workers may use together | until 95% of the memory is in use |
+    | `kill_timeout` | seconds for a graceful exit, before SIGKILL | 5 |
+    | `node_timeout` | seconds of silence, before a node is declared dead | 10 |
+    | `head_timeout` | seconds that nodes and drivers go on without a head | 60 |
+    | `local_mode` | run the workers as threads of this process | `False` |
+
+    The default store also keeps within cgroup limits, `ulimit -f` and an eighth of `ulimit -v`.
+
+    | for the job | meaning | default |
+    | --- | --- | --- |
+    | `namespace` | where its actors' names are kept | one of its own |
+    | `runtime_env`, `job_config` | variables, files and packages for its workers | none |
+    | `warm_imports` | more modules that workers are born with; `False` for none | the usual libraries |
+    | `log_to_driver` | show what workers print | `True` |
+    | `logging_config` | a `LoggingConfig` for the driver and the workers | none |
+    | `logging_level` | the level of the `tinyray` logger | left alone |
+    | `include_dashboard`, `dashboard_port` | serve the dashboard | off; 8265, or else a free port |
+    | `ignore_reinit_error` | if there is a session already, return it and do not raise | `False` |
+    | `engine` | `"ray"` runs the program on real Ray | `TINYRAY_ENGINE`, or else `"tinyray"` |
     """
     arguments = dict(locals())
     global _session
@@ -307,6 +336,7 @@ def redirected(simulation: Simulation) -> Iterator[None]:
 
 
 def is_initialized() -> bool:
+    """Whether this process has a session. In a worker it always has."""
     return runtime.active is not None or worker.find() is not None
 
 
