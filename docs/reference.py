@@ -51,7 +51,8 @@ def one_line(thing):
 
 def members(cls):
     lines, bare = [], []
-    for name, member in vars(cls).items():
+    own_bases = [base for base in reversed(cls.__mro__) if base.__module__.startswith("tinyray")]
+    for name, member in {name: value for base in own_bases for name, value in vars(base).items()}.items():
         if not name.startswith("_") and (inspect.isfunction(member) or isinstance(member, property)):
             title = f"`{name}{signature(member, is_method=True) if inspect.isfunction(member) else ''}`"
             if member.__doc__:
@@ -75,9 +76,14 @@ def is_error(thing):
     return inspect.isclass(thing) and issubclass(thing, BaseException)
 
 
+def base_name(base):
+    is_known = base.__module__.startswith(("builtins", "tinyray"))
+    return f"`{base.__name__}`" if is_known else f"`{base.__module__.lstrip('_')}.{base.__name__}`"
+
+
 def error_table(errors):
     rows = [
-        f"| `{name}` | {', '.join(f'`{base.__name__}`' for base in error.__bases__)} | {one_line(error)} |"
+        f"| `{name}` | {', '.join(map(base_name, error.__bases__))} | {one_line(error)} |"
         for name, error in errors
     ]
     return "\n".join(["| error | is a | meaning |", "| --- | --- | --- |", *rows]) if rows else ""

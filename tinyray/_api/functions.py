@@ -33,7 +33,10 @@ class _Calls(Protocol[F_co]):
 
 @may_have("_remote", "bind", "_default_options", "_function_name")
 class RemoteFunction(Generic[P, R]):
-    """Call it with `.remote(...)`. A ref that is passed as an argument arrives as its value."""
+    """What `@remote` makes of a function.
+
+    Call it with `.remote(...)`. A ref that is passed as an argument arrives as its value.
+    """
 
     __wrapped__: Callable[P, R]
 

@@ -48,7 +48,10 @@ def check_group(method: str, group: str, groups: Collection[str]) -> None:
 
 @may_have("_remote", "bind", "_method_name")
 class ActorMethod:
-    """Call it with `.remote(...)`. It holds the actor's hidden ref, so it keeps the actor alive."""
+    """A method of a handle.
+
+    Call it with `.remote(...)`. It holds the actor's hidden ref, so it keeps the actor alive.
+    """
 
     def __init__(self, ref: Ref, interface: bytes, name: str, options: opts.Options) -> None:
         self._ref = ref
@@ -97,7 +100,10 @@ class ActorMethod:
 
 @may_have("_actor_id", "_ray_actor_id", "_ray_actor_creation_function_descriptor")
 class ActorHandle(Generic[T_co]):
-    """Its attributes are the actor's methods. It can be passed to tasks and to other actors."""
+    """Stands for one actor.
+
+    Its attributes are the actor's methods. It can be passed to tasks and to other actors.
+    """
 
     def __init__(self, ref: Ref, interface: bytes) -> None:
         self._actor_ref = ref

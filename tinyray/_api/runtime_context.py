@@ -15,7 +15,10 @@ from tinyray._wire import messages as m
 
 
 class RuntimeContext:
-    """Ids are hex strings. What does not apply, such as a driver's task id, is None."""
+    """What `get_runtime_context()` returns.
+
+    Ids are hex strings. What does not apply, such as a driver's task id, is None.
+    """
 
     def get_job_id(self) -> str:
         return worker.require().me.job.origin

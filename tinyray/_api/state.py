@@ -54,7 +54,8 @@ class Lister:
 class Getter:
     def __init__(self, kind: str) -> None:
         self._kind = kind
-        self.__name__, self.__doc__ = f"get_{kind}", f"The record of the {kind} with this id, or None."
+        self.__name__ = f"get_{kind}"
+        self.__doc__ = f"The record of the {kind.replace('_', ' ')} with this id, or None."
 
     def __call__(
         self, id: str | Ref | ActorHandle[Any], address: str | None = None, timeout: float = DEFAULT_SECONDS

@@ -24,7 +24,9 @@ class NodeType:
 
 
 class NodeProvider(ABC):
-    """Its methods may block. They are called on threads, several at once, and again later if they raise.
+    """Starts and ends machines for the autoscaler.
+
+    Its methods may block. They are called on threads, several at once, and again later if they raise.
 
     A new head makes a new provider, so it must keep what it knows with the machines, as in their tags.
     """

@@ -32,6 +32,8 @@ class ReplicaRank(NamedTuple):
 
 @dataclass
 class ReplicaContext:
+    """Where a replica stands. `rank.rank` is its number, among `world_size` replicas."""
+
     app_name: str
     deployment: str
     replica_tag: str

@@ -18,7 +18,7 @@ Target = Callable[..., Any]
 
 
 class Deployment:
-    """Its options can be read as attributes."""
+    """What `@serve.deployment` makes. Its options can be read as attributes."""
 
     def __init__(self, target: Target, options: DeploymentOptions) -> None:
         self._target = target

@@ -48,7 +48,10 @@ class _Response:
 
 
 class DeploymentResponse(_Response, Generic[T]):
-    """Call `result()`, await it under asyncio, or pass it to another call, which then gets its result."""
+    """The coming result of a call on a handle.
+
+    Call `result()`, await it under asyncio, or pass it to another call, which then gets its result.
+    """
 
     def result(self, *, timeout_s: float | None = None) -> T:
         result: T = self._call.result(timeout_s)
@@ -109,7 +112,9 @@ class DeploymentResponseGenerator(_Response, Generic[T]):
 
 
 class DeploymentHandle(Generic[T]):
-    """`handle.remote(...)` calls `__call__`, and `handle.method.remote(...)` another method.
+    """Calls a deployment from Python.
+
+    `handle.remote(...)` calls `__call__`, and `handle.method.remote(...)` another method.
 
     It follows its application through updates, and can be passed to tasks, actors and `bind`.
     """

@@ -55,6 +55,8 @@ class EncodingType(enum.StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class AutoscalingConfig:
+    """How a deployment's number of replicas follows its load."""
+
     min_replicas: int = 1
     max_replicas: int = 1
     initial_replicas: int | None = None
@@ -86,6 +88,8 @@ class AutoscalingConfig:
 
 @dataclass(frozen=True, kw_only=True)
 class LoggingConfig:
+    """What Serve's replicas and proxies log, and where."""
+
     encoding: str = "TEXT"
     log_level: int | str = "INFO"
     logs_dir: str | None = None
@@ -166,6 +170,8 @@ class DeploymentOptions:
 
 @dataclass(frozen=True)
 class HttpOptions:
+    """Where the proxies listen, and their limits."""
+
     host: str = "127.0.0.1"
     port: int = 8000
     max_body_bytes: int = 10 << 20

@@ -22,7 +22,9 @@ _NODE_DEFAULTS = {"num_cpus": 1, "num_gpus": 0}
 
 
 class Cluster:
-    """Each node is a raylet with its own resources, workers and store. The first is the head.
+    """Several nodes inside this process.
+
+    Each node is a raylet with its own resources, workers and store. The first is the head.
 
     Join it with `tinyray.init(address=cluster.address)`, from this process or another of the same user.
     """

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Node:
+    """What `Cluster.add_node` returns."""
+
     node_id: str
 
     @property

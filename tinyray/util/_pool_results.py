@@ -49,7 +49,10 @@ def _outcomes(chunk: Chunk, size: int) -> list[Any]:
 
 
 class AsyncResult:
-    """It is ready when every call has finished. `error_callback` hears of the first failure at once."""
+    """What a pool's `*_async` methods return.
+
+    It is ready when every call has finished. `error_callback` hears of the first failure at once.
+    """
 
     def __init__(
         self,

@@ -51,7 +51,9 @@ class _Started(NamedTuple):
 
 
 class ActorPool:
-    """Each actor has one call at a time, and is free again when its result has been taken.
+    """Shares out work over a set of actors.
+
+    Each actor has one call at a time, and is free again when its result has been taken.
 
     `fn` takes an actor and a value and returns a ref, as in `lambda actor, x: actor.double.remote(x)`.
     It is called when an actor is free, with the value as it was when it was submitted.

@@ -127,7 +127,9 @@ class _Future(_futures.Future[Any]):
 
 
 class Executor(_futures.Executor):
-    """`cancel()` on its futures succeeds until they are done, and kills the worker of a call that runs.
+    """Stands in for `ProcessPoolExecutor`.
+
+    `cancel()` on its futures succeeds until they are done, and kills the worker of a call that runs.
 
     `options` are a task's, such as `num_cpus`. `max_workers` bounds how many calls run at once.
     With `initializer` or `max_tasks_per_child`, calls run in actors of its own, and `options` are theirs.

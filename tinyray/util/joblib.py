@@ -70,6 +70,6 @@ class RayBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
 
 
 def register_ray() -> None:
-    """After this, `joblib.parallel_config(backend="ray")` selects it, and so does "tinyray"."""
+    """Add the back end, so that `joblib.parallel_config(backend="ray")` selects it. So does "tinyray"."""
     for name in ("ray", "tinyray"):
         register_parallel_backend(name, RayBackend)

@@ -20,7 +20,10 @@ _TAG_KEY = r"(?a)(?!__|le$)[a-zA-Z_]\w*"
 
 
 class Metric:
-    """It can be pickled. Without a session, values are checked and then dropped."""
+    """The base of the three kinds.
+
+    It can be pickled. Without a session, values are checked and then dropped.
+    """
 
     _kind: ClassVar[Literal["counter", "gauge", "histogram"]]
     _boundaries: tuple[float, ...] = ()

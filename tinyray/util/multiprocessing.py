@@ -53,7 +53,9 @@ class _Preparer:
 
 
 class Pool:
-    """It starts a session if there is none. `ray_remote_args` are options for the actors.
+    """Stands in for `multiprocessing.Pool`.
+
+    It starts a session if there is none. `ray_remote_args` are options for the actors.
 
     A process that crashes is replaced, and the call that it was running raises a `RayActorError`.
     """

@@ -23,15 +23,17 @@ _ABANDON_SECONDS = 1
 
 
 class Empty(_queue.Empty):
-    pass
+    """No item came in time."""
 
 
 class Full(_queue.Full):
-    pass
+    """There was no room in time."""
 
 
 class Queue:
-    """It lives in an actor, which `actor_options` shapes. A `maxsize` of 0 means no limit.
+    """A queue that tasks and actors share.
+
+    It lives in an actor, which `actor_options` shapes. A `maxsize` of 0 means no limit.
 
     A read that times out, is cancelled or interrupted, or whose process dies, leaves its item in the queue.
     """
