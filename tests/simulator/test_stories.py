@@ -245,6 +245,23 @@ async def two_owners_hold_each_others_refs_in_a_circle(world):
     await run_job(world, build_a_circle_of_refs)
 
 
+async def find_by_name(user):
+    await trio.sleep(0.2)
+    return [await user.get_if_exists("circled", keep, [])]
+
+
+@story
+async def an_actor_may_restart_with_an_argument_that_holds_its_own_handle(world):
+    """This circle has only one owner."""
+
+    async def program(user):
+        result = await user.submit(find_by_name)
+        actor = await user.create(keep, [result], name="circled", max_restarts=1)
+        assert (await user.get(result))[0].ref is actor.ref
+
+    await run_job(world, program)
+
+
 def test_a_circle_of_refs_hides_no_leak():
     async def program(user):
         await build_a_circle_of_refs(user)

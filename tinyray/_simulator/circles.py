@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from tinyray._core_worker.lineage_entry import LineageEntry
 from tinyray._core_worker.ref import Ref
+from tinyray._model.ids import OBJECT_ID_BYTES
 from tinyray._simulator.core import SimulatedCore
 
 
@@ -20,7 +21,8 @@ def held_by_circles(cores: Iterable[SimulatedCore]) -> set[bytes]:
         seen = set(unvisited)
         while unvisited:
             ref = unvisited.pop()
-            owners[ref._id] = ref._owner.id
+            # The collector frees a circle within one owner, but not one through an actor's arguments.
+            owners[ref._id] = ref._owner.id if len(ref._id) == OBJECT_ID_BYTES else ref.hex()
             held = set(_held_by(ref, core))
             holds[ref._id].update(other._id for other in held)
             unvisited += held - seen

@@ -99,7 +99,8 @@ class History(logging.Handler):
 
     def _show_bytes(self, value: bytes) -> str:
         """A task's id is its owner's and a number. An object's, and then its key's, each add another."""
-        if (name := self._names.get(value[:16].hex())) is None:
+        name = self._names.get(value[:16].hex())
+        if name is None or value[32:] not in (b"", b"+"):  # a copied block starts with its key too
             return "<bytes>"
-        parts = (value[16:24], value[24:28], value[28:])
-        return ".".join([name, *(str(int.from_bytes(part)) for part in parts if part)])
+        parts = (value[16:24], value[24:28], value[28:32])
+        return ".".join([name, *(str(int.from_bytes(part)) for part in parts if part)]) + value[32:].decode()
