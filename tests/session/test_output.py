@@ -194,3 +194,22 @@ def test_the_message_of_sys_exit_is_among_a_workers_last_words(cluster):
     assert "no licence found" in str(
         error_of(run.options(max_retries=0).remote(sys.exit, "no licence found"))
     )
+
+
+def test_what_c_and_the_original_streams_print_is_not_held_back(python, tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    (tmp_path / "program.py").write_text(
+        """
+import ctypes, sys, tinyray
+
+def speak():
+    ctypes.CDLL(None).printf(b"from C\\n")
+    print(sys.stdout.name, sys.stdout.mode, file=sys.__stdout__)
+
+tinyray.init(num_cpus=1)
+tinyray.get(tinyray.remote(speak).remote())
+"""
+    )
+    output = python(tmp_path / "program.py").succeed().stdout
+    assert "from C" in output
+    assert "<stdout> w" in output

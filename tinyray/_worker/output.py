@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import io
 import os
 import sys
@@ -14,11 +15,13 @@ from tinyray._process.descriptors import unread_bytes
 
 _SHOWN_PATIENCE_SECONDS = 2
 _POLL_SECONDS = 0.0005
+_IONBF = 2
 
 
 class _LabelledFile(io.FileIO):
     def __init__(self, fd: int, label: Callable[[], str]) -> None:
         super().__init__(fd, "w", closefd=False)
+        self.name = "<stdout>" if fd == 1 else "<stderr>"
         self._fd = fd
         self._pipe = os.fstat(fd)
         self._label = label
@@ -48,10 +51,13 @@ class Output:
 
     def __init__(self, label: Callable[[], str]) -> None:
         self._files = {fd: _LabelledFile(fd, label) for fd in (1, 2)}
-        sys.stdout, sys.stderr = (
-            io.TextIOWrapper(file, "utf-8", "backslashreplace", write_through=True)
-            for file in self._files.values()
-        )
+        for name, file in zip(("stdout", "stderr"), self._files.values(), strict=True):
+            stream = io.TextIOWrapper(file, "utf-8", "backslashreplace", write_through=True)
+            vars(stream)["mode"] = "w"
+            vars(sys).update({name: stream, f"__{name}__": stream})
+        # C buffers what goes to a pipe until exit(), which a worker never calls.
+        libc = ctypes.CDLL(None)
+        libc.setvbuf(ctypes.c_void_p.in_dll(libc, "stdout"), None, _IONBF, ctypes.c_size_t(0))
 
     def await_shown(self, shared_fd: int) -> None:
         """Wait until the driver has written all that this process and its children have printed."""
