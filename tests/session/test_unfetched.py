@@ -71,3 +71,14 @@ def test_a_retry_after_a_crash_is_a_warning(caplog, board, kind):
     fetch(target.remote(crash_once))
     (message,) = wait_until(lambda: warnings_about(caplog, "is run again"))
     assert "SIGKILL" in message
+
+
+def test_a_restart_after_a_crash_is_a_warning_even_if_no_call_fails(caplog):
+    tinyray.init(num_cpus=1)
+    actor = Puppet.options(max_restarts=2, max_task_retries=-1).remote()
+    fetch(actor.run.remote(os.getpid))
+    tinyray.kill(actor, no_restart=False, wait=True)
+    os.kill(fetch(actor.run.remote(os.getpid)), signal.SIGKILL)
+    (message,) = wait_until(lambda: warnings_about(caplog, "is restarted"))
+    assert message.startswith("actor Puppet is restarted (restart 2)")
+    assert "SIGKILL" in message

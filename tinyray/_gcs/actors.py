@@ -34,6 +34,7 @@ _FAILURES: tuple[Cause, ...] = (
     "unschedulable",
     *MEMORY_CAUSES,
 )
+_REPORTED_RESTARTS = 3  # and then the 10th, the 100th and so on
 _MAX_STORED_BYTES = 128 << 20
 _UNBORN = (ActorState.DEPENDENCIES_UNREADY, ActorState.PENDING_CREATION)  # which is news to nobody
 
@@ -163,6 +164,7 @@ class Actors:
             )
             actor.ended(await incarnation.run())
             self._publish(actor)
+            self._report_restart(actor)
         self.dead[actor.spec.id] = self.living.pop(actor.spec.id)
         self._table.delete(actor.spec.id)
         self._dead_table.put(actor.spec.id, actor.row)
@@ -170,6 +172,15 @@ class Actors:
         if actor.spec.detached:
             self._jobs.stop(actor.spec.job_id)
         await self._report_unheard_failure(actor)
+
+    def _report_restart(self, actor: Actor) -> None:
+        """It has lost its state, and no call may have failed. In a crash loop, ever fewer are reported."""
+        count, death = actor.incarnation, actor.death
+        if actor.state is ActorState.DEAD or not death or death.cause == "killed":
+            return
+        if count <= _REPORTED_RESTARTS or str(count).rstrip("0") == "1":
+            text = f"actor {actor.spec.class_name} is restarted (restart {count:,}), because {death}"
+            self._jobs.warn(actor.spec.owner.job_id, text)
 
     async def _report_unheard_failure(self, actor: Actor) -> None:
         """Callers learn of a death from their calls. If there are none, nobody else would."""
