@@ -97,7 +97,7 @@ def test_what_a_handler_may_return(port):
         text = http.get("/kinds/text")
         assert (text.text, text.headers["content-type"]) == ("café", "text/plain; charset=utf-8")
         data = http.get("/kinds/json?a=%C3%A9", headers={"x-note": "hi"})
-        assert data.json() == {"query": {"a": "é"}, "header": "hi"}
+        assert data.text == '{"query":{"a":"\\u00e9"},"header":"hi"}'  # as compact as Ray Serve's
         assert data.headers["content-type"] == "application/json"
         made = http.patch("/kinds/response")
         assert (made.status_code, made.json(), made.headers["x-made"]) == (201, ["PATCH"], "here")

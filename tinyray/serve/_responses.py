@@ -50,9 +50,9 @@ async def _streaming(items: AsyncGenerator[Any, None]) -> Response:
 
 def _as_json(value: object) -> str:
     try:
-        return json.dumps(value, default=_as_plain_data)
+        return _encode(value)
     except TypeError:  # `default` is not asked about keys
-        return json.dumps(_as_plain_data(value), default=_as_plain_data)
+        return _encode(_as_plain_data(value))
 
 
 def _as_plain_data(value: Any) -> Any:
@@ -61,3 +61,6 @@ def _as_plain_data(value: Any) -> Any:
     from fastapi.encoders import jsonable_encoder
 
     return jsonable_encoder(value, custom_encoder={_Array: _as_plain_data})
+
+
+_encode = json.JSONEncoder(default=_as_plain_data, separators=(",", ":")).encode
