@@ -205,6 +205,10 @@ def test_no_use_of_a_name_that_tinyray_lacks_goes_on_for_ever(ray_program):
                 use(Dataset)
         with pytest.raises(NotImplementedError, match="ray.data.Dataset"):
             "name" in Dataset
+        from ray.job_submission import JobStatus
+        with pytest.raises(NotImplementedError, match="JobStatus.SUCCEEDED"):
+            while "SUCCEEDED" != JobStatus.SUCCEEDED:
+                pass
         assert "label_selector" in ray_option_utils.task_options
         """
     ).succeed()
@@ -230,5 +234,22 @@ def test_free_drops_values_whose_refs_are_still_held(ray_program):
         free([])
         with pytest.raises(TypeError, match="free"):
             free([1])
+        """
+    ).succeed()
+
+
+def test_serves_names_come_from_the_modules_that_ray_has_them_in(ray_program):
+    ray_program(
+        """
+        from ray.serve.deployment import Application
+        from ray.serve.batching import batch
+        from ray.serve._private.common import DeploymentStatus, ReplicaState
+        from ray.serve.schema import ApplicationStatus, ProxyStatus
+        from ray import serve
+
+        assert isinstance(serve.deployment(lambda: 1).bind(), Application)
+        assert batch is serve.batch
+        assert DeploymentStatus.HEALTHY == ProxyStatus.HEALTHY == "HEALTHY"
+        assert ApplicationStatus.DEPLOY_FAILED != ReplicaState.RUNNING == "RUNNING"
         """
     ).succeed()

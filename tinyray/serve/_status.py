@@ -16,13 +16,34 @@ class StatusName(str):
     name = value
 
 
+class ReplicaState:
+    """The keys of a deployment's `replica_states`."""
+
+    STARTING = StatusName("STARTING")
+    RUNNING = StatusName("RUNNING")
+    STOPPING = StatusName("STOPPING")
+
+
 @dataclass(frozen=True)
 class ProxyStatus:
+    """It equals the name of its status, which is all that Ray Serve gives for a proxy."""
+
+    STARTING: ClassVar = StatusName("STARTING")
+    HEALTHY: ClassVar = StatusName("HEALTHY")
+    UNHEALTHY: ClassVar = StatusName("UNHEALTHY")
+    DRAINING: ClassVar = StatusName("DRAINING")
+
     status: StatusName  # a `Health`
     host: str
     port: int | None
     pid: int | None
     message: str
+
+    def __eq__(self, other: object) -> bool:
+        return vars(self) == vars(other) if isinstance(other, ProxyStatus) else self.status == other
+
+    def __hash__(self) -> int:
+        return hash(self.status)
 
 
 @dataclass(frozen=True)
@@ -40,6 +61,7 @@ class DeploymentStatus:
     UNHEALTHY: ClassVar = StatusName("UNHEALTHY")
     UPSCALING: ClassVar = StatusName("UPSCALING")
     DOWNSCALING: ClassVar = StatusName("DOWNSCALING")
+    DEPLOY_FAILED: ClassVar = StatusName("DEPLOY_FAILED")  # never reported: `run` raises and rolls back
 
     status: StatusName
     replica_states: dict[StatusName, int]  # how many are STARTING, RUNNING and STOPPING
@@ -53,6 +75,9 @@ class ApplicationStatus:
     RUNNING: ClassVar = StatusName("RUNNING")
     UNHEALTHY: ClassVar = StatusName("UNHEALTHY")
     DELETING: ClassVar = StatusName("DELETING")
+    # Programs compare with these two, which are never reported: a `run` that fails raises and rolls back.
+    NOT_STARTED: ClassVar = StatusName("NOT_STARTED")
+    DEPLOY_FAILED: ClassVar = StatusName("DEPLOY_FAILED")
 
     status: StatusName
     route_prefix: str | None

@@ -1,6 +1,14 @@
 """The options of logging, and what `serve.status()` returns."""
 
 from tinyray.serve._options import EncodingType, LoggingConfig
-from tinyray.serve._status import ApplicationStatus, DeploymentStatus, ServeStatus
+from tinyray.serve._status import ApplicationStatus, DeploymentStatus, ProxyStatus, ReplicaState, ServeStatus
 
-__all__ = ["ApplicationStatus", "DeploymentStatus", "EncodingType", "LoggingConfig", "ServeStatus"]
+__all__ = [
+    "ApplicationStatus",
+    "DeploymentStatus",
+    "EncodingType",
+    "LoggingConfig",
+    "ProxyStatus",
+    "ReplicaState",
+    "ServeStatus",
+]

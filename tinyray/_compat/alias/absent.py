@@ -24,6 +24,14 @@ class _Absent(type):
             raise unsupported(cls._path)
         return absent(f"{cls._path}.{name}")
 
+    def __eq__(cls, other: object) -> bool:
+        """A loop that waits for a status to equal a constant that we lack would never end."""
+        if cls.__name__.isupper() and isinstance(other, str | int | float):
+            raise unsupported(cls._path)
+        return cls is other
+
+    __hash__ = type.__hash__
+
     def __getitem__(cls, parameters: object) -> _Absent:
         return cls
 

@@ -57,7 +57,8 @@ _SOURCES = {
     "ray.ray_constants": "_compat.alias.constants",
     "ray.runtime_context": "_compat.alias.context",
     "ray.runtime_env.runtime_env": "runtime_env",
-    **{f"ray.serve.{part}": "serve" for part in ("api", "context")},
+    **{f"ray.serve.{part}": "serve" for part in ("api", "batching", "context", "deployment", "multiplex")},
+    "ray.serve._private.common": "serve.schema",
     "ray.state": "_compat.alias.state",
     "ray.types": "_compat.alias.top",
     "ray.util": "_compat.alias.util",
@@ -116,7 +117,8 @@ class RayFinder:
             vars(module).update(__version__=RAY_VERSION, __commit__="tinyray")
         for key in public:
             # `util.placement_group` is a function and a module, and a module's first import would hide it.
-            if f"tiny{name}.{key}" in sys.modules and callable(value := _resolve(module, sources, key)):
+            is_module = f"tiny{name}.{key}" in sys.modules or f"{name}.{key}" in _SOURCES
+            if is_module and callable(value := _resolve(module, sources, key)):
                 importlib.import_module(f"{name}.{key}")
                 setattr(module, key, value)
 
