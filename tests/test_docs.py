@@ -75,7 +75,7 @@ def test_the_tests_in_the_manual_pass(python, tmp_path):
 
 
 def test_the_autoscalers_example_is_accepted():
-    assert parse_config(code_on("docs/clusters.md", "toml")).node_types.keys() == {"small", "gpu"}
+    assert parse_config(code_on("docs/autoscaler.md", "toml")).node_types.keys() == {"small", "gpu"}
 
 
 def test_the_reference_matches_the_docstrings():
