@@ -177,6 +177,13 @@ async def _read(user: User, style: Style, steps: int) -> None:
         user.generators.remove(generator)
 
 
+async def _leave_unread(user: User, style: Style, steps: int) -> None:
+    """A nursery's body ends while back-pressure holds its generator."""
+    async with user.nursery(timeout=0.2):
+        await user.generate(NOTHING, produce, 3, style, 3, "return", backpressure=1)
+        await _pause(user, style, steps)
+
+
 def _some_group(user: User, actor: Handle | None) -> str:
     return user.world.random.choice(list(actor.limits)) if actor and actor.limits else ""
 
@@ -280,6 +287,7 @@ _STEPS = {
     _call: 3,
     _generate: 2,
     _read: 1,
+    _leave_unread: 1,
     _get_if_exists: 1,
     _kill: 2,
     _cancel: 2,
