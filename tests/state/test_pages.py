@@ -234,12 +234,14 @@ class Sleeper:
 @pytest.mark.long
 def test_short_concurrent_and_gil_holding_calls_are_all_on_the_timeline(cluster, dashboard, page, board):
     sleeper, frozen = Sleeper.remote(), Puppet.remote()
+    _crowd = [Puppet.options(resources={"absent": 1}).remote() for _ in range(200)]
     fetch([run.options(name="short").remote(time.sleep, 0.01) for _ in range(280)])
     fetch([sleeper.nap.remote() for _ in range(4)])
     _refs = [call.remote(lambda: (board.post("gil"), hold_gil())) for call in (run, frozen.run)]
     board.wait("gil", 2)
     page.goto(dashboard)
     shows(page, "#timeline", "286 calls")
+    shows(page, ".lane > a", "Sleeper")
 
     def visible(name):
         """The bars that a click on their middle reaches, or on that of a neighbour with the same name."""

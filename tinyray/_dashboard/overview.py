@@ -65,6 +65,7 @@ class Overview:
         """A worker that holds its GIL cannot say when its call began, so that bar starts when first seen."""
         bars, earlier = [], self._first_seen
         stuck: set[str] = set()
+        classes = {actor["actor_id"]: actor["class_name"] for actor in survey.gcs["actors"]}
         self._first_seen = {}
         for task in tasks:
             bar, key = (
@@ -78,7 +79,7 @@ class Overview:
                 start = self._first_seen[key] = earlier.get(key, 1000 * survey.taken_at)
                 bar |= {"state": "RUNNING", "start_time_ms": start, "is_silent": True}
             if bar["start_time_ms"]:
-                bars.append(bar)
+                bars.append(bar | {"class_name": classes.get(task["actor_id"])})
         return bars[:MAX_BARS]
 
 

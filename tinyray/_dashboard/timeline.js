@@ -15,7 +15,6 @@ function timeline(state) {
   tasks.sort((a, b) => a.worker_pid - b.worker_pid || a.start_time_ms - b.start_time_ms);
   const start = Math.max(end - 1000 * span, Math.min(...tasks.map((task) => task.start_time_ms)));
   const share = (ms) => ms / Math.max(end - start, 0.001);
-  const classes = new Map(state.actors.map((actor) => [actor.worker_id, actor.class_name]));
 
   function bar(task, index, height) {
     const from = Math.max(start, task.start_time_ms);
@@ -41,7 +40,7 @@ function timeline(state) {
   }
   const drawn = [...lanes].map(([id, tracks]) => {
     const height = Math.max(2, Math.min(TRACK_PIXELS, Math.floor(LANE_PIXELS / tracks.length)));
-    const title = link("worker", id, `${tracks[0][0].worker_pid} ${clip(classes.get(id) ?? "worker")}`);
+    const title = link("worker", id, `${tracks[0][0].worker_pid} ${clip(tracks[0][0].class_name ?? "worker")}`);
     const rows = tracks.map((track) => el("div", { class: "track", style: { height: `${height}px` } }, track.map((task, index) => bar(task, index, height))));
     return el("div", { class: "lane", "data-key": id }, title, el("div", "", rows));
   });
