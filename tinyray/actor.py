@@ -3,6 +3,7 @@
 from tinyray._api.actors import ActorClass, ActorClassInheritanceException, method
 from tinyray._api.handles import ActorHandle, ActorMethod
 from tinyray._api.killing import exit_actor
+from tinyray._api.typed import TypedActor, TypedHandle
 
 ActorProxy = ActorHandle
 
@@ -12,6 +13,8 @@ __all__ = [
     "ActorHandle",
     "ActorMethod",
     "ActorProxy",
+    "TypedActor",
+    "TypedHandle",
     "exit_actor",
     "method",
 ]

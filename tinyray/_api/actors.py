@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, Generic, NoReturn, TypeVar, overload
+from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, NoReturn, ParamSpec, TypeVar, overload
 
 from tinyray._api import checks, runtime
 from tinyray._api import options as opts
@@ -14,6 +14,11 @@ from tinyray._api.super_calls import hidden_from_pickle
 from tinyray._differences import may_have
 from tinyray.exceptions import ActorAlreadyExistsError
 
+if TYPE_CHECKING:
+    from tinyray._api.typed import Marker, MarkerOfMany, Method, Stream, Typed
+    from tinyray._core_worker.ref import ObjectRef
+
+P = ParamSpec("P")
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -88,11 +93,29 @@ def make_actor_class(cls: type[T], options: opts.Options) -> ActorClass[T]:
 
 
 @overload
+def method(
+    function: Callable[Concatenate[Typed, P], Coroutine[Any, Any, T]], /
+) -> Method[P, Coroutine[Any, Any, T], ObjectRef[T]]: ...
+
+
+@overload
+def method(function: Callable[Concatenate[Typed, P], Stream], /) -> Method[P, Stream, Any]: ...
+
+
+@overload
+def method(function: Callable[Concatenate[Typed, P], T], /) -> Method[P, T, ObjectRef[T]]: ...
+
+
+@overload
 def method(function: F, /) -> F: ...
 
 
 @overload
-def method(**options: Any) -> Callable[[F], F]: ...
+def method(*, num_returns: int | str, **options: Any) -> MarkerOfMany: ...
+
+
+@overload
+def method(**options: Any) -> Marker: ...
 
 
 def method(function: Any = None, /, **options: Any) -> Any:
@@ -100,6 +123,8 @@ def method(function: Any = None, /, **options: Any) -> Any:
 
     `name`, `timeout`, `num_returns`, `retry_exceptions` and `_generator_backpressure_num_objects` are as for
     a task. `max_task_retries` overrides the actor's, and `concurrency_group` names one of the actor's groups.
+
+    In an `actor.TypedActor`, it also has type checkers check this method's calls through a handle.
     """
     checked = opts.merged({}, options, opts.FOR_METHODS, "actor methods")
 

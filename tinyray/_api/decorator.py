@@ -7,6 +7,7 @@ from typing import Any, ParamSpec, Protocol, TypeVar, overload
 
 from tinyray._api.actors import ActorClass, make_actor_class
 from tinyray._api.functions import RemoteFunction, make_remote
+from tinyray._api.typed import Typed
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -14,10 +15,17 @@ R = TypeVar("R")
 
 class _Decorator(Protocol):
     @overload
+    def __call__(self, target: type[Typed], /) -> type[Typed]: ...  # type: ignore[overload-overlap]
+
+    @overload
     def __call__(self, target: type[R], /) -> ActorClass[R]: ...  # type: ignore[overload-overlap]
 
     @overload
     def __call__(self, target: Callable[P, R], /) -> RemoteFunction[P, R]: ...
+
+
+@overload
+def remote(target: type[Typed], /) -> type[Typed]: ...  # type: ignore[overload-overlap]
 
 
 @overload

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable
-from typing import Any, Concatenate, Generic, NoReturn, ParamSpec, Protocol, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, NoReturn, ParamSpec, Protocol, TypeVar, overload
 
 from tinyray._api import options as opts
 from tinyray._api import runtime
@@ -38,7 +38,10 @@ class RemoteFunction(Generic[P, R]):
     Call it with `.remote(...)`. A ref that is passed as an argument arrives as its value.
     """
 
-    __wrapped__: Callable[P, R]
+    if TYPE_CHECKING:  # pyright would take a plain attribute for a method
+
+        @property
+        def __wrapped__(self) -> Callable[P, R]: ...
 
     def __init__(self, function: _Function, options: opts.Options) -> None:
         functools.update_wrapper(self, function.function, updated=())

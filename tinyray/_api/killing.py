@@ -6,10 +6,11 @@ from typing import Any, NoReturn
 
 from tinyray._api import checks, runtime
 from tinyray._api.handles import ActorHandle
+from tinyray._api.typed import TypedActor
 
 
 def kill(
-    actor: ActorHandle[Any],
+    actor: ActorHandle[Any] | type[TypedActor],
     *,
     no_restart: bool = True,
     force: bool = True,
