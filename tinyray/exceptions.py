@@ -138,8 +138,13 @@ class _Joint:
 @_functools.lru_cache(maxsize=256)
 def _joint_class(cause_class: type[BaseException]) -> type[BaseException]:
     names = {"__module__": __name__, "__reduce_ex__": object.__reduce_ex__, "__init__": cause_class.__init__}
-    if not _is_compiled(cause_class):  # `type(error)(...)` then makes the user's class, as it does at home
-        names["__new__"] = lambda _, *args, **kwargs: cause_class(*args, **kwargs)
+
+    def new(cls: type[BaseException], *args: object, **kwargs: object) -> BaseException:
+        """`type(error)(...)` makes the user's class, as it does at home. Real Ray makes a subclass."""
+        return cause_class(*args, **kwargs) if cls.__bases__[0] is _Joint else _blank(cls, *args)
+
+    if not _is_compiled(cause_class):
+        names["__new__"] = new
     return type(f"RayTaskError({cause_class.__name__})", (_Joint, RayTaskError, cause_class), names)
 
 
