@@ -74,9 +74,9 @@ def _socket() -> Iterator[Peer]:
 
 @contextmanager
 def _frisky() -> Iterator[Peer]:
-    from frisky import Client, LocalCluster
+    from frisky import LocalCluster
 
-    with LocalCluster(CPUS, 1, processes=True) as cluster, Client(cluster) as client:
+    with LocalCluster(CPUS, 1, processes=True) as cluster, cluster.get_client() as client:
         yield Peer(
             lambda number: client.submit(increment, number).result(),
             lambda numbers: client.gather([client.submit(increment, number) for number in numbers]),

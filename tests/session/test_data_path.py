@@ -9,6 +9,8 @@ import pytest
 
 import tinyray
 from tests.support import LARGE, Puppet, ends_while_gil_is_held, fetch, run, wait_until
+from tinyray._objects.allocator import Allocator
+from tinyray._objects.reserves import Reserves
 from tinyray._process import syscalls
 from tinyray.util import state
 
@@ -95,3 +97,41 @@ def test_getting_objects_that_exist_lends_no_cpu(cluster):
     blocks = [tinyray.put(os.urandom(LARGE)) for _ in range(8)]
     pids = fetch([run.remote(lambda refs: fetch(refs) and os.getpid(), blocks) for _ in range(40)])
     assert len(set(pids)) <= 2
+
+
+def test_a_burst_of_objects_goes_into_reserves_and_each_keeps_its_bytes(cluster):
+    def burst():
+        store, refs, used_a_reserve = tinyray._api.worker.require().store, [], False
+        for number in range(200):
+            refs.append(tinyray.put(np.full(110_000 + 100 * number, number, np.uint8)))
+            used_a_reserve |= bool((burst := store._burst) and burst.next > burst.end - 32 * 110_000)
+        assert used_a_reserve
+        return refs
+
+    for make in (burst, lambda: fetch(run.remote(burst))):
+        kept = make()[::7]
+        others = make()
+        assert all((one == 7 * index).all() for index, one in enumerate(fetch(kept)))
+    del kept, others
+    wait_until(lambda: not used_bytes())
+
+
+def test_bursts_that_each_leave_one_object_do_not_wander_through_the_store():
+    reserves = Reserves(allocator := Allocator(1 << 30))
+    for pin in range(20):
+        offset, size = reserves.lend("client", pin, LARGE)
+        assert (offset, size > LARGE) == (pin * LARGE, True)
+        reserves.take_out("client", pin, offset, LARGE)
+        reserves.give_back("client", pin)
+    assert allocator.used == 20 * LARGE
+    assert not reserves
+
+
+def test_getting_a_list_of_small_values_one_by_one_asks_their_owner_once(cluster):
+    owner = Puppet.remote()
+    refs = fetch(owner.run.remote(lambda: [*map(tinyray.put, range(50)), tinyray.put(bytes(5000))]))
+    assert fetch(refs[0]) == 0
+    tinyray.kill(owner, wait=True)
+    assert [fetch(ref) for ref in refs[:50]] == list(range(50))
+    with pytest.raises(tinyray.exceptions.OwnerDiedError):
+        fetch(refs[50])

@@ -46,6 +46,20 @@ def check_group(method: str, group: str, groups: Collection[str]) -> None:
         )
 
 
+def _plan(interface: Interface, method: str, options: opts.Options) -> tuple[Plan, Signature]:
+    label = f"{interface.class_name}.{method}"
+    spec = opts.call_spec(options, interface.module, label, method)
+    check_group(label, spec.concurrency_group, interface.concurrency_groups)
+    return Plan(spec, options.get("max_task_retries", 0)), Signature(label, interface.methods[method][0])
+
+
+@functools.lru_cache(maxsize=256)
+def _usual_plan(pickled: bytes, method: str) -> tuple[Plan, Signature]:
+    """Each task that is passed a handle has a new one, and often makes a single call on it."""
+    interface = read_interface(pickled)
+    return _plan(interface, method, interface.methods[method][1])
+
+
 @may_have("_remote", "bind", "_method_name")
 class ActorMethod:
     """A method of a handle.
@@ -83,14 +97,13 @@ class ActorMethod:
     def _find_route(self) -> Route:
         core = cast("CoreWorker", self._ref._worker)
         interface, options = read_interface(self._interface), self._options
-        label = f"{interface.class_name}.{self._name}"
-        spec = opts.call_spec(options, interface.module, label, self._name)
-        check_group(label, spec.concurrency_group, interface.concurrency_groups)
-        self._signature = Signature(label, interface.methods[self._name][0])
+        if options is interface.methods[self._name][1]:
+            plan, self._signature = _usual_plan(self._interface, self._name)
+        else:
+            plan, self._signature = _plan(interface, self._name, options)
         limits = dict(interface.group_limits)
         if interface.concurrency_groups and not limits:  # a stored actor's interface does not say
             limits = dict.fromkeys(("", *interface.concurrency_groups), _UNKNOWN_GROUP_LIMIT)
-        plan = Plan(spec, options.get("max_task_retries", 0))
         self._route = core.method_route(
             plan, self._ref, interface.class_name, interface.in_order, limits, interface.max_pending_calls
         )

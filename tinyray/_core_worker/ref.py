@@ -37,11 +37,12 @@ class RefHolder(Protocol):
 class Tracker(Finalizer):
     """What must still be known of a ref once the last local reference to it is gone."""
 
-    __slots__ = ("id", "lineage", "on_drop", "owner", "stored")
+    __slots__ = ("id", "lineage", "next_id", "on_drop", "owner", "stored")
     id: bytes
     owner: Peer
     stored: Stored | None
     lineage: Any  # the `LineageEntry` that can make it again, and which of that one's results it is
+    next_id: bytes  # of the ref that was borrowed after this one, until that has been asked for
     on_drop: Callable[[], object] | None
 
 

@@ -9,7 +9,7 @@ To pin a ref is simply to hold it. A ref that never leaves its process is in non
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 import trio
@@ -59,6 +59,7 @@ class ReferenceCounter:
         self._finalizers = finalizers
         self._sequences: Recent[str, int] = Recent()
         self._last_closed_links: Recent[str, int] = Recent()  # of each caller
+        self._last_borrowed = b""
         self._reply_numbers = itertools.count(1)
 
     def owned_ref(self, object_id: bytes) -> Ref:
@@ -73,6 +74,7 @@ class ReferenceCounter:
         if ref._tracker is None:
             tracker = self._finalizers.watch(ref, self._release, Tracker)
             tracker.id, tracker.owner = ref._id, ref._owner
+            tracker.next_id = b""
             tracker.stored = tracker.lineage = tracker.on_drop = None
             ref._tracker = self.live[ref._id] = tracker
         return ref._tracker
@@ -88,7 +90,18 @@ class ReferenceCounter:
             ref = make_ref(self._holder, object_id, owner)
             self.track(ref)
             self.borrowing.changed(name, via)
+            if previous := self.live.get(self._last_borrowed):
+                previous.next_id = object_id
+            self._last_borrowed = object_id
         return ref
+
+    def borrowed_after(self, ref: Ref) -> Iterator[Ref]:
+        """The refs of the same owner that came next, as in one list. Each is given only once."""
+        while tracker := ref._tracker:
+            next_id, tracker.next_id = tracker.next_id, b""
+            if (found := self.find(next_id)) is None or found._owner.id != ref._owner.id:
+                return
+            yield (ref := found)
 
     def pin_reply(self, caller: Peer, link_number: int, refs: list[Ref]) -> int:
         """Pin the refs in a reply until its caller acknowledges the number, closes the link, or dies."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import deque
 from collections.abc import Callable, Sequence
 
@@ -21,6 +22,7 @@ from tinyray.exceptions import OwnerDiedError
 
 _IDS_PER_REQUEST = 256
 _REPLY_BYTES = 4 << 20
+_PREFETCH_BYTES = 1024  # for each value
 
 
 class Results:
@@ -110,6 +112,9 @@ class Results:
                 size += len(payload) if isinstance(payload, bytes) else 0
                 if isinstance(payload, Failure):
                     mark_fetched(payload)
+        for other in filter(None, map(self._references.find, request.also)):
+            if type(other._payload) is bytes and len(other._payload) <= _PREFETCH_BYTES:
+                ready[other._id] = other._payload
         return ready
 
     def abandon(self, failure: Failure) -> None:
@@ -131,26 +136,38 @@ class Results:
                 self._loop.spawn(self._fetch, owner, refs[start : start + _IDS_PER_REQUEST])
 
     async def _fetch(self, owner: Peer, refs: list[Ref]) -> None:
-        unasked = len(refs)
+        unasked, also = len(refs), self._likely_next(refs)
         while refs:
             ids = tuple(ref._id for ref in refs)
+            request = m.AwaitObjects(ids, unasked > 0, tuple(ref._id for ref in also))
             try:
-                ready = await self._directory.call_peer(owner, m.AwaitObjects(ids, at_once=unasked > 0))
+                ready = await self._directory.call_peer(owner, request)
             except PeerDied:
                 error = OwnerDiedError(f"the process that owned this object (pid {owner.pid}) has died")
                 ready = dict.fromkeys(ids, dump_error(error))
-            self._store_fetched(refs, ready, unasked)
+            self._store_fetched(refs, also, ready, unasked)
             unasked = 0
 
-    def _store_fetched(self, refs: list[Ref], ready: dict[bytes, Payload], asked: int) -> None:
+    def _likely_next(self, refs: list[Ref]) -> list[Ref]:
+        """A program that gets a list's refs one by one would otherwise make a round trip for each."""
+        if len(refs) > 1:
+            return []
+        with commit:
+            following = itertools.islice(self._references.borrowed_after(refs[0]), _IDS_PER_REQUEST)
+            return [ref for ref in following if ref._payload is None]
+
+    def _store_fetched(
+        self, refs: list[Ref], also: list[Ref], ready: dict[bytes, Payload], asked: int
+    ) -> None:
         with commit:
             self.unasked -= asked
-            for ref in refs:
+            for ref in (*refs, *also):
                 if ref._id in ready:
                     self._fetched(ref, ready[ref._id])
+        also.clear()
         refs[:] = [ref for ref in refs if ref._payload is None]
 
     def _fetched(self, ref: Ref, payload: Payload) -> None:
         if ref._payload is None:
-            del self._fetching[ref]
+            self._fetching.pop(ref, None)
             self.resolve(ref, payload)

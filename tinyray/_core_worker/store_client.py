@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 import os
 import threading
 from collections.abc import Iterable, Sequence
+from time import monotonic
 from typing import Any, TypeVar
 
 import trio
@@ -35,6 +37,10 @@ _RECENT_SECONDS = 0.02
 _RAYLET_PATIENCE_SECONDS = 0.03
 _FIRST_RESERVE_SECONDS = 0.01
 _RESERVE_RETRY_SECONDS = 1
+_BURST_GAP_SECONDS = 0.01  # between two objects
+_BURST_SECONDS = 0.1  # for which a burst's reserve is used
+_BURST_OBJECT_BYTES = 8 << 20  # beside the copying of a larger one, a request costs little
+_SEND_PAUSE_SECONDS = 0.01  # so that a run of unpins and frees takes few messages
 
 _open_stores: dict[StoreClient, None] = {}
 _forking = threading.local()
@@ -57,9 +63,11 @@ class _Pin(Finalizer):
 
 
 class _Reserve:
-    """Room that a worker may fill by itself. It goes back to the store with the last that holds this."""
+    """Room that this process may fill by itself. It goes back to the store with the last that holds this."""
 
+    node: NodeRef
     pin = next = end = 0
+    until = math.inf
 
 
 class StoreClient:
@@ -76,6 +84,10 @@ class StoreClient:
         self._freed: dict[NodeRef, list[bytes]] = {}
         self._recent: dict[bytes, list[memoryview] | None] = {}  # with the views of those read twice
         self._reserve: _Reserve | None = None
+        self._burst: _Reserve | None = None
+        self._next_burst = 0.0  # when another may be asked for
+        self._wrote_at = -math.inf
+        self._is_sending = False
         self._is_renewing = False  # its reserve
         self._is_stalled = False  # the raylet has not answered since a write gave up on it
         self._moves = Changes()
@@ -87,6 +99,15 @@ class StoreClient:
 
     def write(self, stored: Stored, value: Pickled) -> Stored:
         """A user stage. Return the object with its offset."""
+        size = whole_pages(arena.layout(stored.sizes)[-1])
+        if not (written := self._write_to(self._burst, stored, value, size)):
+            if size <= _BURST_OBJECT_BYTES and monotonic() < self._wrote_at + _BURST_GAP_SECONDS:
+                self._loop.commit(lambda: self._start_burst(size))
+            written = self._write_alone(stored, value, size)
+        self._wrote_at = monotonic()
+        return written
+
+    def _write_alone(self, stored: Stored, value: Pickled, size: int) -> Stored:
         if self._reserve is None and not self._me.peer.is_driver:
             self._loop.commit(self.renew_reserve)
         if self._reserve and not self._is_stalled:
@@ -101,16 +122,18 @@ class StoreClient:
             with commit:
                 self._is_stalled = True
                 self.renew_reserve()
-        written = self._is_stalled and self._write_to_reserve(stored, value)
+        written = self._is_stalled and self._write_to(self._reserve, stored, value, size)
         return written or _fill(self._loop.run(self.create, stored, value), stored, value)
 
-    def _write_to_reserve(self, stored: Stored, value: Pickled) -> Stored | None:
-        size = whole_pages(arena.layout(stored.sizes)[-1])
+    def _write_to(self, reserve: _Reserve | None, stored: Stored, value: Pickled, size: int) -> Stored | None:
+        if reserve is None or monotonic() > reserve.until:
+            return None
         with commit:
-            if (reserve := self._reserve) is None or reserve.next + size > reserve.end:
+            is_here = reserve.node == stored.node == self._me.node.ref
+            if not (is_here and reserve.next + size <= reserve.end and (mapping := self._map())):
                 return None
             offset, reserve.next = reserve.next, reserve.next + size
-            ((window, _),) = self._new_windows(1)
+            window: Any = mapping.window()
             window.reserve = reserve
         stored = _fill((window, offset), stored, value)
         with commit:
@@ -132,20 +155,38 @@ class StoreClient:
             self._loop.spawn(self._renew_reserve)
 
     async def _renew_reserve(self) -> None:
-        with commit:
-            reserve = _Reserve()
-            reserve.pin = self._new_pin(reserve).number
-        if room := await self._call(m.ReserveRoom(self._me.peer, reserve.pin)):
-            reserve.next, reserve.end = room[0], sum(room)
-        self._reserve = reserve if room else None
-        del reserve
-        if not room:
+        self._reserve = await self._ask_for_reserve()
+        if not self._reserve:
             await trio.sleep(_RESERVE_RETRY_SECONDS)
         self._is_renewing = self._is_stalled = False
 
+    def _start_burst(self, object_bytes: int) -> None:
+        if self._log and monotonic() > self._next_burst:
+            self._next_burst = math.inf
+            self._loop.spawn(self._serve_burst, object_bytes)
+
+    async def _serve_burst(self, object_bytes: int) -> None:
+        until = monotonic() + _BURST_SECONDS
+        with contextlib.suppress(DriverMoved):
+            self._burst = await self._ask_for_reserve(object_bytes, until)
+        self._next_burst = 0 if self._burst else until
+        await trio.sleep(_BURST_SECONDS)
+        if (burst := self._burst) and burst.until == until:
+            self._burst = None
+
+    async def _ask_for_reserve(self, object_bytes: int = 0, until: float = math.inf) -> _Reserve | None:
+        with commit:
+            reserve = _Reserve()
+            reserve.node, reserve.until = self._me.node.ref, until
+            reserve.pin = self._new_pin(reserve).number
+        if not (room := await self._call(m.ReserveRoom(self._me.peer, reserve.pin, object_bytes))):
+            return None
+        reserve.next, reserve.end = room[0], sum(room)
+        return reserve
+
     def make_room(self) -> None:
         """The store is short of it."""
-        self._reserve = None
+        self._reserve = self._burst = None
         self._recent.clear()
 
     async def create(self, stored: Stored, value: Pickled) -> tuple[Any, int] | None:
@@ -256,13 +297,17 @@ class StoreClient:
         with commit:
             return self._new_windows(1)[0]
 
-    def _new_windows(self, count: int) -> list[tuple[Any, _Pin]]:
+    def _map(self) -> arena.Mapping | None:
         place = self._me.node.arena
         if self._mapping is None and not self._is_closed and arena.is_on_this_host(place):
             self._mapping = arena.Mapping(place)
             with contextlib.suppress(OSError):  # with no descriptor to spare, it asks the raylet each time
                 self._log = closed_in_forks(LogWriter(place))
-        windows = [self._mapping.window() if self._mapping else _RemoteWindow() for _ in range(count)]
+        return self._mapping
+
+    def _new_windows(self, count: int) -> list[tuple[Any, _Pin]]:
+        mapping = self._map()
+        windows = [mapping.window() if mapping else _RemoteWindow() for _ in range(count)]
         return [(window, self._new_pin(window)) for window in windows]
 
     def _new_pin(self, holder: object) -> _Pin:
@@ -286,18 +331,23 @@ class StoreClient:
         self._unpinned.append(self._pins.pop(pin.number).number)
 
     def _send_soon(self) -> None:
-        if not self._unpinned and not self._freed:
-            self._loop.spawn(self._send)
+        if not self._is_sending:
+            self._is_sending = True
+            self._loop.spawn(self._keep_sending)
 
-    async def _send(self) -> None:
-        with commit:
-            unpinned, freed, self._unpinned, self._freed = self._unpinned, self._freed, [], {}
-        async with trio.open_nursery() as nursery:
+    async def _keep_sending(self) -> None:
+        while True:
+            with commit:
+                unpinned, freed, self._unpinned, self._freed = self._unpinned, self._freed, [], {}
+                if not (unpinned or freed):
+                    self._is_sending = False
+                    return
             if unpinned:
                 request = m.UnpinObjects(self._me.peer.id, tuple(unpinned))
-                nursery.start_soon(self._directory.tell_node, self._me.node.ref, request)
+                self._loop.spawn(self._directory.tell_node, self._me.node.ref, request)
             for node, keys in freed.items():
-                nursery.start_soon(free_objects, self._directory, node, keys)
+                self._loop.spawn(free_objects, self._directory, node, keys)
+            await trio.sleep(_SEND_PAUSE_SECONDS)
 
 
 def _fill(place: tuple[Any, int] | None, stored: Stored, value: Pickled) -> Stored:

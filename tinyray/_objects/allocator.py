@@ -30,6 +30,15 @@ class Allocator:
                 return start
         return None
 
+    def allocate_up_to(self, least: int, most: int) -> tuple[int, int] | None:
+        """An offset and a size, from the first gap in memory that has `least`. Both are whole pages."""
+        for start, end in self._gaps:
+            if end - start >= least and start < self.capacity:
+                size = min(end - start, most)
+                self.allocate(size)  # no earlier gap has even `least`, so it takes this one
+                return start, size
+        return None
+
     def allocate_at_top(self, size: int) -> int | None:
         """For room that will seldom be written, so that the used pages stay at hand."""
         index = bisect.bisect(self._gaps, (self.capacity, 0)) - 1

@@ -156,6 +156,14 @@ def is_by_value(thing: Any) -> bool:
     return module == "__main__" or _is_registered(module) or (module != "builtins" and not is_found(thing))
 
 
+def is_plainly_importable(thing: Any) -> bool:
+    """A quick look, which may say no to one that is."""
+    name = getattr(thing, "__module__", None)
+    if type(name) is not str or name == "__main__" or cloudpickle.list_registry_pickle_by_value():
+        return False
+    return getattr(sys.modules.get(name), thing.__qualname__, None) is thing
+
+
 def is_found(thing: Any) -> bool:
     """Whether its module and name lead to it."""
     found: object = sys.modules.get(thing.__module__)

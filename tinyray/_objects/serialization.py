@@ -14,6 +14,7 @@ import cloudpickle
 from tinyray._boundary import is_interrupt
 from tinyray._model.payloads import INLINE_LIMIT, Failure
 from tinyray._objects import arrays, classes, errors, lazy_annotations, reducers
+from tinyray._objects.class_snapshot import is_plainly_importable
 from tinyray.exceptions import RaySystemError, _pickle_causes_with
 
 Buffer = bytes | memoryview
@@ -116,6 +117,8 @@ class ValuePickler(_StandalonePickler):
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
+        if (kind is FunctionType or kind is type) and is_plainly_importable(value):
+            return NotImplemented  # as it would be after three slower looks
         if issubclass(kind, Reference):
             return self._set_aside(value)
         if issubclass(kind, type) and (reusable := classes.reusable_pickle(value, dump_code)):

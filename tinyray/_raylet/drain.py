@@ -127,6 +127,9 @@ class Drainer:
             await self._pool.end_all(workers, "node_died", grace_seconds)
             self._objects.is_closed = True
             await self._move_objects()
+            if self._objects.store.reserves:  # a driver may yet store something in its own
+                await self._objects.reserves_returned()
+                await self._move_objects()
         self.report = m.DrainReport(len(self._moved), len(self._unmoved()), actors, interrupted)
 
     def _stop_further_tasks(self) -> None:

@@ -119,7 +119,7 @@ class ObjectService:
         """Only where objects can spill, since a worker that holds its GIL cannot give the room back."""
         is_late = (request.client.id, request.pin) in self.store.unpinned
         if self._arena.ref.spill and self._is_alive(request.client) and not (self.is_leaving or is_late):
-            return self.store.reserves.lend(request.client.id, request.pin)
+            return self.store.reserves.lend(request.client.id, request.pin, request.object_bytes)
         return None
 
     def forget(self, peer_id: str) -> None:
@@ -140,6 +140,9 @@ class ObjectService:
 
     async def written(self, key: bytes) -> None:
         await self._changes.until(lambda: not self.store.is_being_written(key))
+
+    async def reserves_returned(self) -> None:
+        await self._changes.until(lambda: not self.store.reserves)
 
     def _is_original(self, key: bytes) -> bool:
         return key in self.store.blocks and not self.store.blocks[key].is_copy

@@ -66,6 +66,7 @@ class AwaitObjects(Request[dict[bytes, Payload]]):
 
     object_ids: tuple[bytes, ...]
     at_once: bool = False
+    also: tuple[bytes, ...] = ()  # wanted only if they are ready and small
 
 
 class RebuildObject(Request[Payload]):

@@ -182,10 +182,11 @@ class CreateObject(Request[int]):
 
 
 class ReserveRoom(Request[tuple[int, int] | None]):
-    """The reply is an offset and a size, which the worker may fill by itself until it drops the pin."""
+    """The reply is an offset and a size, which the client may fill by itself until it drops the pin."""
 
     client: Peer
     pin: int
+    object_bytes: int = 0  # if it is for a burst of such objects
 
 
 class WriteObject(Request[None]):
