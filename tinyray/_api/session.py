@@ -322,17 +322,28 @@ def shutdown() -> None:
 
 
 @contextlib.contextmanager
-def redirected(simulation: Simulation) -> Iterator[None]:
-    """A real session is set aside for the block, and goes on afterwards."""
-    global _session, _simulation
+def set_aside() -> Iterator[None]:
+    """The block finds no session. The one that there was goes on afterwards."""
+    global _session
     earlier = _session, runtime.active, current.worker, current.by_thread
     try:
-        _session, _simulation = None, simulation
+        _session = None
         _deactivate()
         yield
     finally:
         _session, runtime.active, current.worker, current.by_thread = earlier
-        _simulation = None
+
+
+@contextlib.contextmanager
+def redirected(simulation: Simulation) -> Iterator[None]:
+    """In the block, `init` starts the simulation."""
+    global _simulation
+    with set_aside():
+        try:
+            _simulation = simulation
+            yield
+        finally:
+            _simulation = None
 
 
 def is_initialized() -> bool:
