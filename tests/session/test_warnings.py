@@ -93,3 +93,11 @@ def test_a_logging_config_sets_the_level_and_the_format_everywhere(shutdown_afte
 def test_a_bad_logging_config_names_its_fault(bad):
     with pytest.raises(ValueError, match=r"XML|LOUD|colour"):
         tinyray.LoggingConfig(**bad)
+
+
+def test_shutdown_warns_of_no_restart(shutdown_after, caplog):
+    tinyray.init(num_cpus=1)
+    actors = [Puppet.options(max_restarts=1).remote() for _ in range(4)]
+    fetch([actor.pid.remote() for actor in actors])
+    tinyray.shutdown()
+    assert not caplog.messages

@@ -178,6 +178,14 @@ class Actors:
         count, death = actor.incarnation, actor.death
         if actor.state is ActorState.DEAD or not death or death.cause == "killed":
             return
+        job = self._jobs.running.get(actor.spec.owner.job_id)
+        if (
+            death.cause == "node_died"
+            and job
+            and (last := actor.last_worker)
+            and last.node == job.info.driver.node
+        ):
+            return  # as at `shutdown`: the job ends with its driver's node
         if count <= _REPORTED_RESTARTS or str(count).rstrip("0") == "1":
             text = f"actor {actor.spec.class_name} is restarted (restart {count:,}), because {death}"
             self._jobs.warn(actor.spec.owner.job_id, text)
