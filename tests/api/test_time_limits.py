@@ -1,5 +1,6 @@
 import asyncio
 import os
+import re
 import time
 
 import pytest
@@ -47,6 +48,25 @@ def test_an_actor_lives_on_after_a_call_has_timed_out(session, max_concurrency):
     assert isinstance(error, TaskTimeoutError)
     assert "in spin" in str(error)
     assert fetch(actor.kept.remote()) == ["state"]
+
+
+@pytest.mark.processes
+def test_a_runaway_regular_expression_is_interrupted_though_it_holds_the_gil(session):
+    actor = Puppet.remote()
+    pid = fetch(actor.pid.remote())
+    error = error_of(actor.run.options(timeout=BRIEF).remote(re.match, "(a+)+$", "a" * 80 + "b"))
+    assert "was interrupted" in str(error)
+    assert fetch(actor.pid.remote()) == pid
+
+
+def test_a_call_that_swallows_the_interrupt_returns_no_partial_result(session):
+    def partial():
+        try:
+            spin()
+        except BaseException:
+            return "partial"
+
+    assert isinstance(error_of(run.options(timeout=BRIEF).remote(partial)), TaskTimeoutError)
 
 
 def test_a_coroutine_is_cancelled(session):

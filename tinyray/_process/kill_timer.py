@@ -1,4 +1,4 @@
-"""Has the kernel end this process at a set time, whoever holds a GIL and even if the process is stopped."""
+"""Has the kernel signal or end this process at a set time, whoever holds a GIL, and even if it is stopped."""
 
 import ctypes
 import os
@@ -6,6 +6,8 @@ import signal
 import time
 
 from tinyray._process import notes
+
+OVERDUE_SIGNAL = signal.SIGRTMIN + 7  # any that programs are unlikely to use
 
 _STACK_LEAD_SECONDS = 0.05  # the stacks are written that long before
 _ABSOLUTE = 1  # TIMER_ABSTIME
@@ -22,6 +24,7 @@ class KillTimer:
         self._shared_fd = shared_fd
         self._library = ctypes.CDLL("librt.so.1", use_errno=True)
         self._stacks, self._kill = self._create(notes.STACK_SIGNAL), self._create(signal.SIGKILL)
+        self._overdue = self._create(OVERDUE_SIGNAL)
 
     def set(self, call_id: str, deadline: float) -> None:
         """On the monotonic clock. The raylet finds `call_id` in the notes, and so knows this from a crash."""
@@ -30,7 +33,11 @@ class KillTimer:
         self._set(self._stacks, deadline - _STACK_LEAD_SECONDS)
         self._set(self._kill, deadline)
 
+    def signal_at(self, deadline: float) -> None:
+        self._set(self._overdue, deadline)
+
     def clear(self) -> None:
+        self._set(self._overdue, 0)
         self._set(self._kill, 0)
         self._set(self._stacks, 0)
         notes.set_overdue(self._shared_fd, "", 0)

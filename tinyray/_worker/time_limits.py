@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import signal
+import threading
 import time
 from collections.abc import Callable
 
 import trio
 
-from tinyray._boundary import commit
+from tinyray._boundary import Deferred, commit
 from tinyray._core_worker.parts import Parts
 from tinyray._core_worker.task import timeout_failure
-from tinyray._process.kill_timer import KillTimer
+from tinyray._process.kill_timer import OVERDUE_SIGNAL, KillTimer
 from tinyray._wire.calls import RETRYABLE
 from tinyray._worker.execution import Outcome
 from tinyray._worker.inbox import Call
@@ -26,6 +28,7 @@ class TimeLimits:
         self._timer: KillTimer | None = None
         self._running: dict[Call, tuple[float, trio.CancelScope]] = {}
         self._stacks: dict[Call, str] = {}
+        self._hears_signal = False
 
     def start(self, call: Call) -> None:
         deadline, scope = time.monotonic() + call.spec.timeout, trio.CancelScope()
@@ -34,6 +37,12 @@ class TimeLimits:
                 self._timer = KillTimer(self.shared_fd)
             self._running[call] = deadline, scope
             self._set_timer()
+            if (
+                self._timer
+                and self._core.scopes.only_call is call
+                and threading.current_thread() is threading.main_thread()
+            ):
+                self._ask_for_signal(self._timer, deadline)
             self._core.loop.spawn(self._watch, call, deadline, scope)
 
     def finish(self, call: Call, outcome: Outcome | None) -> Outcome | None:
@@ -58,12 +67,26 @@ class TimeLimits:
         elif self._timer:
             self._timer.clear()
 
+    def _ask_for_signal(self, timer: KillTimer, deadline: float) -> None:
+        """A regular expression, say, keeps `_watch` from the GIL, but still runs signal handlers."""
+        if not self._hears_signal:
+            self._hears_signal = True
+            signal.signal(OVERDUE_SIGNAL, Deferred(self._on_signal))
+        timer.signal_at(deadline)
+
+    def _on_signal(self, *_: object) -> None:
+        for call, (deadline, _scope) in list(self._running.items()):
+            if deadline <= time.monotonic():
+                self._expire(call)
+
     async def _watch(self, call: Call, deadline: float, scope: trio.CancelScope) -> None:
         with scope:
             await trio.sleep(max(0, deadline - time.monotonic()))
-            stack = format_stack(stack_of(call.thread, call.coroutine))
-            with commit:
-                if call in self._running:
-                    self._stacks[call] = stack
-                    call.timed_out = True
-                    self._interrupt(call)
+            self._expire(call)
+
+    def _expire(self, call: Call) -> None:
+        with commit:
+            if call in self._running and not call.timed_out:
+                self._stacks[call] = format_stack(stack_of(call.thread, call.coroutine))
+                call.timed_out = True
+                self._interrupt(call)
