@@ -6,7 +6,7 @@ from click.testing import CliRunner
 
 import tinyray
 from tests.cluster.hosts import command
-from tests.support import PATIENCE, Puppet, fetch, run, wait_until
+from tests.support import PATIENCE, Puppet, error_of, fetch, run, wait_until
 from tinyray._cli.main import main
 from tinyray._node import logs
 from tinyray._observe.survey import survey
@@ -64,3 +64,19 @@ def test_the_debugger_needs_the_clusters_token(host):
             assert "token" in refusal and "Pdb" not in refusal
         assert "(Pdb) 42" in CliRunner().invoke(main, ["debug"], input="6 * 7\ncontinue\n").stdout
         assert fetch(ref) == "done"
+
+
+def test_a_failure_whose_caller_has_gone_is_in_the_actors_log(host, board):
+    def work():
+        board.pause("working")
+        raise ValueError("too late for the driver")
+
+    head = host.start_head()
+    with tinyray.init(head.address, namespace="office"):
+        clerk = Puppet.options(name="clerk", lifetime="detached").remote()
+        error_of(clerk.run.remote(lambda: 1 / 0))
+        clerk.run.remote(work)
+        board.wait("working")
+    board.resume("working")
+    wait_until(lambda: "ValueError: too late for the driver" in command("logs", "clerk"))
+    assert "ZeroDivisionError" not in command("logs", "clerk")

@@ -8,6 +8,7 @@ import ctypes
 import functools
 import gc
 import os
+import select
 import signal
 import sys
 import traceback
@@ -281,7 +282,17 @@ class MainThread:
         if call.asked_to_exit and self.core.me.job.is_aliased:  # in Ray, no later error counts
             return None
         self.leave_if_forked(1)
+        if self.core.me.actor and not call.cancelled and isinstance(error, Exception):
+            self._print_if_unheard(call, error)
         return self.executor.raised(call, error)
+
+    def _print_if_unheard(self, call: Call, error: Exception) -> None:
+        """An actor can outlive its caller, and then only its log can tell of the error."""
+        channel = self._callers.get(call.caller)
+        if channel is None or _has_hung_up(channel.fileno()):
+            with contextlib.suppress(OSError, ValueError):  # the user's code has closed the stream
+                text = self.executor.describe(error, call.spec.name)
+                print(f"Its caller has gone, and nobody can fetch this error:\n{text}", file=sys.stderr)
 
     def leave_if_forked(self, code: int = 0) -> None:
         """A child that the user's code forked must not go on as a second worker."""
@@ -399,3 +410,12 @@ def _executor_class(is_aliased: bool) -> type[Executor]:
     from tinyray._worker.ray_quirks import RayExecutor
 
     return RayExecutor
+
+
+def _has_hung_up(fd: int) -> bool:
+    """Nobody reads a socket while the main thread runs a call, so its end may not have been noticed."""
+    if fd < 0:
+        return True
+    poller = select.poll()
+    poller.register(fd, select.POLLRDHUP)
+    return bool(poller.poll(0))
