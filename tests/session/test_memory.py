@@ -99,7 +99,7 @@ def test_the_error_lists_who_used_what(node, board):
         "memory_limit is 120.0 MB",
         f"MB  actor Puppet (pid {fetch(actor.pid.remote())})",
         f"MB  task bystander (pid {other_pid})",
-        f"MB  task (pid {board.wait('new began')}) <- killed",
+        f"MB  task hold (pid {board.wait('new began')}) <- killed",
     ):
         assert words in str(error)
     board.resume("other")

@@ -4,8 +4,17 @@ from __future__ import annotations
 
 import ctypes
 
+from tinyray._process.procfs import command_line
+
 _ARG_START_FIELD = 48  # in /proc/PID/stat, counted from 1; the end comes next
 _MOST_NAMES = 1000
+_PREFIX = "tinyray::"
+
+
+def shown_by(pid: int) -> str | None:
+    """The name that another process last gave to `Title.show`."""
+    title, *_ = command_line(pid) or [""]
+    return title.removeprefix(_PREFIX) if title.startswith(_PREFIX) else None
 
 
 class Title:
@@ -26,6 +35,6 @@ class Title:
         if len(self._texts) >= _MOST_NAMES:
             self._texts.clear()
         size = len(self._area)
-        text = f"tinyray::{name}".encode(errors="replace")[: size - 1].decode(errors="ignore").encode()
+        text = f"{_PREFIX}{name}".encode(errors="replace")[: size - 1].decode(errors="ignore").encode()
         self._texts[name] = padded = text.ljust(size, b"\0")
         return padded

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import logging
 import math
 import time
@@ -10,12 +9,11 @@ import time
 import trio
 
 from tinyray._model.claims import Tally
-from tinyray._process import machine, usage
+from tinyray._process import machine, title, usage
 from tinyray._raylet.pool import WorkerPool
 from tinyray._raylet.scheduler import Scheduler
 from tinyray._raylet.victims import Use, choose_victim
 from tinyray._raylet.workers import Worker, WorkerState
-from tinyray._wire import messages as m
 
 _FULL = 0.95  # of the host's or the cgroup's memory
 _BLAMELESS = 0.01  # of the same: workers that use less between them are left alone
@@ -79,7 +77,7 @@ class MemoryMonitor:
             limit = worker.kind.max_memory
             if usage.most_memory_bytes(pids) > limit and (used := usage.memory_bytes(pids)) > limit:
                 text = f"it used {_megabytes(used)}, and its max_memory is {_megabytes(limit)}"
-                self._pool.end(worker, "out_of_memory", 0, functools.partial(_say, text))
+                self._pool.end(worker, "out_of_memory", 0, text)
 
     def _note_task_starts(self) -> None:
         """A lease serves many tasks, and the raylet is not told when each starts."""
@@ -126,8 +124,7 @@ class MemoryMonitor:
             others = sum(use.activity == "task" and use is not victim for use in uses)
             self._table.task_limits[lease.request.demand] = max(1, others)
             self._hold_longer()
-        workers = {worker.id: worker for worker in sizes}
-        self._pool.end(worker, cause, 0, functools.partial(self._explain, summary, uses, workers, victim))
+        self._pool.end(worker, cause, 0, self._explain(summary, uses, victim))
         with trio.move_on_after(_EXIT_SECONDS):
             await worker.process.wait()
         return True
@@ -158,25 +155,15 @@ class MemoryMonitor:
             not tally.finished,
         )
 
-    async def _explain(self, summary: str, uses: list[Use], workers: dict[str, Worker], victim: Use) -> str:
-        """Only a worker knows the name of its task. It is asked after the kill, which cannot wait."""
+    def _explain(self, summary: str, uses: list[Use], victim: Use) -> str:
+        """The name of a task is in its worker's title, which can be read whoever holds the GIL."""
         largest = sorted(uses, key=lambda use: (use is not victim, -use.bytes))[:_MOST_LISTED]
-        names = {use: workers[use.worker_id].class_name for use in largest}
-
-        async def ask(use: Use) -> None:
-            answer = await self._pool.call(workers[use.worker_id], m.Inspect(()))
-            if isinstance(answer, dict) and answer["running"]:
-                names[use] = answer["running"][0]["name"]
-
-        with trio.move_on_after(_ANSWER_SECONDS):
-            async with trio.open_nursery() as nursery:
-                for use in largest:
-                    if use.activity.endswith("task") and use is not victim:
-                        nursery.start_soon(ask, use)
         lines = [f"{summary}:"]
         for use in sorted(largest, key=lambda use: -use.bytes):
-            peer = workers[use.worker_id].peer
-            words = use.activity, names[use], peer and f"(pid {peer.pid})", use is victim and "<- killed"
+            worker = self._pool.workers[use.worker_id]
+            peer = worker.peer
+            name = title.shown_by(peer.pid) if peer and use.activity.endswith("task") else worker.class_name
+            words = use.activity, name, peer and f"(pid {peer.pid})", use is victim and "<- killed"
             lines.append(f"{_megabytes(use.bytes):>12}  {' '.join(word for word in words if word)}")
         if rest := len(uses) - len(largest):
             lines.append(f"  and {rest} smaller workers")
@@ -191,14 +178,10 @@ def _has_started(worker: Worker) -> bool:
 
 def _trees(workers: list[Worker]) -> dict[Worker, list[int]]:
     """Of those that have started, and that this monitor has not killed."""
-    pids = {w: w.peer.pid for w in workers if w.peer and not (w.order and w.order.explain)}
+    pids = {w: w.peer.pid for w in workers if w.peer and not (w.order and w.order.detail)}
     trees = usage.process_trees(pids.values())
     return {worker: trees[pid] for worker, pid in pids.items()}
 
 
 def _megabytes(count: float) -> str:
     return f"{count / 1e6:,.1f} MB"
-
-
-async def _say(text: str) -> str:
-    return text

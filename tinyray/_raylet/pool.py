@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Callable, Iterable
 from random import Random
 from typing import TypeVar
 
@@ -84,13 +84,7 @@ class WorkerPool:
         self.starts.notify()
         return worker
 
-    def end(
-        self,
-        worker: Worker,
-        cause: Cause,
-        grace_seconds: float,
-        explain: Callable[[], Awaitable[str]] | None = None,
-    ) -> None:
+    def end(self, worker: Worker, cause: Cause, grace_seconds: float, detail: str = "") -> None:
         """Arm SIGKILL, then ask the worker to exit. In that order, the asking cannot hold up the kill."""
         if not worker.order_exit(cause, trio.current_time(), grace_seconds):
             return
@@ -98,7 +92,7 @@ class WorkerPool:
         self._on_exiting(worker)
         self._changes[worker].notify()
         assert worker.order is not None
-        worker.order.explain = explain
+        worker.order.detail = detail
         if grace_seconds > 0 and worker.peer and not worker.order.asked:
             worker.order.asked = True
             self._loop.spawn(self.call, worker, m.KillActor())
@@ -154,8 +148,8 @@ class WorkerPool:
                     watchdog.start_soon(self._insist_on_start, worker)
                     status = await worker.process.wait()
                     watchdog.cancel_scope.cancel()
-                if worker.order and worker.order.explain:
-                    status = status._replace(error=await worker.order.explain())
+                if worker.order and worker.order.detail:
+                    status = status._replace(error=worker.order.detail)
                 self.deaths[worker.id] = worker.reaped(output.finish(status), trio.current_time())
                 del self.workers[worker.id]
                 self._on_gone(worker)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -39,7 +38,7 @@ class ExitOrder:
     cause: Cause
     given_at: float
     deadline: float
-    explain: Callable[[], Awaitable[str]] | None = None  # gives the detail of the death
+    detail: str = ""  # of the death
     asked: bool = False  # whether the raylet has asked the worker to go by itself
 
 
