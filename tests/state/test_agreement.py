@@ -24,7 +24,7 @@ def every_view(url):
     (pool,) = command_json("dump")["pools"]
     assert facts(pool["workers"]) == api
     assert facts(command_json("list", "workers")) == api
-    assert facts(json.loads(read_url(url, "/api/state"))["workers"]) == api
+    wait_until(lambda: facts(json.loads(read_url(url, "/api/state"))["workers"]) == api)  # it reuses a survey
     counts, metrics = Counter(worker_state for worker_state, _ in api.values()), scrape(url)
     assert Counter({name: metrics["tinyray_workers", name] for name in STATES}) == counts
     assert len([w for w in pool["workers"] if w["worker_id"] in pool["idle_workers"]]) == counts["IDLE"]

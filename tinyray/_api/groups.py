@@ -103,7 +103,7 @@ def _read_bundles(bundles: Any, selectors: Any) -> tuple[Bundle, ...]:
     if not isinstance(bundles, list):
         raise ValueError(f'bundles must be a list such as [{{"CPU": 1}}], not {bundles!r}')
     if not bundles:
-        raise ValueError(f"a group needs a bundle: give a non-empty list, not {bundles!r}")
+        raise ValueError(f"give the group's bundles as a list of one or more, not {bundles!r}")
     selectors = [{}] * len(bundles) if selectors is None else selectors
     if not isinstance(selectors, list) or len(selectors) != len(bundles):
         raise ValueError(
