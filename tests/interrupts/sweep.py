@@ -200,6 +200,20 @@ def signal_that_calls_the_api():
 
 
 @contextlib.contextmanager
+def signal_that_opens_a_nursery():
+    """So it waits for the trio thread, which has to wake itself meanwhile."""
+
+    def handle(*_):
+        with tinyray.nursery():
+            results.append(fetch(run.remote(time.sleep, 0.002)))
+
+    results = []
+    with handling(handle):
+        yield lambda: signal.raise_signal(signal.SIGUSR1)
+    assert set(results) == {None}
+
+
+@contextlib.contextmanager
 def finalizer():
     refs, errors = [], []
 
@@ -280,6 +294,11 @@ def _attempt(operation, size, cut, must_raise):
         steps.send(result)
     assert fetch(bystander) == "bystander"
     assert is_value(fetch(shared.stored), STORED, 9)
+
+
+def ask_the_head(size):
+    resources = yield tinyray.cluster_resources
+    assert resources is None or resources["CPU"] == 2
 
 
 def put_with_a_slow_copier(size):

@@ -60,3 +60,8 @@ def test_the_sweep_finds_a_copier_that_does_not_hold_its_pin(monkeypatch):
     monkeypatch.setattr(arena, "write", lambda window, *rest: write(window.mapping.window(), *rest))
     with tinyray.init(num_cpus=1), pytest.raises(AssertionError, match="a later object is corrupt"):
         sweep.sweep(sweep.put_with_a_slow_copier, sweep.HUGE, sweep.raising_signal)
+
+
+@pytest.mark.parametrize("intruder", [sweep.signal_that_opens_a_nursery, sweep.raising_signal])
+def test_no_point_of_a_request_to_the_head_is_unsafe(cluster, intruder):
+    assert sweep.sweep(sweep.ask_the_head, sweep.SMALL, intruder) > 10

@@ -7,6 +7,8 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from tinyray._boundary import is_interrupt
+
 Parameters = tuple[tuple[str, int, bool], ...]  # name, kind, and whether it has a default
 
 _ANYTHING: Parameters = (
@@ -28,7 +30,9 @@ def parameters_of(function: Callable[..., Any], *, skip_first: bool = False) -> 
         parameters = list(
             inspect.signature(function, follow_wrapped=False, **_UNEVALUATED).parameters.values()
         )
-    except (TypeError, ValueError):
+    except (TypeError, ValueError) as error:
+        if is_interrupt(error):
+            raise
         return _ANYTHING
     if skip_first and parameters and parameters[0].kind is not inspect.Parameter.VAR_POSITIONAL:
         del parameters[0]

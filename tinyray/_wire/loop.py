@@ -16,6 +16,8 @@ from tinyray.exceptions import RayError, RaySystemError
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
 
+_UNGUARDED = contextlib.nullcontext()
+
 
 class Loop:
     """Owns the background tasks of one part. Every method may be called from any thread."""
@@ -41,7 +43,9 @@ class Loop:
     def call_soon(self, function: Callable[[], object]) -> None:
         """Safe even in a finalizer. Calls of one function that are still waiting are merged."""
         if not self._closed and os.getpid() == self._pid:
-            with contextlib.suppress(trio.RunFinishedError):
+            # Trio holds a lock here that its thread needs too, so nothing that may wait must cut in.
+            guard = _UNGUARDED if is_inside() or self.on_thread else commit
+            with contextlib.suppress(trio.RunFinishedError), guard:
                 self._token.run_sync_soon(function, idempotent=True)
 
     def spawn(self, function: Callable[[*Ts], Awaitable[object]], *args: *Ts) -> None:
