@@ -75,7 +75,7 @@ class Streamer:
         try:
             self._consumed = await self._core.directory.call_peer(call.caller.peer, request)
         except PeerDied:
-            self._consumed = None
+            self._consumed = STOP
 
     def pack(self, item: object) -> tuple[Payload, list[Ref]]:
         call = self._call
