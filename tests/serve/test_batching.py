@@ -199,3 +199,27 @@ def test_requests_go_to_the_replica_that_has_their_model_and_a_batch_has_one_mod
     responses = [handle.options(multiplexed_model_id=name).remote(None) for name in names]
     assert [response.result() for response in responses] == names
     assert board.read("loaded") == ["a", "b", "c"]
+
+
+def test_a_method_is_known_whatever_it_calls_its_first_parameter():
+    class Base:
+        factor = 2
+
+        @serve.batch
+        async def scale(this, numbers):
+            return [this.factor * number for number in numbers]
+
+        @staticmethod
+        @serve.batch
+        async def add(lefts, rights):
+            return [left + right for left, right in zip(lefts, rights, strict=True)]
+
+        @serve.multiplexed
+        async def load(this, model_id):
+            return this.factor * model_id
+
+    async def main():
+        model = type("Model", (Base,), {})()
+        return await asyncio.gather(model.scale(3), model.add(1, 2), model.add(3, 4), model.load("a"))
+
+    assert asyncio.run(main()) == [6, 3, 7, "aa"]

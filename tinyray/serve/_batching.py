@@ -195,7 +195,7 @@ class _Batcher:
 
     def submit(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         call = self._signature.bind(*args, **kwargs)
-        own = call.args[:1] if is_method(self._signature) else ()
+        own = call.args[:1] if call.args and self._is_owner(call.args[0]) else ()
         key = asyncio.get_running_loop(), *map(id, own)
         if key not in self._queues:
             function = functools.partial(self._function, *own)
@@ -203,9 +203,13 @@ class _Batcher:
         self._queues[key].add(member := _Member(call.args[len(own) :], call.kwargs))
         return contextlib.aclosing(member.read())
 
-
-def is_method(signature: inspect.Signature) -> bool:
-    return next(iter(signature.parameters), None) in ("self", "cls")
+    def _is_owner(self, first: object) -> bool:
+        """Whether a call's first argument is the instance or class whose method this is."""
+        if next(iter(self._signature.parameters)) in ("self", "cls"):
+            return True
+        owner = self._function.__qualname__.split(".")[-2:-1]
+        classes = (first if isinstance(first, type) else type(first)).__mro__
+        return any(cls.__name__ in owner for cls in classes)
 
 
 def batch(

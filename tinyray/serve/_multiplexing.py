@@ -10,7 +10,6 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
-from tinyray.serve._batching import is_method
 from tinyray.serve._checks import check_text, check_whole
 from tinyray.serve._context import (
     ReplicaContext,
@@ -102,7 +101,7 @@ class _Loader:
     async def get(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         signature = inspect.signature(self._load)
         given = signature.bind_partial(*args, **kwargs).args
-        own = given[:1] if is_method(signature) else ()
+        own = given[:1] if len(signature.parameters) == 2 else ()
         model_id = given[-1] if len(given) > len(own) else get_multiplexed_model_id()
         if model_id == "":
             raise ValueError(
@@ -136,8 +135,10 @@ def multiplexed(func: Callable[..., Any] | None = None, max_num_models_per_repli
     def decorate(load: Callable[..., Any]) -> Any:
         if not inspect.iscoroutinefunction(load):
             raise TypeError(f"@serve.multiplexed goes on an `async def`, not on {load!r}")
-        signature = inspect.signature(load)
-        if len(signature.parameters) != is_method(signature) + 1:
+        names = list(inspect.signature(load).parameters)
+        is_in_class = load.__qualname__.split(".")[-2:-1] not in ([], ["<locals>"])
+        is_method = names[:1] in (["self"], ["cls"]) or (is_in_class and len(names) > 1)
+        if len(names) != is_method + 1:
             raise TypeError(f"{load.__name__} must take one argument, the model's id")
         loader = _Loader(load, max_num_models_per_replica)
 
