@@ -198,6 +198,11 @@ class Links:
             raise OutOfDescriptors(*link.shortage.args)
         return None if link.is_closed else link
 
+    def leases_on_this_node(self) -> dict[str, TaskLease]:
+        """On the trio thread. Those that are open."""
+        leases = (link.lease for link in self._links.values() if link.is_neighbour)
+        return {lease.id: lease for lease in leases if lease and lease.is_open}
+
     async def _carry(self, link: Link) -> None:
         assert link.worker.call_address is not None
         with link.scope, contextlib.suppress(ChannelClosed):

@@ -95,6 +95,7 @@ class TaskLease(Protocol):
     id: str
     node: NodeRef
     generation: int
+    is_open: bool
     tasks: dict[int, Task]
 
     def index_of(self, task: Task) -> int: ...

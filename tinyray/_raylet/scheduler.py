@@ -230,8 +230,7 @@ class Scheduler:
         return ended[1] if ended else m.LeaseOutcome(None)
 
     async def _await_revocation(self, request: m.AwaitLeaseRevoked) -> None:
-        lease = self.table.active.get(request.lease_id)
-        await self.changes.until(lambda: lease is None or lease.state is not LeaseState.GRANTED)
+        await self.changes.until(lambda: not self._is_granted(request.lease_id))
 
     async def _abort(self, request: m.AbortWorkerLease) -> m.LeaseOutcome:
         outcome = self._return(request)
@@ -255,10 +254,10 @@ class Scheduler:
             self._pool.end(worker, "setup_failed", 0)
             self.drop(lambda lease: lease.worker is worker, m.LeaseDenied(report.reason, "setup_failed"))
 
-    def _report_worker(self, report: m.ReportWorker) -> None:
+    def _report_worker(self, report: m.ReportWorker) -> tuple[str, ...]:
         worker = self._pool.workers.get(report.worker_id)
         if worker is None or report.sequence <= worker.report_sequence:
-            return
+            return ()
         worker.report_sequence = report.sequence
         worker.retired = worker.retired or report.retired
         if (lease := self.table.by_worker.get(worker)) and lease.answer:
@@ -268,6 +267,11 @@ class Scheduler:
         if report.retired and worker.state is WorkerState.IDLE:
             self._loop.spawn(self._offer_retirement, worker, self._kill_timeout)
         self.reschedule()
+        return tuple(lease_id for lease_id in report.leases if not self._is_granted(lease_id))
+
+    def _is_granted(self, lease_id: str) -> bool:
+        lease = self.table.active.get(lease_id)
+        return lease is not None and lease.state is LeaseState.GRANTED
 
     async def _recheck(self) -> None:
         await trio.sleep(_RECHECK_SECONDS)

@@ -5,6 +5,7 @@ It runs none of the user's code and touches no socket, so a simulator can use it
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -26,6 +27,7 @@ from tinyray._wire import calls
 from tinyray._wire import messages as m
 from tinyray._wire.calls import CALL, LeaseTerms
 from tinyray._wire.codec import Frame
+from tinyray._wire.directory import NodeDied
 from tinyray._wire.transport import CallLink
 from tinyray._wire.waits import Doorbell
 
@@ -230,5 +232,11 @@ class Inbox:
         me = self._core.me
         for sequence in itertools.count(1):
             await self.news.wait()
-            report = m.ReportWorker(me.peer.id, sequence, bool(me.blocked), self.is_retired)
-            await self._core.directory.tell_node(me.node.ref, report)
+            # A task that is sent under a lease that is over can wait long for its refusal.
+            leases = self._core.links.leases_on_this_node()
+            report = m.ReportWorker(me.peer.id, sequence, bool(me.blocked), self.is_retired, tuple(leases))
+            with contextlib.suppress(NodeDied):
+                for lease_id in await self._core.directory.call_node(me.node.ref, report):
+                    with commit:
+                        leases[lease_id].close(was_taken=True)
+            leases.clear()

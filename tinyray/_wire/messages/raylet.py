@@ -105,11 +105,14 @@ class ReportFailedSetup(Request[None]):
     reason: str
 
 
-class ReportWorker(Request[None]):
+class ReportWorker(Request[tuple[str, ...]]):
+    """The reply names those of `leases` that have been taken back."""
+
     worker_id: str
     sequence: int
     blocked: bool
     retired: bool
+    leases: tuple[str, ...] = ()  # that the worker holds on this node
 
 
 class AnnounceExit(Request[None]):
