@@ -14,6 +14,7 @@ from collections import deque
 
 from tinyray._core_worker.lease import Lease
 from tinyray._core_worker.task import QUEUED, Task
+from tinyray._model.payloads import Stored, size_of
 
 TICK_SECONDS = 0.025
 STALLED_TICKS = 2  # by then a task has run for a whole tick
@@ -24,7 +25,7 @@ _AHEAD_SECONDS = 10
 _AHEAD_TASKS = 256
 _AHEAD_UNTIMED_TASKS = 64
 _AHEAD_SHORT_TASKS = 24  # a function that was quick so far may not be this time
-_AHEAD_BYTES = 200_000  # about what a socket takes unread
+_AHEAD_BYTES = 800_000  # about what a socket takes unread
 _OVERTAKEN_SECONDS = 0.2
 _OVERTAKEN_FACTOR = 4  # times the usual duration
 
@@ -41,7 +42,7 @@ def send_batch(waiting: deque[Task], lease: Lease, share: int) -> None:
     while waiting and len(batch) < share:
         task = waiting[0]
         if task.plan is not plan:
-            plan, room = task.plan, batch_size(task) - len(lease.tasks)
+            plan, room = task.plan, min(batch_size(task), _how_many_fit(task)) - len(lease.tasks)
             if plan.max_retries == 0 and not lease.link.is_neighbour:
                 break  # were that host lost, nobody could tell that this task had not started
         if len(batch) >= room:
@@ -81,8 +82,13 @@ def _longest_queue_for(task: Task, short_too: bool) -> int:
     else:
         seconds = _seconds_of(task)
         longest = min(_AHEAD_TASKS, int(_AHEAD_SECONDS / seconds)) if seconds else _AHEAD_UNTIMED_TASKS
+    return min(longest, _how_many_fit(task))
+
+
+def _how_many_fit(task: Task) -> int:
+    """Of such tasks in a socket. What does not fit is copied once more, and sent by another thread."""
     values = (task.arguments, *(ref._payload for _, ref in task.dependencies))
-    return min(longest, 2 + _AHEAD_BYTES // (1 + sum(len(value) for value in values if type(value) is bytes)))
+    return 2 + _AHEAD_BYTES // (1 + sum(size_of(value) for value in values if type(value) is not Stored))
 
 
 def held_up(lease: Lease) -> int:

@@ -15,6 +15,7 @@ from tinyray._wire.loop import Loop
 from tinyray._wire.transport import ChannelClosed
 
 _READ_BYTES = 64 * 1024  # past 128 KiB, malloc would map and unmap memory for each read
+_SEND_BUFFER_BYTES = 1 << 20  # or what the system allows; the outbox costs a copy and a change of thread
 _SHRINK_BYTES = 1 << 20
 
 
@@ -22,6 +23,8 @@ class SocketChannel:
     """A sender tries the socket itself. What does not fit waits in an outbox that a trio task drains."""
 
     def __init__(self, sock: socket.socket, loop: Loop) -> None:
+        if sock.family == socket.AF_UNIX:  # TCP tunes its own
+            sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SEND_BUFFER_BYTES)
         self._sock = sock
         self._loop = loop
         self._packer = new_packer()
