@@ -56,8 +56,6 @@ class CoreWorker(Parts):
         self._callbacks = CallbackThread("tinyray-futures")
         self._warnings = CallbackThread("tinyray-warnings")
         self._last_cancel: Errand[None] | None = None
-        if not me.peer.is_driver:
-            loop.spawn(self.store.reserve_soon)
 
     def handlers(self) -> Handlers:
         return {**super().handlers(), m.Inspect: self.report, m.FindBlockers: self._find_blockers}

@@ -143,11 +143,10 @@ class StoreClient:
         return stored if is_told else None
 
     async def reserve_soon(self) -> None:
-        """In a new worker, but not in an actor: those are many, and ask when they first store something."""
+        """At a worker's first task. Actors are many, and ask when they first store something."""
         await trio.sleep(_FIRST_RESERVE_SECONDS)
-        if not self._me.actor:
-            with commit:
-                self.renew_reserve()
+        with commit:
+            self.renew_reserve()
 
     def renew_reserve(self) -> None:
         if not self._is_renewing:

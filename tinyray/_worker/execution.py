@@ -80,6 +80,8 @@ class Executor:
     def enter_lease(self, terms: LeaseTerms | None) -> None:
         assert terms is not None
         me = self._core.me
+        if me.terms is None and not me.actor:
+            self._core.loop.spawn(self._core.store.reserve_soon)
         me.terms = terms
         if terms.gpu_ids:  # a worker serves one set of devices for all its life
             os.environ[gpu.VARIABLE] = ",".join(gpu.names_of(terms.gpu_ids, me.node, me.job.environment))
