@@ -32,7 +32,7 @@ from tinyray._simulator.holder import Handle, Holder
 from tinyray._simulator.machine import Process
 from tinyray._simulator.rules import ITEMS
 from tinyray._wire import messages as m
-from tinyray.exceptions import ActorAlreadyExistsError
+from tinyray.exceptions import ActorAlreadyExistsError, RayError
 
 Program = Callable[..., Awaitable[Any]]  # its first argument is a `User`
 Yielding = Callable[..., AsyncGenerator[Any, None]]
@@ -173,8 +173,9 @@ class User(Holder):
         """A generator that is held and never read would rightly stay paused for ever."""
         await self.world.long_tasks_end.wait()
         generator = find()
-        while generator and await self.next(generator):
-            pass
+        while generator and (item := await self.next(generator)):
+            with contextlib.suppress(RayError):
+                await self.get_item(*item)
 
     async def create(
         self, constructor: Program, *args: object, demand: Demand = NOTHING, **options: Any

@@ -10,11 +10,12 @@ import functools
 import math
 from collections.abc import AsyncGenerator
 from random import Random
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import trio
 
 from tinyray._core_worker.ref import ObjectRef
+from tinyray._core_worker.scopes import current_call
 from tinyray._model.groups import Strategy
 from tinyray._model.payloads import INLINE_LIMIT
 from tinyray._model.resources import Affinity, Demand, GroupSlot, to_shape
@@ -22,6 +23,7 @@ from tinyray._simulator.holder import Handle
 from tinyray._simulator.user import NOTHING, ONE_CPU, User
 from tinyray._simulator.worker import ExitActor, ProgramError
 from tinyray._wire import messages as m
+from tinyray._worker.inbox import Call
 from tinyray.exceptions import RayError
 
 _LARGE = bytes(INLINE_LIMIT + 1)
@@ -75,6 +77,8 @@ async def produce(
         if random.random() < 0.3:
             await _pause(user, style, 0)
         yield index, _some_value(user) if random.random() < 0.5 else _LARGE
+    if ending == "raise once" and (call := current_call.get()) and not cast(Call, call).attempt:
+        raise ProgramError
     await work(user, style, 0, ending)
 
 
@@ -136,24 +140,29 @@ async def _submit(user: User, style: Style, steps: int) -> None:
 
 
 async def _submit_burst(user: User, style: Style, steps: int) -> None:
-    """Short tasks are pipelined."""
-    retries = user.world.random.randint(0, 1)
-    for _ in range(4):
-        ref = await user.submit(do_nothing, retries=retries)
+    """Short tasks go in batches. A driver sends longer ones ahead, and takes them back."""
+    random = user.world.random
+    retries, are_short = random.randint(0, 1), random.random() < 0.5
+    for _ in range(5):
+        if are_short:
+            ref = await user.submit(do_nothing, retries=retries)
+        else:
+            ending = random.choice(("sleep", "sleep", "large", "refs", "long"))
+            ref = await user.submit(work, style, 0, ending, retries=retries)
     user.refs.append(ref)
 
 
 async def _generate(user: User, style: Style, steps: int) -> None:
     random = user.world.random
     actor = random.choice(user.handles) if user.handles and random.random() < 0.5 else None
-    length, ending = random.randint(0, 5), random.choice(("return",) * 4 + ("long", "raise"))
+    length, ending = random.randint(0, 5), random.choice(("return",) * 3 + ("long", "raise", "raise once"))
     await user.generate(
         actor or _some_demand(user, ONE_CPU),
         produce,
         length,
         *(style, length, ending, *_some_arguments(user)),
-        retries=random.randint(0, 1),
-        retry_exceptions=random.random() < 0.2,
+        retries=int(ending == "raise once" or random.random() < 0.5),
+        retry_exceptions=ending == "raise once" or random.random() < 0.2,
         backpressure=random.choice((0, 1, 1, 2)),
         concurrency_group=_some_group(user, actor),
     )
@@ -221,6 +230,8 @@ async def _call(user: User, style: Style, steps: int) -> None:
         return await _create(user, style, steps)
     arguments = (style, random.randint(0, steps), random.choice(_ENDINGS), *_some_arguments(user))
     actor, retries = random.choice(user.handles), random.randint(0, 1)
+    for _ in range(2 if actor.limits else 0):  # so that some group is often full
+        await user.call(actor, work, style, 0, "long", concurrency_group=_some_group(user, actor))
     ref = await user.call(
         actor, work, *arguments, retries=retries, concurrency_group=_some_group(user, actor)
     )
@@ -249,6 +260,8 @@ async def _cancel(user: User, style: Style, steps: int) -> None:
 
 async def _put(user: User, style: Style, steps: int) -> None:
     user.refs.append(await user.put(_some_value(user)))
+    for _ in range(4 if user.world.can_spill else 0):  # enough to spill, and no two alike
+        user.refs.append(await user.put(_LARGE + user.world.random.randbytes(4)))
 
 
 async def _get(user: User, style: Style, steps: int) -> None:
@@ -282,7 +295,7 @@ async def _nest(user: User, style: Style, steps: int) -> None:
 
 _STEPS = {
     _submit: 4,
-    _submit_burst: 1,
+    _submit_burst: 2,
     _create: 2,
     _call: 3,
     _generate: 2,
