@@ -65,7 +65,7 @@ class Process:
             with self._scope:
                 async with open_loop() as loop:
                     await main(loop)
-        except Exception as error:
+        except* Exception as error:  # even beside the cancel that ends a failed run
             self._history.crashed(self.name, error)
         self.end(Exit(0, None, killed=False), "exits")
 
