@@ -199,3 +199,27 @@ def test_an_exit_is_graceful_wherever_it_is_asked_for(session, board, how):
     assert isinstance(error, ActorDiedError)
     assert error.death.cause == "exited"
     assert [board.count(name) for name in ("hook", "del", "atexit")] == [1, 1, 1]
+
+
+@pytest.mark.processes
+@pytest.mark.parametrize("options", [PAUSING, {}])
+@pytest.mark.parametrize("host", [Counter, AsyncCounter])
+def test_an_endless_generator_frees_its_actor_when_its_reader_dies(session, board, host, options):
+    def read_and_die():
+        stream = actor.count.options(**options).remote(board)
+        next(stream)
+        os._exit(1)
+
+    actor = host.remote()
+    error_of(run.options(max_retries=0).remote(read_and_die))
+    board.wait("closed")
+    assert fetch(actor.ping.remote()) == "pong"
+
+
+@pytest.mark.parametrize("backend", ["asyncio", "trio"])
+def test_a_cancel_reaches_an_async_generator_that_never_awaits(session, board, backend):
+    actor = AsyncCounter.options(async_backend=backend).remote()
+    next(stream := actor.count.remote(board))
+    tinyray.cancel(stream)
+    assert isinstance(error_of(stream.completed()), TaskCancelledError)
+    assert (fetch(actor.ping.remote()), board.count("closed")) == ("pong", 1)

@@ -32,7 +32,7 @@ class SocketChannel:
         self._outbox = bytearray()
         self.lock: AbstractContextManager[object] = allocate_lock()
         self._draining = False
-        self._writable = True
+        self.is_writable = True
 
     def fileno(self) -> int:
         return self._sock.fileno()
@@ -56,7 +56,7 @@ class SocketChannel:
             self._keep(memoryview(data)[sent:])
 
     def _keep(self, rest: memoryview) -> None:
-        if self._writable:
+        if self.is_writable:
             self._outbox += rest
             if not self._draining:
                 self._draining = True
@@ -68,14 +68,14 @@ class SocketChannel:
         except BlockingIOError:
             return 0
         except OSError:  # the reader reports this, after the frames that did arrive
-            self._writable = False
+            self.is_writable = False
             return len(data)
 
     def _send_outbox(self) -> None:
         del self._outbox[: self._try_send(self._outbox)]
 
     async def _drain(self) -> None:
-        while self._writable:
+        while self.is_writable:
             try:
                 await trio.lowlevel.wait_writable(self._sock)
             except trio.ClosedResourceError:
@@ -127,7 +127,7 @@ class SocketChannel:
     def close(self) -> None:
         """Only on the trio thread."""
         with self.lock:
-            self._writable = False
+            self.is_writable = False
             self._outbox.clear()
             if self._sock.fileno() >= 0:
                 trio.lowlevel.notify_closing(self._sock)

@@ -241,11 +241,11 @@ class MainThread:
     def flush(self, call: Call) -> None:
         """What comes next may hold the GIL or crash, and must not hold back what has been sent."""
         caller = call.caller
-        if not caller.link.backlog:
+        if not (channel := self._callers.get(caller)) or not channel.is_writable:
+            caller.is_gone = True  # while a generator runs, nobody reads the socket to find that out
+        elif not channel.backlog:
             caller.is_slow = False
-        elif (channel := self._callers.get(caller)) and (
-            not caller.is_slow or channel.backlog > _MAX_BACKLOG_BYTES
-        ):
+        elif not caller.is_slow or channel.backlog > _MAX_BACKLOG_BYTES:
             caller.is_slow = not channel.flush(_SLOW_CALLER_SECONDS)
 
     def _attempt(self, call: Call) -> Outcome | None:

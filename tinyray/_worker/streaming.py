@@ -11,7 +11,7 @@ from tinyray._boundary import commit
 from tinyray._core_worker.parts import Parts
 from tinyray._core_worker.ref import Ref
 from tinyray._core_worker.values import pickle_or_explain
-from tinyray._core_worker.waiting import outcome_of
+from tinyray._core_worker.waiting import new_wakeup, outcome_of
 from tinyray._model.ids import object_id
 from tinyray._model.payloads import Payload, result_key
 from tinyray._wire import messages as m
@@ -53,6 +53,10 @@ class Streamer:
                     break
                 if self.is_ahead:
                     await outcome_of(self._core.loop.submit(self.await_reader))
+                elif self._call.cancelled or self._call.timed_out:  # that can land only in an `await`
+                    wake, woken = new_wakeup()
+                    wake()
+                    await woken()
                 self.check_open()
 
     @property
