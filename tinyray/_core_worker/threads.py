@@ -57,7 +57,9 @@ class _QueueThread(Generic[T]):
         while (item := self._queue.get()) is not None:
             try:
                 self._handle(item)
-            except Exception:
+            except SystemExit:  # as from `exit_actor`; later callbacks still need this thread
+                pass
+            except BaseException:
                 logger.exception("a callback on %s raised", self._thread.name)
             del item
 
