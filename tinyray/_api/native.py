@@ -167,7 +167,7 @@ class NativeRuntime:
     def wait(
         self, items: list[Any], num_returns: int, timeout: float | None, fetch_local: bool
     ) -> tuple[list[Any], list[Any]]:
-        refs = [item._items.peek() if isinstance(item, ObjectRefGenerator) else item for item in items]
+        refs = [item._next_ref() if isinstance(item, ObjectRefGenerator) else item for item in items]
         item_of = dict(zip(refs, items, strict=True))
         ready, rest = _worker_of(refs).wait(refs, num_returns, timeout)
         return [item_of[ref] for ref in ready], [item_of[ref] for ref in rest]

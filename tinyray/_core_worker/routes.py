@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable
-from time import monotonic
-from typing import Any, Literal
+from typing import Any
 
-from tinyray._boundary import check_may_block, commit, is_inside
+from tinyray._boundary import commit, is_inside
 from tinyray._core_worker.generator import ObjectRefGenerator
 from tinyray._core_worker.parts import Parts
 from tinyray._core_worker.ref import Ref
 from tinyray._core_worker.scopes import TaskScope
-from tinyray._core_worker.streams import END, Stream
 from tinyray._core_worker.task import Plan, Submitter, Task
 from tinyray._core_worker.threads import Finalizer
 from tinyray._core_worker.values import NO_ARGUMENTS
@@ -57,7 +54,7 @@ class Route:
             task.returns[0] if spec.num_returns == 1 else list(task.returns[: spec.num_returns]) or None
         )
         if task.stream:
-            result = ObjectRefGenerator(_Items(task.stream, self._waits), result)
+            result = ObjectRefGenerator(task.stream, self._waits, result)
         if is_inside():  # a finalizer's call is no child of whatever it has cut into
             core.loop.commit(functools.partial(self._start, task, result, None))
         else:
@@ -84,35 +81,3 @@ class Route:
         if self._pinned:
             me.check_usable(self._pinned)
         me.check_running()
-
-
-class _Items:
-    def __init__(self, stream: Stream, waits: Waits) -> None:
-        self._stream = stream
-        self._waits = waits
-
-    def peek(self) -> Ref:
-        check_may_block()
-        with commit:
-            return self._stream.refs[0]
-
-    def wait(self, timeout: float | None) -> Literal["item", "end"] | None:
-        if (ref := self.peek())._payload is None:
-            self._waits.block((ref,), 1, math.inf if timeout is None else monotonic() + timeout, False)
-        return None if ref._payload is None else "end" if ref._payload is END else "item"
-
-    async def ready(self) -> None:
-        await self._waits.ready(self.peek())
-
-    def take(self, taken: list[Ref], end: type[Exception]) -> bool:
-        check_may_block()
-        with commit:
-            if (payload := self._stream.refs[0]._payload) is END:
-                raise end
-            if payload is not None:
-                taken.append(self._stream.take())
-        return payload is not None
-
-    def put_back(self, taken: list[Ref]) -> None:
-        if taken:
-            self._stream.put_back(taken.pop())

@@ -54,6 +54,9 @@ class Stream:
         """Its reader is gone, though the finalizer may not have run yet."""
         return self.is_dropped or (self.reader is not None and self.reader() is None)
 
+    def is_end(self, ref: Ref) -> bool:
+        return ref._payload is END
+
     def accept(self, index: int, payload: Payload) -> Ref | None:
         """None for an item that an earlier attempt has already yielded, unless it is wanted again."""
         self.delivered = index + 1
@@ -81,9 +84,9 @@ class Stream:
         self._changes.notify()
         return self.refs.popleft()
 
-    def put_back(self, ref: Ref) -> None:
-        self.consumed -= 1
-        self.refs.appendleft(ref)
+    def put_back(self, taken: list[Ref]) -> None:
+        self.consumed -= len(taken)
+        self.refs.extendleft(taken)
 
     def drop(self, _: object = None) -> None:
         """The task runs to its end, and its items are freed."""

@@ -163,8 +163,8 @@ class TaskManager:
             entry.add_result(index, self._references.track(ref))
 
     async def await_consumed(self, request: m.AwaitConsumed) -> int | None:
-        task = self.pending.get(request.task_id)
-        return await task.stream.await_consumed(request.count, request.attempt) if task else STOP
+        stream = (task := self.pending.get(request.task_id)) and task.stream  # another thread may settle it
+        return await stream.await_consumed(request.count, request.attempt) if stream else STOP
 
     def _new_lineage(self, task: Task, node: NodeRef) -> LineageEntry | None:
         if not task.may_retry:

@@ -7,12 +7,14 @@ from typing import Protocol
 import trio
 
 from tinyray._core_worker.parts import Parts
+from tinyray._core_worker.task_report import task_row
+from tinyray._model.resources import Demand
 from tinyray._wire import messages as m
 from tinyray._wire.rpc import Handlers
 from tinyray._wire.waits import SharedChanges
 from tinyray._worker.breakpoints import Breakpoints
 from tinyray._worker.execution import borrowed_in
-from tinyray._worker.inbox import Inbox
+from tinyray._worker.inbox import Call, Inbox
 
 _HEAD_PATIENCE_SECONDS = 0.1
 
@@ -61,11 +63,20 @@ class Control:
                 await directory.call_gcs(m.AnnounceExit(me.peer.id, me.actor[0].id))
 
     def _report(self, request: m.Inspect) -> m.Row:
-        from tinyray._worker.report import report
+        from tinyray._core_worker.report import report
 
-        is_constructing = self._actor_id is not None and self._construction is None
-        own = {"is_constructing": is_constructing, "breakpoints": self.breakpoints.rows()}
-        return report(self._core, self._inbox, self._actor_id, request) | own
+        return report(self._core, request) | {
+            "running": list(map(self._running_row, self._inbox.running.copy().values())),
+            "is_constructing": self._actor_id is not None and self._construction is None,
+            "breakpoints": self.breakpoints.rows(),
+        }
+
+    def _running_row(self, call: Call) -> m.Row:
+        me, shape = self._core.me, call.terms.shape if call.terms else ()
+        subject = bytes.fromhex(self._actor_id) if self._actor_id else Demand(shape)
+        identity = (call.task_id, call.attempt, call.spec, subject)
+        row = task_row(call.caller.peer, me.job.origin, *identity, "RUNNING", me.peer)
+        return row | {"start_time_ms": 1000 * call.started_at or None}
 
     async def _construct(self, request: m.ConstructActor) -> str | None:
         if not self._actor_id:
