@@ -78,11 +78,10 @@ def main() -> int:
     rounds, seconds = QUICK if options.quick else FULL
     rounds = options.rounds or rounds
     results = runner.run(rows, engines, rounds, seconds)
-    print(f"Medians of {rounds} interleaved rounds (the slowest rows skip every other one).")
-    print(f"{report.machine()}.\n")
+    print(method := report.method(rounds, seconds), end="\n\n")
     print(report.as_markdown(results, rows, engines))
     if options.json:
-        options.json.write_text(report.as_json(results, rows, engines))
+        options.json.write_text(report.as_json(results, rows, engines, method))
     return 1 if results.failures else 0
 
 

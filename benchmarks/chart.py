@@ -1,20 +1,16 @@
-"""Draws the README's chart from a run's JSON.
+"""Draws the README's chart."""
 
-python -m benchmarks --json run.json && python -m benchmarks.chart run.json > docs/speed.svg
-"""
-
-import json
 import math
-import sys
 from html import escape
-from pathlib import Path
 
-LABELS, BARS, STEP = 290, 380, 22  # pixels
+LABELS, BARS, STEP = 320, 380, 22  # pixels
 
 
 def chart(ratios: dict[str, float]) -> str:
+    least, most = 0.8 * min(1, *ratios.values()), max(1, *ratios.values())
+
     def x(ratio: float) -> float:
-        return LABELS + BARS * math.log(ratio / 0.5) / math.log(max(ratios.values()) / 0.5)
+        return LABELS + BARS * math.log(ratio / least) / math.log(most / least)
 
     height = STEP * (len(ratios) + 2)
     parts = [
@@ -32,8 +28,3 @@ def chart(ratios: dict[str, float]) -> str:
         ]
     parts.append(f'<path d="M{x(1):.0f} {STEP}V{height - STEP // 2}" stroke="black"/></svg>')
     return "\n".join(parts)
-
-
-if __name__ == "__main__":
-    rows = json.loads(Path(sys.argv[1]).read_text())["rows"].values()
-    print(chart({row["title"]: row["times_ray"] for row in rows if row["target"] and row["times_ray"]}))

@@ -4,6 +4,7 @@ import sys
 from dataclasses import dataclass
 from importlib import import_module
 from multiprocessing.connection import Connection
+from pathlib import Path
 
 from benchmarks.measure import CPUS, STORE_BYTES, check
 from benchmarks.rows import PEERS
@@ -28,6 +29,8 @@ def _drive_runtime(engine: str, runner: Connection) -> None:
     import tinyray
 
     check(tinyray.__name__, "ray" if engine == "ray" else "tinyray")
+    if engine == "baseline":  # it is linked into this folder
+        check(Path(tinyray.__file__).parent.parent, Path.cwd())
     tinyray.init(address="local", num_cpus=CPUS, object_store_memory=STORE_BYTES, include_dashboard=False)
     for row, seconds in iter(runner.recv, None):
         runner.send(getattr(import_module(f"benchmarks.{row.module}"), row.name)(seconds))

@@ -13,9 +13,11 @@ from benchmarks.runner import Results
 LEAST_OF_BASELINE = 0.9
 
 
-def machine() -> str:
-    cores = len(os.sched_getaffinity(0))
-    return f"Python {platform.python_version()}, {platform.machine()}, {cores} cores, num_cpus={CPUS}"
+def method(rounds: int, seconds: float) -> str:
+    machine = (
+        f"Python {platform.python_version()}, {platform.machine()}, {len(os.sched_getaffinity(0))} cores"
+    )
+    return f"Medians of {rounds} interleaved rounds of {seconds:g} s a row. {machine}, num_cpus={CPUS}."
 
 
 def _median(results: Results, row: Row, engine: str) -> float | None:
@@ -23,7 +25,7 @@ def _median(results: Results, row: Row, engine: str) -> float | None:
     return statistics.median(samples) if samples and (row, engine) not in results.failures else None
 
 
-def _times(results: Results, row: Row, other: str) -> float | None:
+def times(results: Results, row: Row, other: str) -> float | None:
     """How many times better tinyray is: above 1 is quicker or smaller."""
     ours, theirs = _median(results, row, "tinyray"), _median(results, row, other)
     if ours is None or theirs is None or math.inf in (ours, theirs):
@@ -46,7 +48,7 @@ def _cell(results: Results, row: Row, engine: str) -> str:
 
 
 def _verdict(results: Results, row: Row) -> list[str]:
-    ratio = _times(results, row, "ray")
+    ratio = times(results, row, "ray")
     target = "" if row.target is None else f"{row.target:g}"
     if ratio is not None and row.target is not None:
         target += " (met)" if ratio >= row.target else " (short)"
@@ -54,7 +56,7 @@ def _verdict(results: Results, row: Row) -> list[str]:
 
 
 def _change(results: Results, row: Row) -> str:
-    ratio = _times(results, row, "baseline")
+    ratio = times(results, row, "baseline")
     return "" if ratio is None else _number(ratio) + " (worse)" * (ratio < LEAST_OF_BASELINE)
 
 
@@ -73,7 +75,7 @@ def as_markdown(results: Results, rows: list[Row], engines: list[str]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in padded)
 
 
-def as_json(results: Results, rows: list[Row], engines: list[str]) -> str:
+def as_json(results: Results, rows: list[Row], engines: list[str], method: str) -> str:
     """A null sample is a process that was still alive at the limit."""
 
     def finite(value: float | None) -> float | None:
@@ -84,8 +86,8 @@ def as_json(results: Results, rows: list[Row], engines: list[str]) -> str:
             "title": row.title,
             "unit": row.unit,
             "target": row.target,
-            "times_ray": _times(results, row, "ray"),
-            "times_baseline": _times(results, row, "baseline"),
+            "times_ray": times(results, row, "ray"),
+            "times_baseline": times(results, row, "baseline"),
             "engines": {
                 engine: {
                     "median": finite(_median(results, row, engine)),
@@ -98,4 +100,4 @@ def as_json(results: Results, rows: list[Row], engines: list[str]) -> str:
         }
         for row in rows
     }
-    return json.dumps({"machine": machine(), "rows": report}, indent=2) + "\n"
+    return json.dumps({"method": method, "rows": report}, indent=2) + "\n"

@@ -106,3 +106,38 @@ def test_ratios_above_one_favour_tinyray():
         ["500 ms", "2,000 ms", "4.00", "8 (short)"],
         ["5.00 ms", "alive after 10 s", "", ""],
     ]
+
+
+def test_figures_are_published_under_their_headings(tmp_path):
+    results, rows = Results(), [ROW["task"], ROW["shuffle"]]
+    for name, engine, sample in [
+        ("task", "tinyray", 3000),
+        ("task", "ray", 200),
+        ("task", "pool", 1500),
+        ("shuffle", "tinyray", 100),
+        ("shuffle", "ray", 700),
+    ]:
+        results.samples[ROW[name], engine] = [sample]
+    (run := tmp_path / "run.json").write_text(
+        report.as_json(results, rows, ["tinyray", "ray", "pool"], "Medians of a test.")
+    )
+    (scale := tmp_path / "scale.txt").write_text("noise\n| limit |\n| --- |\n| sky |\nnoise\n")
+    (page := tmp_path / "performance.md").write_text((ROOT / "docs/performance.md").read_text())
+    result = python("-m", "benchmarks.publish", run, "--scale", scale, "--docs", tmp_path)
+    assert result.returncode == 0, result.stderr
+    sections = dict(part.split("\n", 1) for part in page.read_text().split("\n## "))
+    assert "Medians of a test." in sections["# Performance"]
+    assert "4 (met)" in sections["Real work"]
+    assert "15.0" in sections["Small calls"]
+    assert "1,500/s" in sections["Beside other libraries"]
+    assert "| sky |" in sections["Scale"]
+    chart = (tmp_path / "speed.svg").read_text()
+    assert chart.index("shuffle") < chart.index("task, one at a time")
+
+
+def test_a_row_that_has_lost_a_tenth_against_the_baseline_is_marked():
+    results = Results()
+    for name, ours in [("task", 95), ("actor", 85)]:
+        results.samples[ROW[name], "tinyray"], results.samples[ROW[name], "baseline"] = [ours], [100]
+    lines = report.as_markdown(results, [ROW["task"], ROW["actor"]], ["tinyray", "baseline"]).splitlines()[2:]
+    assert [line.split("|")[-2].strip() for line in lines] == ["0.95", "0.85 (worse)"]
