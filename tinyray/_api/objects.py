@@ -14,6 +14,7 @@ from tinyray._core_worker.ref import ObjectRef, Ref, raise_unpickling_error
 T = TypeVar("T")
 
 _ONLY_REFS = {ObjectRef}
+_QUICK_SECONDS = 0.1  # a shorter timeout would notice the wait for a quick reply
 
 
 def put(value: T) -> ObjectRef[T]:
@@ -42,6 +43,8 @@ def get(object_refs: Any, *, timeout: float | None = None) -> Any:
     if timeout is not None:
         timeout = checks.number("timeout", timeout)
     if type(object_refs) is ObjectRef and object_refs._worker is current.worker:
+        if object_refs._payload is None and (timeout is None or timeout > _QUICK_SECONDS):
+            current.worker.await_quick_reply(object_refs)  # type: ignore[attr-defined]
         if type(payload := object_refs._payload) is not bytes:
             return current.worker.get((object_refs,), timeout)[0]  # type: ignore[attr-defined]
         try:

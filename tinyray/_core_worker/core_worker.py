@@ -26,6 +26,7 @@ from tinyray._core_worker.task import Plan
 from tinyray._core_worker.threads import CallbackThread, Finalizers
 from tinyray._core_worker.values import Views, unpickle
 from tinyray._core_worker.waiting import Waits, outcome_of
+from tinyray._model.ids import task_of
 from tinyray._model.payloads import Failure, Payload, RefName, Stored
 from tinyray._model.resources import Demand
 from tinyray._model.series import Series
@@ -151,6 +152,12 @@ class CoreWorker(Parts):
             orders[0].wait(_CANCEL_PATIENCE_SECONDS)
 
     # Objects
+
+    def await_quick_reply(self, ref: Ref) -> None:
+        """Most calls are answered at once. Then a `get` that starts with this need not set up a wait."""
+        task = self.tasks.pending.get(task_of(ref._id))
+        if task and task.link and not (self.me.lease_requests or current_nursery.get()):
+            self.waits.reader.read_next()
 
     def get(self, refs: Sequence[Ref], timeout: float | None) -> list[Any]:
         pending = [ref for ref in refs if ref._payload is None]

@@ -15,6 +15,7 @@ from tinyray._core_worker.identity import Identity
 from tinyray._core_worker.lease import Lease
 from tinyray._core_worker.links import Links
 from tinyray._core_worker.pipelining import (
+    AHEAD_SHORT_TASKS,
     BATCH_TASKS,
     STALLED_TICKS,
     TICK_SECONDS,
@@ -84,6 +85,7 @@ class NormalTaskSubmitter:
         self._sends_ahead = not (me.depth or me.actor or demand.spread)
         self._steady_ticks = 0  # since a lease came, or tasks came back
         self._has_taken_back = False  # lately
+        self._run_began = self._sent_singly = 0  # a run of submissions ends with a wait, or with a tick
         self._last_closed: Lease | None = None
 
     def add(self, task: Task) -> None:
@@ -99,11 +101,20 @@ class NormalTaskSubmitter:
                     return
         waiting.append(task)
         self._was_used = True
-        if len(waiting) <= _MAX_SEARCHES or len(waiting) % BATCH_TASKS == 1:
-            self._send_ahead(short_too=len(waiting) == 1)
+        if len(waiting) % BATCH_TASKS == 1 or (
+            len(waiting) <= _MAX_SEARCHES and batch_size(task) < _MAX_SEARCHES
+        ):
+            self._send_ahead(short_too=len(waiting) == 1 and self._may_send_singly())
             self._search_for_leases()
         if not self._is_ticking:
             self._keep_ticking()
+
+    def _may_send_singly(self) -> bool:
+        """Only the first of a long run of short tasks, since each costs a system call and a wake-up."""
+        if self._run_began != self._me.waits:
+            self._run_began, self._sent_singly = self._me.waits, 0
+        self._sent_singly += 1
+        return self._sent_singly <= AHEAD_SHORT_TASKS * len(self.leases)
 
     def unblock(self, task: Task) -> None:
         self.waiting.append(task)
@@ -240,7 +251,7 @@ class NormalTaskSubmitter:
             await trio.sleep(TICK_SECONDS)
             with commit:
                 quiet_ticks = 0 if self._was_used else quiet_ticks + 1
-                self._was_used = False
+                self._was_used, self._sent_singly = False, 0
                 self._steady_ticks += 1
                 self._review_leases()
                 self._send_ahead(short_too=False)

@@ -19,12 +19,12 @@ from tinyray._model.payloads import Stored, size_of
 TICK_SECONDS = 0.025
 STALLED_TICKS = 2  # by then a task has run for a whole tick
 BATCH_TASKS = 128
+AHEAD_SHORT_TASKS = 24  # a function that was quick so far may not be this time
 
 _BATCH_SECONDS = 0.003
 _AHEAD_SECONDS = 10
 _AHEAD_TASKS = 256
 _AHEAD_UNTIMED_TASKS = 64
-_AHEAD_SHORT_TASKS = 24  # a function that was quick so far may not be this time
 _AHEAD_BYTES = 800_000  # about what a socket takes unread
 _OVERTAKEN_SECONDS = 0.2
 _OVERTAKEN_FACTOR = 4  # times the usual duration
@@ -78,7 +78,7 @@ def _longest_queue_for(task: Task, short_too: bool) -> int:
     if task.plan.spec.max_calls:
         return 0
     if batch_size(task) > 1:
-        longest = _AHEAD_SHORT_TASKS if short_too else 0
+        longest = AHEAD_SHORT_TASKS if short_too else 0
     else:
         seconds = _seconds_of(task)
         longest = min(_AHEAD_TASKS, int(_AHEAD_SECONDS / seconds)) if seconds else _AHEAD_UNTIMED_TASKS

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from _thread import LockType, allocate_lock
+from _thread import LockType, allocate_lock, get_ident
 
 import trio
 
@@ -19,6 +19,8 @@ from tinyray._wire.waits import Doorbell
 _FIRST_KEEP_OFF_SECONDS = 0.002
 _LONGEST_KEEP_OFF_SECONDS = 0.02
 _CATCH_UP_READS = 64
+_NEXT_REPLY_SECONDS = 0.001
+_SEVERAL = -1
 
 
 class Reader:
@@ -30,6 +32,7 @@ class Reader:
         self._leader: object = None
         self._followers: dict[object, LockType] = {}
         self._watchers = 0
+        self._waiting_thread = 0  # the only one that has ever waited, or `_SEVERAL`
         self._user_has_read = False
         self._keeping_off = False
         self._needed = Doorbell(loop)
@@ -51,8 +54,26 @@ class Reader:
         if self._watchers and self._keeping_off and not self._leader:
             self._needed.ring()
 
+    def read_next(self) -> None:
+        """A user stage. Wait a moment for the next reply, without taking a turn.
+
+        Nobody wakes this wait, so it is made only while no other thread is likely to read that reply.
+        """
+        if self._keeping_off and self._waiting_thread == get_ident() and self._leader is None:
+            try:
+                events = self._board.sockets.poll(_NEXT_REPLY_SECONDS, 1)
+            except (ValueError, OSError) as error:  # as in `sleep`
+                if is_interrupt(error):
+                    raise
+                return
+            with commit:
+                self._user_has_read = True
+                self._board.read(events)
+
     def take_turn(self, waiter: object) -> LockType | None:
         """Lead if nobody does. Otherwise return a lock to sleep on."""
+        if self._waiting_thread != get_ident():
+            self._waiting_thread = _SEVERAL if self._waiting_thread else get_ident()
         if self._leader is None:
             self._leader = waiter
             return None
