@@ -71,5 +71,5 @@ def parameter_server(engine: str) -> list[float]:
 def embeddings(engine: str) -> list[float]:
     seconds, output = run(engine, EXAMPLES / "embeddings.py", f"--cpus={CPUS}")
     check(figure(r"Embedded (\d),000 texts", output), 3)
-    figure(r"Closest to .*\n *([\d.]+)  shutil.rmtree", output)
+    figure(r"([\d.]+)  shutil.rmtree: ", output)  # among the closest to its query
     return [seconds]
