@@ -98,6 +98,7 @@ class NurseryBlock:
         expired = self._timeout if nursery.timed_out else None
         raise_outcome(body_error, nursery.woke_body, map(load_error, nursery.failures), expired)
         self._supervisor.result()
+        self._core.me.check_running()  # or a shutdown may have cut its tasks short
         self._core.scopes.check_nursery()
 
 
