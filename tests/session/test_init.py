@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import tinyray
-from tests.support import NEVER, Puppet, UserError, descendants, echo, fetch, run
+from tests.support import NEVER, Puppet, UserError, descendants, echo, fetch, run, wait_until
 
 pytestmark = pytest.mark.usefixtures("shutdown_after")
 
@@ -126,3 +126,24 @@ def test_shutdown_wakes_those_who_wait(board):
         tinyray.shutdown()
         for waiter in (blocked, future):
             assert isinstance(waiter.exception(10), tinyray.exceptions.RayError | RuntimeError | ValueError)
+
+
+def test_a_nursery_whose_tasks_a_shutdown_has_cut_short_does_not_end_quietly(shutdown_after):
+    tinyray.init(num_cpus=1)
+    core = tinyray.put(None)._worker
+    with pytest.raises(tinyray.exceptions.RaySystemError, match="shut down"), tinyray.nursery():
+        tinyray.remote(num_cpus=2)(lambda: None).remote()
+        core.abandon(tinyray.exceptions.RaySystemError("tinyray was shut down"))  # its first step
+
+
+def test_an_interrupt_while_the_background_thread_starts_leaves_no_thread(monkeypatch):
+    def start_and_interrupt(thread):
+        start(thread)
+        started.append(thread)
+        raise KeyboardInterrupt
+
+    start, started = threading.Thread.start, []
+    with monkeypatch.context() as patches, pytest.raises(KeyboardInterrupt):
+        patches.setattr(threading.Thread, "start", start_and_interrupt)
+        tinyray.init(num_cpus=1)
+    wait_until(lambda: started and not started[0].is_alive())

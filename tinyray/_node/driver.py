@@ -50,10 +50,12 @@ class Driver(JobMember[CoreWorker]):
                 self.core.loop.run(self._archive_and_leave)
 
     def close(self) -> None:
-        with contextlib.suppress(RaySystemError):
+        with (
+            contextlib.closing(self.core),
+            contextlib.closing(self._console.thread),
+            contextlib.suppress(RaySystemError),
+        ):
             self._loop.run(self._part.close)
-        self._console.thread.close()
-        self.core.close()
 
     async def _archive_and_leave(self) -> None:
         async with trio.open_nursery() as nursery:

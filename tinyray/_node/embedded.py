@@ -33,9 +33,13 @@ class EmbeddedCluster:
         self._settings = settings
         self._background = Background()
         self.loop = self._background.loop
-        self.gcs = self.loop.run(start_part, self.loop, self._start_gcs).value
-        self.address = self.gcs.gcs_address
-        self.loop.defer(announce_cluster(self.address).close)
+        try:
+            self.gcs = self.loop.run(start_part, self.loop, self._start_gcs).value
+            self.address = self.gcs.gcs_address
+            self.loop.defer(announce_cluster(self.address).close)
+        except BaseException:
+            self._background.close()
+            raise
 
     def add_node(
         self,

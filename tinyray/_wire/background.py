@@ -23,12 +23,13 @@ class Background:
     loop: Loop
 
     def __init__(self, on_crash: Callable[[], object] | None = None) -> None:
-        ready = threading.Event()
+        ready, is_wanted = threading.Event(), True
 
         async def main() -> None:
             async with open_loop() as self.loop:
                 ready.set()
-                await trio.sleep_forever()
+                if is_wanted:
+                    await trio.sleep_forever()
 
         def run() -> None:
             try:
@@ -44,8 +45,14 @@ class Background:
 
         # A daemon, or the interpreter would wait for it before it ran the exit hook that ends it.
         self._thread = threading.Thread(target=run, name="tinyray", daemon=True)
-        self._thread.start()
-        ready.wait()
+        try:
+            self._thread.start()
+            ready.wait()
+        except BaseException:  # an interrupt, after which nobody could close it
+            is_wanted = False
+            if hasattr(self, "loop"):
+                self.loop.stop()
+            raise
         if not hasattr(self, "loop"):
             raise OSError("tinyray's background thread could not start")
 
