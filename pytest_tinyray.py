@@ -43,8 +43,8 @@ def pytest_configure(config: pytest.Config) -> None:
     )
     config.addinivalue_line(
         "markers",
-        "tinyray_explore(runs=200, seed=None, crashes=0, nodes=None): runs the test many times on a "
-        "simulated cluster, each under another schedule",
+        "tinyray_explore(runs=200, seed=None, crashes=0, crash_anything=False, nodes=None): runs the test "
+        "many times on a simulated cluster, each under another schedule",
     )
 
 

@@ -1,7 +1,9 @@
 import contextlib
 import ctypes
+import functools
 import logging
 import os
+import shutil
 import signal
 import sys
 from pathlib import Path
@@ -27,7 +29,8 @@ print("\\n" + {RESULT_PREFIX!r} + json.dumps(function()), flush=True)
 
 
 def pytest_addoption(parser):
-    parser.addoption("--mode", choices=["chaos", "local"], help="how the `session` fixture runs")
+    parser.addoption("--mode", choices=["chaos", "local", "explore"], help="how the `session` fixture runs")
+    parser.addoption("--explore-runs", type=int, default=10, help="of each test, with --mode=explore")
     parser.addoption("--chaos-seed", type=int, help="by default, each test draws its own")
 
 
@@ -35,16 +38,40 @@ def pytest_collection_modifyitems(config, items):
     if mode := config.option.mode:
 
         def applies(item):
-            is_exempt = mode == "local" and item.get_closest_marker("processes")
+            is_exempt = mode != "chaos" and item.get_closest_marker("processes")
+            if mode == "explore":
+                is_exempt = is_exempt or not item.get_closest_marker("portable")
+                is_exempt = is_exempt or item.get_closest_marker("unsimulated")
             return "session" in item.fixturenames and not is_exempt
 
         config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
         items[:] = filter(applies, items)
+    for item in items if mode == "explore" else ():
+        item.obj = _with_empty_folders(item.obj)
+        item.add_marker(pytest.mark.tinyray_explore(runs=config.option.explore_runs))
+        if not any("nodes" in mark.kwargs for mark in item.iter_markers("tinyray")):
+            item.add_marker(pytest.mark.tinyray(nodes=[{"num_cpus": 2}]))
+
+
+def _with_empty_folders(test):
+    """All runs of an explored test get the same fixtures."""
+
+    @functools.wraps(test)
+    def run(**fixtures):
+        if board := fixtures.get("board"):
+            board.clear()
+        if folder := fixtures.get("tmp_path"):
+            shutil.rmtree(folder)
+            folder.mkdir()
+        return test(**fixtures)
+
+    return run
 
 
 def pytest_configure(config):
     os.environ.pop("TINYRAY_ADDRESS", None)  # Or a plain init() would join a real cluster.
     config.addinivalue_line("markers", "processes: needs workers to be real processes")
+    config.addinivalue_line("markers", "unsimulated: needs something that `explore` does not have")
     config.addinivalue_line("markers", "logs_errors: tinyray is expected to log an error")
     # Orphans now come to this process, so whatever a test starts stays among its descendants.
     if ctypes.CDLL(None, use_errno=True).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
@@ -108,6 +135,8 @@ def session(request):
     if request.config.option.mode == "local":
         with tinyray.init(num_cpus=2, local_mode=True):
             yield
+    elif request.config.option.mode == "explore":
+        yield  # Each run has its own.
     else:
         cluster = request.getfixturevalue("tinyray_cluster")
         if request.config.option.mode == "chaos":

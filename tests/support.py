@@ -127,6 +127,10 @@ class Board:
         self.post(name)
         time.sleep(NEVER)
 
+    def clear(self):
+        for path in self._folder.iterdir():
+            path.unlink()
+
     def close(self):
         self.post(".closed")
 

@@ -22,7 +22,7 @@ from tinyray.testing._sandbox import Sandbox
 
 _JOB_OPTIONS = ("namespace", "strict")
 _CLUSTER_OPTIONS = ("nodes", *node_options.SETTINGS)
-_EXPLORE_OPTIONS = ("runs", "seed", "crashes", "nodes")
+_EXPLORE_OPTIONS = ("runs", "seed", "crashes", "crash_anything", "nodes")
 
 Node = pytest.Item | pytest.Collector
 

@@ -14,23 +14,29 @@ from tinyray._worker.runner import exit_request_in
 from tinyray._worker.tracebacks import describe
 from tinyray.exceptions import ActorDiedError, ActorUnavailableError, ActorUnschedulableError
 from tinyray.testing._explore import loops
-from tinyray.testing._explore.calls import Calls, Outcome, cancelled
+from tinyray.testing._explore.calls import Calls, cancelled
 from tinyray.testing._explore.code import load_class
 from tinyray.testing._explore.nodes import Nodes
 from tinyray.testing._explore.scheduler import Process, Scheduler
 from tinyray.testing._explore.tasks import exit_code, start_blocked_by
+from tinyray.testing._explore.time_limits import TimeLimits
 from tinyray.testing._explore.trace import origin_of, show_error
-from tinyray.testing._explore.work import NO_ARGUMENTS, Actor, Call, current_call
+from tinyray.testing._explore.work import NO_ARGUMENTS, Actor, Call, Outcome, current_call
 
 _ASKED_FOR = ("killed", "exited", "out_of_scope")
 
 
 class Actors:
     def __init__(
-        self, scheduler: Scheduler, nodes: Nodes, calls: Calls, end_process: Callable[[Process], None]
+        self,
+        scheduler: Scheduler,
+        nodes: Nodes,
+        calls: Calls,
+        limits: TimeLimits,
+        end_process: Callable[[Process], None],
     ) -> None:
         self.living: dict[Actor, None] = {}
-        self.kill_timeout = 5.0
+        self._limits = limits
         self._scheduler = scheduler
         self._nodes = nodes
         self._calls = calls
@@ -52,6 +58,7 @@ class Actors:
         scheduler, key = self._scheduler, hash((actor.key, actor.attempt))
         process = actor.process = scheduler.new_process(actor.label, key, actor.variables)
         process.work, process.on_exit = actor, functools.partial(self._on_exit, actor)
+        process.has_threads = sum(actor.limits.values()) > 1 and not actor.backend
         actor.running, actor.hosts = dict.fromkeys(actor.limits, 0), {}
         scheduler.add_thread(
             process,
@@ -62,7 +69,7 @@ class Actors:
         if not actor.is_detached:
             scheduler.add_action(
                 process,
-                lambda: self.retire(actor, "out_of_scope", self.kill_timeout),
+                lambda: self.retire(actor, "out_of_scope"),
                 lambda: not (actor.calls or actor.token.is_referenced()),
                 key + 1,
             )
@@ -155,7 +162,7 @@ class Actors:
         assert actor.process is not None
         add = self._scheduler.add_action if actor.backend else self._scheduler.add_thread
         body = functools.partial(self._take, actor, call, queue)
-        call.is_started, call.process = False, actor.process
+        call.is_started, call.wait, call.process = False, None, actor.process
         call.activity = activity = add(actor.process, body, may_start, hash((call.key, call.attempt)))
         activity.name, activity.waits_for = call.label, waits_for
         activity.group, activity.is_actor_call = call.origin, True
@@ -169,7 +176,7 @@ class Actors:
             return
         if actor.limits[call.group] > 1:
             self._scheduler.wait()  # threads take calls in order, but need not begin them so
-        self._begin(call)
+        self._begin(actor, call)
         try:
             outcome: Outcome | None = self._calls.run(call, functools.partial(_method_of, actor, call))
         except BaseException as error:
@@ -181,17 +188,23 @@ class Actors:
         try:
             if not call.is_cancelled:
                 with loops.cancellable() as call.interrupt:
-                    self._begin(call)
+                    self._begin(actor, call)
                     outcome = await self._calls.run_async(call, functools.partial(_method_of, actor, call))
         except BaseException as error:
             outcome = self._raised(actor, call, error)
         call.interrupt = None
         self._finish(actor, call, outcome)
 
-    def _begin(self, call: Call) -> None:
+    def _begin(self, actor: Actor, call: Call) -> None:
         current_call.set(call)
         self._calls.maybe_crash(f"before it runs {call.label}")
         self._scheduler.note(f"{call.label} starts" + " again" * bool(call.attempt))
+        self._limits.start(call, functools.partial(self._kill_overdue, actor, call))
+
+    def _kill_overdue(self, actor: Actor, call: Call, outcome: Outcome) -> None:
+        del actor.calls[call]
+        self.end(actor, Death("timed_out", "sigkill", signal=9), may_restart=not actor.ending)
+        self._deliver(call, outcome._replace(is_retried=outcome.is_retried and not actor.death))
 
     def _raised(self, actor: Actor, call: Call, error: BaseException) -> Outcome | None:
         """A call with no outcome has ended its actor, and fails with it."""
@@ -201,15 +214,19 @@ class Actors:
         return self._calls.raised(call, error)
 
     def _finish(self, actor: Actor, call: Call, outcome: Outcome | None) -> None:
+        outcome = outcome and self._limits.finish(call, outcome)
         self._calls.checkpoint(f"after it has run {call.label}, before the result is delivered")
         actor.running[call.group] -= 1
         if outcome:
-            self._scheduler.note(f"{call.label} {outcome.text}")
             del actor.calls[call]
-            if outcome.is_retried and not call.is_settled and call.use_retry():
-                self.enqueue(call, is_retry=True)
-            else:
-                self._calls.settle(call, outcome.result)
+            self._deliver(call, outcome)
+
+    def _deliver(self, call: Call, outcome: Outcome) -> None:
+        self._scheduler.note(f"{call.label} {outcome.text}")
+        if outcome.is_retried and not call.is_settled and call.use_retry():
+            self.enqueue(call, is_retry=True)
+        else:
+            self._calls.settle(call, outcome.result)
 
     def withdraw(self, call: Call) -> None:
         """A call that has not started."""
@@ -226,9 +243,11 @@ class Actors:
             self._scheduler.note(f"{actor.label} ends its process")
             self._on_exit(actor, code, None)
             self._scheduler.stop_if_dead()
-        self.retire(actor, "exited", self.kill_timeout)
+        self.retire(actor, "exited")
 
-    def retire(self, actor: Actor, cause: Cause, grace: float, *, may_restart: bool = False) -> None:
+    def retire(
+        self, actor: Actor, cause: Cause, grace: float | None = None, *, may_restart: bool = False
+    ) -> None:
         """Let the running calls finish, and run the exit hook."""
         scheduler, process, began = self._scheduler, actor.process, self._scheduler.clock.now
         if actor.death or process is None:
@@ -253,7 +272,9 @@ class Actors:
         if not actor.node:
             end("none", None, None)
             return
-        scheduler.add_timer(process, lambda: end("sigkill", None, 9), grace)
+        scheduler.add_timer(
+            process, lambda: end("sigkill", None, 9), self._limits.kill_timeout if grace is None else grace
+        )
         if not actor.ending:
             actor.ending = cause
             scheduler.add_thread(process, leave, lambda: actor.is_up and not any(actor.running.values()))

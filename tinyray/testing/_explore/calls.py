@@ -13,20 +13,14 @@ from tinyray._worker.streaming import GeneratorClosed, _checked, as_async
 from tinyray._worker.tracebacks import describe
 from tinyray.exceptions import RayTaskError, TaskCancelledError
 from tinyray.testing._explore import loops
+from tinyray.testing._explore.crashes import Crashes
 from tinyray.testing._explore.nodes import Nodes
 from tinyray.testing._explore.objects import Failure, Object, SimulatedRef, Store, Value, pack
-from tinyray.testing._explore.scheduler import Process, Scheduler
+from tinyray.testing._explore.scheduler import Scheduler
 from tinyray.testing._explore.trace import here, origin_of, show, show_error
-from tinyray.testing._explore.work import NO_ARGUMENTS, Actor, Call, Work, current_call
+from tinyray.testing._explore.work import NO_ARGUMENTS, Call, Outcome, Work, current_call
 
 _BACKLOG = 16  # with more calls than this outstanding, the program is not merely polling
-
-
-class Outcome:
-    def __init__(self, text: str, result: list[Value] | Failure, *, is_retried: bool = False) -> None:
-        self.text = text
-        self.result = result
-        self.is_retried = is_retried
 
 
 def cancelled() -> Failure:
@@ -34,9 +28,9 @@ def cancelled() -> Failure:
 
 
 class Calls:
-    def __init__(self, scheduler: Scheduler, store: Store, nodes: Nodes, crashes: int) -> None:
+    def __init__(self, scheduler: Scheduler, store: Store, nodes: Nodes, crashes: Crashes) -> None:
         self.pending: dict[Call, None] = {}
-        self.crashes = crashes  # that are left
+        self._crashes = crashes
         self._scheduler = scheduler
         self._store = store
         self._nodes = nodes
@@ -56,11 +50,7 @@ class Calls:
     def maybe_crash(self, moment: str = "") -> None:
         scheduler = self._scheduler
         process = scheduler.current.process
-        if not _may_be_hit(process):
-            return
-        scheduler.crash_points += 1
-        if self.crashes and scheduler.decide_crash():
-            self.crashes -= 1
+        if self._crashes.may_hit(process) and self._crashes.decide(scheduler):
             call = current_call.get()
             middle = f"in the middle of {call.label}" if call and call.actor else "in the middle"
             scheduler.note(f"CRASH: {process.name} crashes {moment or middle + here()}")
@@ -124,6 +114,7 @@ class Calls:
         args, kwargs = call.arguments.load(call.process)
         value = find_function()(*args, **kwargs)
         if inspect.iscoroutine(value):
+            call.coroutine = value
             value = await value
         if call.options.get("num_returns") == "dynamic":
             value = DynamicObjectRefGenerator([self.put(item) async for item in as_async(value)])
@@ -169,7 +160,7 @@ class Calls:
         retried = call.options.get("retry_exceptions", False)
         failure = Failure(RayTaskError(call.name, describe(error, f"{call.name}() failed"), cause))
         is_retried = retried if isinstance(retried, bool) else isinstance(error, retried)
-        return Outcome(f"raises {show_error(cause)}{origin_of(error)}", failure, is_retried=is_retried)
+        return Outcome(f"raises {show_error(cause)}{origin_of(error)}", failure, is_retried)
 
     # Settling
 
@@ -203,13 +194,6 @@ class Calls:
             text = "is cancelled" if call.is_cancelled else f"fails with {type(error).__name__}"
             self._scheduler.note(f"{call.label} {text}")
             self.settle(call, failure, is_quiet=is_quiet)
-
-
-def _may_be_hit(process: Process) -> bool:
-    work = process.work
-    if isinstance(work, Actor):
-        return bool(work.restarts) and not work.ending
-    return isinstance(work, Call) and bool(work.retries) and not (work.is_cancelled or work.is_settled)
 
 
 def _is_ahead(call: Call) -> bool:

@@ -90,7 +90,7 @@ class Stragglers(Uniform):
     def __init__(self, random: Random, crash_points: int) -> None:
         super().__init__(random, crash_points)
         self._counts_calls = random.random() < 0.6  # and not all turns
-        self._most_turns = random.choice((2, 4, 8, 40)) * (1 if self._counts_calls else 5)
+        self._most_turns = random.choice((3, 6, 16, 100)) * (1 if self._counts_calls else 5)
         self._has_head_start = random.random() < 0.7
         self._resumes_latest = random.random() < 0.6
         self._turns_left: dict[int, float] = {}  # by group
@@ -119,8 +119,8 @@ class Stragglers(Uniform):
                 return True
             del self._held[group], self._turns_left[group]
         if group not in self._turns_left:
-            is_straggler = self._random.random() < 0.45
-            self._turns_left[group] = self._random.randint(1, self._most_turns) if is_straggler else math.inf
+            random = self._random.random
+            self._turns_left[group] = int(self._most_turns ** random()) if random() < 0.45 else math.inf
         return False
 
 

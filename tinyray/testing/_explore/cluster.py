@@ -12,23 +12,26 @@ from tinyray._model.death import Death
 from tinyray.exceptions import TaskCancelledError
 from tinyray.testing._explore.actors import Actors
 from tinyray.testing._explore.calls import Calls
+from tinyray.testing._explore.crashes import Crashes
 from tinyray.testing._explore.nodes import Nodes
 from tinyray.testing._explore.objects import Object, Store, check_ref, pack
 from tinyray.testing._explore.proxies import SimulatedGenerator
 from tinyray.testing._explore.scheduler import Process, Scheduler
 from tinyray.testing._explore.tasks import Tasks
+from tinyray.testing._explore.time_limits import TimeLimits
 from tinyray.testing._explore.trace import here, show_arguments
 from tinyray.testing._explore.work import Actor, Arguments, Call, Stream, current_call
 
 
 class Cluster:
-    def __init__(self, scheduler: Scheduler, store: Store, nodes: Nodes, crashes: int) -> None:
+    def __init__(self, scheduler: Scheduler, store: Store, nodes: Nodes, crashes: Crashes) -> None:
         self.scheduler = scheduler
         self.store = store
         self.nodes = nodes
         self.calls = Calls(scheduler, store, nodes, crashes)
-        self.tasks = Tasks(scheduler, nodes, self.calls, self.end_process)
-        self.actors = Actors(scheduler, nodes, self.calls, self.end_process)
+        self.limits = TimeLimits(scheduler, self.cancel_descendants)
+        self.tasks = Tasks(scheduler, nodes, self.calls, self.limits, self.end_process)
+        self.actors = Actors(scheduler, nodes, self.calls, self.limits, self.end_process)
         self.variables: dict[str, str] = {}  # of the job's runtime_env
         self._counts: Counter[str] = Counter()
 
@@ -100,6 +103,10 @@ class Cluster:
             self.tasks.abort(call, error)
         elif call.interrupt and not was_cancelled:
             call.interrupt()
+
+    def cancel_descendants(self, call: Call, *, force: bool = False) -> None:
+        for one in [one for one in self.calls.pending if one.descends_from(call)]:
+            self.cancel(one, force=force)
 
     def end_process(self, process: Process) -> None:
         self.scheduler.kill(process)

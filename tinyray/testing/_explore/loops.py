@@ -54,9 +54,9 @@ class AsyncioLoop(asyncio.BaseEventLoop):
                     task.get_coro().close()  # type: ignore[union-attr]
             raise
 
-    def run_in_executor(self, executor: Any, func: Callable[..., Any], *args: Any) -> Any:  # type: ignore[override]
+    def run_in_executor(self, *call: Any) -> Any:  # type: ignore[override]
         """It runs on a thread of the simulation's, whichever executor is named."""
-        future = self.create_future()
+        (_, func, *args), future = call, self.create_future()
 
         def deliver(setter: Callable[[Any], object], outcome: object) -> None:
             if not future.done():
@@ -68,7 +68,9 @@ class AsyncioLoop(asyncio.BaseEventLoop):
             except Exception as error:
                 self.call_soon(deliver, future.set_exception, error)
 
-        self._scheduler.add_thread(self._scheduler.current.process, work)
+        process = self._scheduler.current.process
+        process.has_threads = True
+        self._scheduler.add_thread(process, work)
         return future
 
     def call_exception_handler(self, context: dict[str, Any]) -> None:

@@ -121,9 +121,8 @@ class SimulatedNursery:
                 call.stream.is_closed = True
         if not self._reach(lambda: not self._calls()):
             return False
-        actors = self._cluster.actors
         for actor in self._actors():
-            actors.retire(actor, "out_of_scope", actors.kill_timeout)
+            self._cluster.actors.retire(actor, "out_of_scope")
         return self._reach(lambda: not self._actors())
 
     def _abort(self) -> None:
@@ -131,4 +130,4 @@ class SimulatedNursery:
             self._cluster.cancel(call, force=True)
         for actor in self._actors():
             self._cluster.actors.end(actor, Death("killed", "sigkill", signal=9))
-        self._scheduler.wait(lambda: not self._calls(), self._cluster.actors.kill_timeout)
+        self._scheduler.wait(lambda: not self._calls(), self._cluster.limits.kill_timeout)

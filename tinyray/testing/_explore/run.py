@@ -7,7 +7,6 @@ import bdb
 import contextlib
 import contextvars
 import gc
-import random
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -15,7 +14,9 @@ from typing import Any, NamedTuple
 from tinyray._api import node_options, session
 from tinyray.testing._explore import loops, watchdog
 from tinyray.testing._explore.choosers import Chooser, Schedule
+from tinyray.testing._explore.crashes import Crashes
 from tinyray.testing._explore.nodes import Nodes
+from tinyray.testing._explore.randomness import Randomness
 from tinyray.testing._explore.runtime import SimulatedRuntime
 from tinyray.testing._explore.scheduler import Scheduler, local
 from tinyray.testing._explore.swapping import Swaps
@@ -25,6 +26,7 @@ from tinyray.testing._explore.trace import origin_of, show_error
 class Scenario(NamedTuple):
     function: Callable[[], object]
     crashes: int
+    crash_anything: bool
     nodes: Sequence[Mapping[str, Any]] | None
     job: Mapping[str, Any]  # defaults for the arguments of `init`
     swaps: Swaps
@@ -45,6 +47,7 @@ class _Sessions:
     def __init__(self, scheduler: Scheduler, scenario: Scenario) -> None:
         self._scheduler = scheduler
         self._scenario = scenario
+        self.crashes = Crashes(scenario.crashes, scenario.crash_anything)
         self.latest: SimulatedRuntime | None = None
 
     def start(self, arguments: dict[str, Any]) -> SimulatedRuntime:
@@ -53,8 +56,7 @@ class _Sessions:
         node = {name: given[name] for name in node_options.NODE_ARGUMENTS if name in given}
         is_named = not node.keys().isdisjoint(("num_cpus", "num_gpus", "resources"))
         nodes = Nodes(scenario.nodes or ([node] if is_named else None))
-        crashes = self.latest.cluster.calls.crashes if self.latest else scenario.crashes
-        self.latest = SimulatedRuntime(self._scheduler, nodes, crashes, {**scenario.job, **given})
+        self.latest = SimulatedRuntime(self._scheduler, nodes, self.crashes, {**scenario.job, **given})
         return self.latest
 
     def is_driver(self) -> bool:
@@ -80,11 +82,16 @@ def run(scenario: Scenario, chooser: Chooser, random_seed: int) -> Result:
             scheduler.end(error)
         scheduler.end(None)
 
-    scheduler = Scheduler(chooser, set_up_thread, random_seed)
+    scheduler = Scheduler(chooser, set_up_thread, Randomness(random_seed))
     sessions = _Sessions(scheduler, scenario)
     scheduler.add_thread(scheduler.driver, drive, key=0).context = contextvars.copy_context()
     stuck = None
-    with session.redirected(sessions), _repeatable(random_seed), scenario.swaps.applied():
+    with (
+        session.redirected(sessions),
+        _no_collection(),
+        scheduler.randomness.seeded(),
+        scenario.swaps.applied(),
+    ):
         try:
             scheduler.start()
             stuck = watchdog.await_end(scheduler)
@@ -99,20 +106,17 @@ def run(scenario: Scenario, chooser: Chooser, random_seed: int) -> Result:
             if sessions.latest:
                 sessions.latest.close()
     return Result(
-        scheduler.error, scheduler.schedule, trace, scheduler.steps, scheduler.crash_points, bool(stuck)
+        scheduler.error, scheduler.schedule, trace, scheduler.steps, sessions.crashes.points, bool(stuck)
     )
 
 
 @contextlib.contextmanager
-def _repeatable(seed: int) -> Iterator[None]:
-    """The collector is off, since the moment at which it frees a handle decides when an actor ends."""
-    with contextlib.ExitStack() as undo:
-        if gc.isenabled():
-            gc.disable()
-            undo.callback(gc.enable)
-        undo.callback(random.setstate, random.getstate())
-        random.seed(seed)
-        if numpy_random := sys.modules.get("numpy.random"):
-            undo.callback(numpy_random.set_state, numpy_random.get_state())
-            numpy_random.seed(seed)
+def _no_collection() -> Iterator[None]:
+    """The moment at which the collector frees a handle would decide when an actor ends."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
         yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, InvalidStateError
 from typing import Any, NoReturn
 
@@ -17,16 +17,17 @@ from tinyray._core_worker.scopes import Aborted
 from tinyray._model.death import Death
 from tinyray._objects.serialization import dump_code
 from tinyray.exceptions import ActorAlreadyExistsError, GetTimeoutError, PendingCallsLimitExceeded
-from tinyray.testing._explore import loops
+from tinyray.testing._explore import deadlocks, loops
 from tinyray.testing._explore.cluster import Cluster
 from tinyray.testing._explore.code import pack_class, pack_code
+from tinyray.testing._explore.crashes import Crashes
 from tinyray.testing._explore.nodes import Nodes
 from tinyray.testing._explore.nursery import SimulatedNursery
 from tinyray.testing._explore.objects import Object, SimulatedRef, Store, Value, check_ref
 from tinyray.testing._explore.proxies import SimulatedContext, SimulatedGenerator, SimulatedHandle
 from tinyray.testing._explore.scheduler import Condition, Scheduler
 from tinyray.testing._explore.trace import show_arguments
-from tinyray.testing._explore.work import Actor, Call, is_aborted, open_nursery
+from tinyray.testing._explore.work import Actor, Call, Wait, current_call, is_aborted, open_nursery
 
 _DEFAULT_RETRIES = 3
 
@@ -41,7 +42,7 @@ class _Route:
 class SimulatedRuntime:
     ref_types: tuple[type, ...] = (ObjectRef,)
 
-    def __init__(self, scheduler: Scheduler, nodes: Nodes, crashes: int, job: Mapping[str, Any]) -> None:
+    def __init__(self, scheduler: Scheduler, nodes: Nodes, crashes: Crashes, job: Mapping[str, Any]) -> None:
         """`job` holds the arguments of `init`."""
         self.scheduler = scheduler
         self.store = Store(self)
@@ -49,9 +50,10 @@ class SimulatedRuntime:
         self.namespace: str = job.get("namespace") or "explore"
         self.checkpoint = cluster.calls.checkpoint
         scheduler.after_sleep = cluster.calls.maybe_crash
+        scheduler.break_deadlock = lambda: deadlocks.break_circle(scheduler, cluster.calls.pending)
         cluster.variables = dict((job.get("runtime_env") or {}).get("env_vars", {}))
         if job.get("kill_timeout") is not None:
-            cluster.actors.kill_timeout = job["kill_timeout"]
+            cluster.limits.kill_timeout = job["kill_timeout"]
         self._code: dict[object, Value] = {}  # it is pickled once a session
         self._kv: dict[tuple[bytes, bytes], bytes] = {}
 
@@ -157,8 +159,7 @@ class SimulatedRuntime:
         process = victim.process
         self.cluster.note(f"kills {victim.label}")
         if not force:
-            grace = actors.kill_timeout if timeout is None else timeout
-            actors.retire(victim, "killed", grace, may_restart=not no_restart)
+            actors.retire(victim, "killed", timeout, may_restart=not no_restart)
         elif victim.node:
             actors.end(victim, Death("killed", "sigkill", signal=9), may_restart=not no_restart)
         elif no_restart:
@@ -170,7 +171,7 @@ class SimulatedRuntime:
     def exit_actor(self) -> None:
         self.scheduler.check_thread()
         if isinstance(actor := self.scheduler.current.process.work, Actor):
-            self.cluster.actors.retire(actor, "exited", self.cluster.actors.kill_timeout)
+            self.cluster.actors.retire(actor, "exited")
             sys.exit(0)
 
     def cancel(self, ref: Any, force: bool, recursive: bool) -> None:
@@ -181,9 +182,9 @@ class SimulatedRuntime:
         if force and call.actor and not call.is_settled:
             raise ValueError("force=True is not supported for actor tasks: use kill() to end the actor")
         self.cluster.note(f"cancels {call.label}")
-        descendants = [one for one in self.cluster.calls.pending if recursive and one.descends_from(call)]
-        for one in (call, *descendants):
-            self.cluster.cancel(one, force=force)
+        self.cluster.cancel(call, force=force)
+        if recursive:
+            self.cluster.cancel_descendants(call, force=force)
         self.scheduler.stop_if_dead()
 
     def nursery(self, timeout: float | None) -> SimulatedNursery:
@@ -205,6 +206,19 @@ class SimulatedRuntime:
         if is_aborted():
             raise Aborted
         return bool(condition())
+
+    @contextlib.contextmanager
+    def _waiting_for(self, objects: list[Object], needed: int, timeout: float | None) -> Iterator[None]:
+        """Lets the search for deadlocks see the wait."""
+        call, activity = current_call.get(), self.scheduler.current
+        if call is None or timeout is not None or call.activity is not activity:
+            yield
+            return
+        call.wait = Wait(objects, needed, activity, self.scheduler.steps)
+        try:
+            yield
+        finally:
+            call.wait = None
 
     async def until(self, condition: Condition, waits_for: Callable[[], str]) -> None:
         self.scheduler.check_thread()
@@ -228,7 +242,9 @@ class SimulatedRuntime:
                 pending[:] = [one for one in pending if not one.is_ready()]
             return not pending or bool(failed)
 
-        if not self.block(is_decided, timeout, lambda: _labels(pending)):
+        with self._waiting_for([*pending], len(pending), timeout):
+            is_in_time = self.block(is_decided, timeout, lambda: _labels(pending))
+        if not is_in_time:
             self.cluster.note(f"gives up on {_labels(pending)} after {timeout:g} s")
             raise GetTimeoutError(f"get() timed out after {timeout:g} s")
         process = self.scheduler.current.process
@@ -244,13 +260,15 @@ class SimulatedRuntime:
             item._is_ready if item is not ref else ref._object.is_ready
             for item, ref in zip(items, refs, strict=True)
         ]
-        self.block(
-            lambda: sum([test() for test in tests]) >= num_returns,
-            timeout,
-            lambda: f"{num_returns} of {_labels([ref._object for ref in refs])}",
-        )
+        objects = [ref._object for ref in refs]
+        with self._waiting_for(objects, num_returns, timeout):
+            self.block(
+                lambda: sum([test() for test in tests]) >= num_returns,
+                timeout,
+                lambda: f"{num_returns} of {_labels(objects)}",
+            )
         ready = dict.fromkeys([index for index, test in enumerate(tests) if test()][:num_returns])
-        self.cluster.note(f"waits, and finds {_labels([refs[i]._object for i in ready]) or 'nothing'} ready")
+        self.cluster.note(f"waits, and finds {_labels([objects[i] for i in ready]) or 'nothing'} ready")
         return [items[i] for i in ready], [item for i, item in enumerate(items) if i not in ready]
 
     async def awaited(self, ref: SimulatedRef) -> Any:

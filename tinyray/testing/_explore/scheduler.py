@@ -7,7 +7,6 @@ import contextvars
 import itertools
 import math
 import os
-import random
 import sys
 import threading
 from collections.abc import Callable
@@ -15,12 +14,14 @@ from typing import Any, NoReturn
 
 from tinyray.testing._explore.choosers import Chooser, Schedule
 from tinyray.testing._explore.clock import Clock
+from tinyray.testing._explore.randomness import Randomness
 from tinyray.testing._explore.trace import Trace, place_of
 
 MOST_STEPS = 200_000
 
 _FIRST_PID = 5_000_000  # above any that Linux gives out
 _UNFAIR_STEPS = 200  # with nothing new, after which all take turns
+_DEADLOCK_SECONDS = 2
 _MOST_UNWINDS = 100
 _UNWIND_SECONDS = 2
 
@@ -56,6 +57,7 @@ class Process:
         self.pid = pid
         self.variables = variables  # of its environment
         self.is_alive = True
+        self.has_threads = False
         self.work: Any = None  # its task or its actor
         self.on_exit: Callable[[int | None, int | None], object] | None = None  # takes a code and a signal
         self.idle_threads: list[Thread] = []
@@ -109,9 +111,10 @@ class Thread:
 
 
 class Scheduler:
-    def __init__(self, chooser: Chooser, set_up_thread: Callable[[Scheduler], object], seed: int) -> None:
-        self.entropy = random.Random(~seed % 2**64)  # in place of the kernel's
-        self.crash_points = 0
+    def __init__(
+        self, chooser: Chooser, set_up_thread: Callable[[Scheduler], object], randomness: Randomness
+    ) -> None:
+        self.randomness = randomness
         self.clock = Clock()
         self.trace = Trace()
         self.schedule = Schedule([], {}, set())
@@ -127,6 +130,8 @@ class Scheduler:
         self.driver = self.new_process("the driver", 0, {})
         self._lag = self.current = Activity(self.driver, "", -1, never, never)
         self.after_sleep: Callable[[], object] = never
+        self.break_deadlock: Condition = never
+        self._next_look: float = _DEADLOCK_SECONDS
         self._chooser = chooser
         self._set_up_thread = set_up_thread
         self._activities: dict[Activity, None] = {}
@@ -268,6 +273,7 @@ class Scheduler:
             self._is_choosing = False
         if chosen is None:
             return None
+        self.randomness.switch_to(chosen.process)
         if chosen.process.variables or self._replaced:
             self._set_variables(chosen.process.variables)
         if chosen is not earlier:
@@ -309,6 +315,8 @@ class Scheduler:
                 elif activity.deadline < math.inf:
                     timers.append(activity)
             next_timer = min([one.deadline for one in timers], default=math.inf)
+            if self._breaks_deadlock(clock.now if ready else next_timer):
+                continue
             if ready:
                 break
             if not timers:
@@ -329,15 +337,23 @@ class Scheduler:
         self.note(f"{moment - self.clock.now:.2g} s pass with no progress by {names}")
         self.clock.lag(moment)
 
+    def _breaks_deadlock(self, moment: float) -> bool:
+        """Time is about to pass until `moment`. A real cluster looks for circles every few seconds."""
+        if moment < self._next_look:
+            return False
+        if self.break_deadlock():
+            return True
+        self._next_look = moment + _DEADLOCK_SECONDS
+        return False
+
+    def describe_wait(self, activity: Activity) -> str:
+        if not (activity.waits_for and (what := activity.waits_for())):
+            return ""
+        frame = sys._current_frames().get(activity.thread.real.ident or 0) if activity.thread else None
+        return f"{activity.name} waits for {what}{place_of(frame)}"
+
     def _give_up(self, reason: str) -> None:
-        frames = sys._current_frames()
-        places = {thread: place_of(frames.get(thread.real.ident or 0)) for thread in self.threads}
-        waits = [
-            f"{one.name} waits for {what}{places[one.thread] if one.thread else ''}"
-            for one in self._activities
-            if one.waits_for and (what := one.waits_for())
-        ]
-        for line in waits:
+        for line in filter(None, map(self.describe_wait, [*self._activities])):
             self.note(line)
         self.end(Stuck(reason))
 

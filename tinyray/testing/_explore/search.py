@@ -45,15 +45,17 @@ def explore(
     runs: int = 200,
     seed: int | None = None,
     crashes: int = 0,
+    crash_anything: bool = False,
     nodes: Sequence[Mapping[str, Any]] | None = None,
 ) -> None:
     """Call `scenario` up to `runs` times, each on a fresh simulated cluster and under another schedule.
 
-    In each run, up to `crashes` workers are killed. Resources are plentiful, unless `nodes` lists what each
-    node has. A failure's `seed` replays that one run, and any other makes the whole search repeatable.
+    In each run, up to `crashes` workers are killed: only those whose work may be retried or restarted,
+    unless `crash_anything` is set. Resources are plentiful, unless `nodes` lists what each node has.
+    A failure's `seed` replays that one run, and any other makes the whole search repeatable.
     """
     __tracebackhide__ = True
-    search(scenario, {}, runs=runs, seed=seed, crashes=crashes, nodes=nodes)
+    search(scenario, {}, runs=runs, seed=seed, crashes=crashes, crash_anything=crash_anything, nodes=nodes)
 
 
 def search(
@@ -63,6 +65,7 @@ def search(
     runs: int = 200,
     seed: int | None = None,
     crashes: int = 0,
+    crash_anything: bool = False,
     nodes: Sequence[Mapping[str, Any]] | None = None,
 ) -> None:
     __tracebackhide__ = True
@@ -74,6 +77,7 @@ def search(
         raise TypeError(f"explore() takes a plain function with no arguments, not {function!r}")
     checks.whole("runs", runs, 1)
     checks.whole("crashes", crashes)
+    checks.flag("crash_anything", crash_anything)
     if seed is not None and (type(seed) is not int or seed < 0):
         raise (ValueError if type(seed) is int else TypeError)(f"seed must be an int from 0 up, not {seed!r}")
     if nodes is not None:
@@ -83,7 +87,7 @@ def search(
     if not _exploring.acquire(blocking=False):
         raise RuntimeError("explore() is already running in this process, and two cannot overlap")
     try:
-        scenario = Scenario(functools.partial(_call, function), crashes, nodes, job, Swaps())
+        scenario = Scenario(functools.partial(_call, function), crashes, crash_anything, nodes, job, Swaps())
         if seed is not None and seed > seeds.LARGEST_SMALL_SEED:
             _replay(scenario, seed)
         else:

@@ -23,7 +23,7 @@ def is_same_failure(one: Result, other: Result) -> bool:
 
 def shrink(failure: Result, run: Callable[[Chooser], Result]) -> Result:
     """Take the natural step at each switch in turn, and keep that whenever the run still fails."""
-    best, runs, steps = failure, 0, 0
+    best, runs, steps = failure, 0, failure.steps
 
     def attempt(chooser: Chooser) -> Result | None:
         nonlocal best, runs, steps

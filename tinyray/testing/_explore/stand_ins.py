@@ -9,7 +9,9 @@ import _thread
 import asyncio
 import datetime
 import functools
+import importlib
 import os
+import random
 import signal
 import sys
 import threading
@@ -28,7 +30,7 @@ _SPIN_SECONDS = 0.01
 _HARMLESS_SIGNALS = (0, signal.SIGCHLD, signal.SIGCONT, signal.SIGWINCH, signal.SIGURG)
 
 _real_getpid, _real_kill, _real_start = os.getpid, os.kill, threading.Thread.start
-_real_lock = _thread.allocate_lock
+_real_lock, _real_seed = _thread.allocate_lock, random.Random.seed
 
 
 class StandIn:
@@ -112,7 +114,7 @@ class Lock:
     def acquire(self, blocking: bool = True, timeout: float = -1) -> bool:
         if (scheduler := local.scheduler) is None or not blocking:
             return self._lock.acquire(blocking, timeout)
-        if self.locked():
+        if self.locked() or (scheduler.current.process.has_threads and _is_taken_by_user()):
             scheduler.wait(
                 lambda: not self.locked(), None if timeout < 0 else timeout, lambda: "a lock or an event"
             )
@@ -128,6 +130,14 @@ class Lock:
 
     def __reduce__(self) -> Any:
         return self._lock.__reduce_ex__(5)  # which fails, with the usual words
+
+
+def _is_taken_by_user() -> bool:
+    """Other threads may go first at such a lock. A library's, such as logging's, changes no schedule."""
+    frame = sys._getframe(2)
+    while frame.f_back and frame.f_globals.get("__name__") in ("threading", "queue"):
+        frame = frame.f_back
+    return is_users(frame.f_code.co_filename)
 
 
 def _start_thread(thread: threading.Thread) -> None:
@@ -154,6 +164,21 @@ def _dated(real: Callable[..., Any]) -> Callable[..., Any]:
     return lambda scheduler, seconds=None: real(time.time() if seconds is None else seconds)
 
 
+def _seeder(module: Any) -> StandIn:
+    real = module.seed
+
+    def seed(scheduler: Scheduler, *args: Any, **kwargs: Any) -> None:
+        scheduler.randomness.separate(scheduler.current.process)
+        if next(iter((*args, *kwargs.values())), None) is not None:
+            real(*args, **kwargs)
+
+    return StandIn(module, "seed", seed)
+
+
+def _seed_instance(self: random.Random, a: Any = None, version: int = 2) -> None:
+    _real_seed(self, os.urandom(16) if a is None else a, version)
+
+
 def _clocks(name: str, start: float) -> list[StandIn]:
     return [
         StandIn(time, name + unit, functools.partial(_read_clock, start, bool(unit))) for unit in ("", "_ns")
@@ -166,7 +191,8 @@ _FUNCTIONS = [
     *_clocks("perf_counter", _UPTIME_SECONDS),
     *(StandIn(time, name, _dated(getattr(time, name))) for name in ("gmtime", "localtime", "ctime")),
     StandIn(time, "sleep", _sleep),
-    StandIn(os, "urandom", lambda scheduler, size: scheduler.entropy.randbytes(size)),
+    StandIn(os, "urandom", lambda scheduler, size: scheduler.randomness.entropy.randbytes(size)),
+    _seeder(random),
     StandIn(os, "getpid", _getpid),
     StandIn(os, "kill", _kill),
     StandIn(os, "_exit", _exit),
@@ -188,9 +214,13 @@ def by_name() -> list[tuple[Any, str, object]]:
     places: list[tuple[Any, str, object]] = [
         (threading, "_CRLock", None),  # so that `RLock` is built on `Lock`
         (threading.Thread, "start", _start_thread),
+        (random.Random, "seed", _seed_instance),
         (datetime.datetime, "now", classmethod(_now)),
         (datetime.datetime, "utcnow", classmethod(_utcnow)),
     ]
+    if "numpy" in sys.modules:
+        numpy_random = importlib.import_module("numpy.random")
+        places.append((numpy_random, "seed", _seeder(numpy_random)))
     if trio := sys.modules.get("trio"):
         real = trio.run
         places.append((trio, "run", StandIn(trio, "run", lambda _, *a, **k: loops.run_trio(real, *a, **k))))

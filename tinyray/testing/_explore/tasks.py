@@ -9,15 +9,16 @@ from tinyray._model.death import Death
 from tinyray._model.resources import to_quantities
 from tinyray._worker.runner import exit_request_in
 from tinyray.exceptions import TaskUnschedulableError, WorkerCrashedError
-from tinyray.testing._explore.calls import Calls, Outcome
+from tinyray.testing._explore.calls import Calls
 from tinyray.testing._explore.nodes import Nodes
 from tinyray.testing._explore.scheduler import Process, Scheduler
-from tinyray.testing._explore.work import Call, Work, current_call
+from tinyray.testing._explore.time_limits import TimeLimits
+from tinyray.testing._explore.work import Call, Outcome, Work, current_call
 
 
 def start_blocked_by(work: Work) -> str:
     if not work.arguments.are_ready():
-        return f"its argument {work.arguments.awaited()}"
+        return f"its argument {work.arguments.awaited[-1].label}"
     return f"the resources {to_quantities(work.demand.shape)}"
 
 
@@ -27,8 +28,14 @@ def exit_code(request: SystemExit) -> int:
 
 class Tasks:
     def __init__(
-        self, scheduler: Scheduler, nodes: Nodes, calls: Calls, end_process: Callable[[Process], None]
+        self,
+        scheduler: Scheduler,
+        nodes: Nodes,
+        calls: Calls,
+        limits: TimeLimits,
+        end_process: Callable[[Process], None],
     ) -> None:
+        self._limits = limits
         self._scheduler = scheduler
         self._nodes = nodes
         self._calls = calls
@@ -43,7 +50,7 @@ class Tasks:
         key = hash((call.key, call.attempt))
         process = call.process = self._scheduler.new_process(call.label, key, call.variables)
         process.work, process.on_exit = call, functools.partial(self._on_exit, call, process)
-        call.is_started = False
+        call.is_started, call.wait = False, None
         call.activity = activity = self._scheduler.add_thread(
             process,
             functools.partial(self._run, call, process),
@@ -60,15 +67,23 @@ class Tasks:
         call.is_started = True
         scheduler.note(f"{call.label} starts" + " again" * bool(call.attempt))
         calls.maybe_crash("before its first line")
-        outcome = self._attempt(call, process)
+        self._limits.start(call, functools.partial(self._kill_overdue, call, process))
+        outcome = self._limits.finish(call, self._attempt(call, process))
         calls.checkpoint("after its last line, before its result is delivered")
-        calls.free_room(call)
         process.work = None
-        scheduler.note(f"{call.label} {outcome.text}")
+        self._finish(call, outcome)
+
+    def _kill_overdue(self, call: Call, process: Process, outcome: Outcome) -> None:
+        self._end_process(process)
+        self._finish(call, outcome)
+
+    def _finish(self, call: Call, outcome: Outcome) -> None:
+        self._calls.free_room(call)
+        self._scheduler.note(f"{call.label} {outcome.text}")
         if outcome.is_retried and call.use_retry():
             self.enqueue(call)
         else:
-            calls.settle(call, outcome.result)
+            self._calls.settle(call, outcome.result)
 
     def _attempt(self, call: Call, process: Process) -> Outcome:
         activity = self._scheduler.current
@@ -100,5 +115,5 @@ class Tasks:
         """Take its worker away, if it has one."""
         assert call.process is not None
         self._calls.free_room(call)
-        self._calls.fail(call, error, is_quiet=not call.is_timed_out)
+        self._calls.fail(call, error, is_quiet=True)
         self._end_process(call.process)

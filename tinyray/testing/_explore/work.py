@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 
 from tinyray._api.handles import Interface
 from tinyray._api.options import Options
@@ -18,15 +18,12 @@ class Arguments:
     def __init__(self, value: Value, refs: list[tuple[int | str, SimulatedRef]]) -> None:
         self._value = value
         self._refs = refs  # by position or keyword
-        self._awaited = [ref._object for _, ref in refs]
+        self.awaited = [ref._object for _, ref in refs]
 
     def are_ready(self) -> bool:
-        while self._awaited and self._awaited[-1].is_ready():
-            self._awaited.pop()
-        return not self._awaited
-
-    def awaited(self) -> str:
-        return self._awaited[-1].label
+        while self.awaited and self.awaited[-1].is_ready():
+            self.awaited.pop()
+        return not self.awaited
 
     def load(self, process: Process) -> tuple[list[Any], dict[str, Any]]:
         args, kwargs = self._value.load(process)
@@ -83,6 +80,21 @@ class Stream:
         self.reader: Callable[[], object] = lambda: None  # a weak reference
 
 
+class Outcome(NamedTuple):
+    text: str
+    result: list[Value] | Failure
+    is_retried: bool = False
+
+
+class Wait(NamedTuple):
+    """A `get` or a `wait` with no timeout."""
+
+    objects: list[Object]
+    needed: int
+    activity: Activity
+    step: int
+
+
 class Call(Work):
     name = ""  # of the function, or "Class.method"
     full_name = ""
@@ -92,7 +104,9 @@ class Call(Work):
     retries = 0  # that are left, or -1 for no limit
     is_started = False
     is_cancelled = False
-    is_timed_out = False
+    overdue_at: str | None = None  # its stack, once it has run past its timeout
+    coroutine: Any = None
+    wait: Wait | None = None
     is_settled = False
     interrupt: Callable[[], object] | None = None
     timer: Activity | None = None
