@@ -17,6 +17,7 @@ test-long: $(VENV)/has-test
 	$(RUN) -m pytest -n 4 -m long
 	$(RUN) -m pytest -n 4 tests/api --mode=chaos
 	$(RUN) -m pytest -n 4 tests/api --mode=local
+	$(RUN) -m pytest -n 4 tests/api tests/util --mode=explore
 	$(RUN) -m tinyray simulate --seeds 500
 
 test-ray: $(VENV)/has-test $(VENV)/has-ray

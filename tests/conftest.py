@@ -47,22 +47,23 @@ def pytest_collection_modifyitems(config, items):
         config.hook.pytest_deselected(items=[item for item in items if not applies(item)])
         items[:] = filter(applies, items)
     for item in items if mode == "explore" else ():
-        item.obj = _with_empty_folders(item.obj)
+        item.obj = _afresh(item, item.obj)
         item.add_marker(pytest.mark.tinyray_explore(runs=config.option.explore_runs))
         if not any("nodes" in mark.kwargs for mark in item.iter_markers("tinyray")):
             item.add_marker(pytest.mark.tinyray(nodes=[{"num_cpus": 2}]))
 
 
-def _with_empty_folders(test):
+def _afresh(item, test):
     """All runs of an explored test get the same fixtures."""
 
     @functools.wraps(test)
     def run(**fixtures):
-        if board := fixtures.get("board"):
+        if board := item.funcargs.get("board"):
             board.clear()
-        if folder := fixtures.get("tmp_path"):
+        if folder := item.funcargs.get("tmp_path"):
             shutil.rmtree(folder)
             folder.mkdir()
+        tinyray.init()
         return test(**fixtures)
 
     return run

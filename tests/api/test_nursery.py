@@ -71,6 +71,7 @@ def test_a_detached_actor_is_exempt(session):
 
 
 @pytest.mark.portable
+@pytest.mark.unsimulated
 def test_work_from_before_after_or_another_thread_is_not_its_own(session, board):
     before = run.remote(board.pause, "task")
     with ThreadPoolExecutor(1) as thread, pytest.raises(UserError), tinyray.nursery():

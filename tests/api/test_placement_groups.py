@@ -13,6 +13,7 @@ from tinyray.util import (
     remove_placement_group,
 )
 
+pytestmark = pytest.mark.unsimulated
 portable = pytest.mark.portable
 
 

@@ -64,7 +64,7 @@ class Bank:
         return [receipt] if fixed else [tinyray.put(get(receipt))]
 
 
-@application("deadlocked")
+@application("DeadlockError")
 def banks_that_pay_each_other(fixed):
     north, south = Bank.remote(), Bank.remote()
     for receipts in get([north.pay.remote(south, 1, fixed), south.pay.remote(north, 2, fixed)]):

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from tinyray._model.death import Cause, Death
-from tinyray._worker.execution import _BUILTIN_METHODS
+from tinyray._worker.execution import _BUILTIN_METHODS, _method_of_class
 from tinyray._worker.runner import exit_request_in
 from tinyray._worker.tracebacks import describe
 from tinyray.exceptions import ActorDiedError, ActorUnavailableError, ActorUnschedulableError
@@ -166,6 +166,7 @@ class Actors:
         call.activity = activity = add(actor.process, body, may_start, hash((call.key, call.attempt)))
         activity.name, activity.waits_for = call.label, waits_for
         activity.group, activity.is_actor_call = call.origin, True
+        self._scheduler.defer_if_crowded(activity)
 
     def _take(self, actor: Actor, call: Call, queue: list[Call]) -> None:
         queue.remove(call)
@@ -326,8 +327,9 @@ class Actors:
 
 
 def _method_of(actor: Actor, call: Call) -> Any:
-    builtin = _BUILTIN_METHODS.get(call.method)
-    return functools.partial(builtin, actor.instance) if builtin else getattr(actor.instance, call.method)
+    if call.method in _BUILTIN_METHODS or call.method in getattr(actor.instance, "__dict__", ()):
+        return _method_of_class(actor.instance, call.method)
+    return getattr(actor.instance, call.method)
 
 
 async def _await_hook(hook: Awaitable[object], done: list[object]) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -40,7 +41,13 @@ class Calls:
         process = self._scheduler.current.process
         made = Object(self._store, process, "a put value")
         made.outcome = pack(value, "the put value")
+        self._scheduler.clock.stalled = 0
         return made.ref_in(process)
+
+    def add(self, call: Call) -> None:
+        self.pending[call] = None
+        if len(self.pending) > _BACKLOG:
+            self._scheduler.clock.stalled = 0
 
     def checkpoint(self, moment: str = "") -> None:
         """Let others go first, and perhaps crash here."""
@@ -173,6 +180,7 @@ class Calls:
         del self.pending[call]
         returns, call.returns = call.returns, []
         if isinstance(result, Failure):
+            self._store.mishaps += 1
             for made in returns:
                 made.outcome = result
             if call.stream:
@@ -182,7 +190,10 @@ class Calls:
         else:
             for made, value in zip(returns, result, strict=False):
                 made.outcome = value.held_by(call.owner) if value.refs else value
-        news = hash((call.name, call.arguments._value.data, isinstance(result, list) and result[0].data))
+        state = call.actor and _outline(call.actor.instance)
+        news = hash(
+            (call.name, call.arguments._value.data, isinstance(result, list) and result[0].data, state)
+        )
         if news not in self._seen or len(self.pending) > _BACKLOG:
             self._seen.add(news)
             self._scheduler.clock.stalled = 0
@@ -194,6 +205,15 @@ class Calls:
             text = "is cancelled" if call.is_cancelled else f"fails with {type(error).__name__}"
             self._scheduler.note(f"{call.label} {text}")
             self.settle(call, failure, is_quiet=is_quiet)
+
+
+def _outline(instance: object) -> tuple[object, ...]:
+    """Enough of an actor's state to tell most calls that change it from those that only poll."""
+    try:
+        values = object.__getattribute__(instance, "__dict__").values()
+    except AttributeError:
+        return ()
+    return tuple(v if type(v) is int else len(v) for v in values if type(v) in (int, list, dict, set, deque))
 
 
 def _is_ahead(call: Call) -> bool:

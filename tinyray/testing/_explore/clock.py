@@ -10,10 +10,9 @@ _STEP_SECONDS = 1e-5
 _READ_SECONDS = 1e-6
 _MOST_LAG_SECONDS = 0.5
 _SAFE_TIMEOUT_SECONDS = 1
-_STEPS_BEFORE_HURRY = 400
-_STEPS_TO_DOUBLE = 40
 _LONGEST_STEP_SECONDS = 60
-_LEAST_STEPS_IN_TIMEOUT = 100
+_REAL_STEP_SECONDS = 1e-4  # no faster than a real cluster
+_YOUNG_STEPS = 25
 
 
 class Clock:
@@ -22,6 +21,7 @@ class Clock:
     def __init__(self) -> None:
         self.now = 0.0
         self.stalled = 0  # steps since anything new happened
+        self._busy = 0  # steps since all were idle
         self._drift = 0.0  # kept apart, so that an extra reading, as by a log line, changes no schedule
         self._lag_left = _MOST_LAG_SECONDS
 
@@ -30,21 +30,26 @@ class Clock:
         return self.now + self._drift
 
     def jump(self, moment: float) -> None:
-        self.now, self.stalled = moment, 0
-
-    @property
-    def is_hurrying(self) -> bool:
-        """A program that polls is never idle, and yet time has to pass for it."""
-        return self.stalled > _STEPS_BEFORE_HURRY
+        self.now, self.stalled, self._busy = moment, 0, 0
 
     def step(self) -> None:
         self.stalled += 1
+        self._busy += 1
         self.now += _STEP_SECONDS
 
-    def hurry(self, next_timer: float, shortest_timeout: float) -> None:
-        doublings = min(30, (self.stalled - _STEPS_BEFORE_HURRY) / _STEPS_TO_DOUBLE)
-        longest = min(_LONGEST_STEP_SECONDS, shortest_timeout / _LEAST_STEPS_IN_TIMEOUT)
-        self.now = min(next_timer, self.now + min(_STEP_SECONDS * math.pow(2, doublings), longest))
+    @property
+    def haste(self) -> float:
+        """A program that polls is never idle, and yet time has to pass for it. So steps grow longer.
+
+        This is how often their length has doubled: soon if nothing new happens, and late in any case.
+        """
+        return max((self.stalled - 400) / 60, (self._busy - 20_000) / 1000)
+
+    def hurry(self, next_timer: float, timeouts: list[tuple[float, int]]) -> None:
+        """`timeouts` are lengths and ages in steps. None expires before a real cluster would be done."""
+        limits = [max(_REAL_STEP_SECONDS, s / (100 if age < _YOUNG_STEPS else 50_000)) for s, age in timeouts]
+        seconds = min(_STEP_SECONDS * math.pow(2, min(30, self.haste)), _LONGEST_STEP_SECONDS, *limits)
+        self.now = min(next_timer, self.now + seconds)
 
     def may_lag(self, end_of_sleep: float, next_timeout: float) -> bool:
         """Whether a sleep may end before work that is ready has run. That never makes a timeout expire."""

@@ -83,7 +83,7 @@ class Cluster:
             call.stream = Stream()
             result = SimulatedGenerator(call, refs[0])
             call.stream.reader = weakref.ref(result)
-        self.calls.pending[call] = None
+        self.calls.add(call)
         (self.actors if call.actor else self.tasks).enqueue(call)
         parent = call.parent
         is_unwanted = parent and parent.is_cancelled and parent.activity and parent.activity.interrupt
@@ -110,13 +110,11 @@ class Cluster:
 
     def end_process(self, process: Process) -> None:
         self.scheduler.kill(process)
-        self._end_owned([process])
-
-    def _end_owned(self, owners: list[Process]) -> None:
-        for call in [call for call in self.calls.pending if call.owner in owners]:
+        self.store.mishaps += 1
+        for call in [call for call in self.calls.pending if call.owner is process]:
             if not (call.actor and call.is_started):
                 self.cancel(call, force=True)
-        for actor in [actor for actor in self.actors.living if actor.owner in owners]:
+        for actor in [actor for actor in self.actors.living if actor.owner is process]:
             if not actor.is_detached:
                 self.actors.end(actor, Death("owner_died"))
 

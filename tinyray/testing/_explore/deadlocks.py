@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from tinyray.exceptions import DeadlockError
 from tinyray.testing._explore.objects import Object
@@ -12,12 +12,16 @@ from tinyray.testing._explore.work import Call
 Blockers = tuple[int, list[Call]]  # how many of which calls have to end first
 
 
-def break_circle(scheduler: Scheduler, calls: Iterable[Call]) -> bool:
+def break_circle(scheduler: Scheduler, calls: Collection[Call]) -> bool:
     """Says whether there was one."""
+    if not any(call.wait for call in calls):
+        return False
     stuck = {call: blockers for call in calls if (blockers := _blockers_of(call))}
-    while freed := [c for c, (needed, on) in stuck.items() if sum(one not in stuck for one in on) >= needed]:
-        for call in freed:
-            del stuck[call]
+    size = None
+    while size != (size := len(stuck)):
+        for call, (needed, blockers) in [*stuck.items()]:
+            if sum(one not in stuck for one in blockers) >= needed:
+                del stuck[call]
     waits = {call: call.wait for call in stuck if call.wait}
     for call in sorted(waits, key=lambda call: -waits[call].step):
         circle = _reachable(stuck, call)

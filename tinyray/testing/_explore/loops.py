@@ -10,11 +10,13 @@ import asyncio
 import contextlib
 import contextvars
 import math
-import sys
 from collections.abc import Awaitable, Callable, Iterator
 from typing import Any, NoReturn
 
-from tinyray.testing._explore.scheduler import Condition, RunOver, Scheduler, local
+import trio
+
+from tinyray.testing._explore.scheduler import Condition, Scheduler, always
+from tinyray.testing._explore.threads import RunOver
 from tinyray.testing._explore.trace import here, place_of
 from tinyray.testing._explore.work import current_call
 
@@ -51,7 +53,7 @@ class AsyncioLoop(asyncio.BaseEventLoop):
             for task in asyncio.all_tasks(self):
                 task._log_destroy_pending = False  # type: ignore[attr-defined]
                 with contextlib.suppress(BaseException):
-                    task.get_coro().close()  # type: ignore[union-attr]
+                    task.get_coro().close()
             raise
 
     def run_in_executor(self, *call: Any) -> Any:  # type: ignore[override]
@@ -102,58 +104,71 @@ class TrioClock:
     """trio asks its clock how long to wait for I/O. This one does the waiting itself."""
 
     def __init__(self, scheduler: Scheduler) -> None:
-        self._scheduler = scheduler
         self.is_woken = False
+        self.interrupt: BaseException = RunOver()
+        self.scope = trio.CancelScope()  # around all that the loop runs
+        self._scheduler = scheduler
+        self._skipped = 0.0
 
     def start_clock(self) -> None: ...
 
     def current_time(self) -> float:
-        self._scheduler.check_thread()
-        return self._scheduler.clock.now
+        return self._scheduler.clock.now + self._skipped
 
     def deadline_to_sleep_time(self, deadline: float) -> float:
-        seconds = None if deadline == math.inf else max(0, deadline - self._scheduler.clock.now)
-        self._scheduler.wait(lambda: self.is_woken, seconds)
-        self.is_woken = False
+        if trio.lowlevel.current_statistics().run_sync_soon_queue_size:
+            return 0
+        seconds = None if deadline == math.inf else max(0, deadline - self.current_time())
+        self._wait(lambda: self.is_woken, seconds)
         return 0
 
     def before_io_wait(self, timeout: float) -> None:
         """As an instrument, which trio calls in every round."""
-        with contextlib.suppress(RunOver):
-            self._scheduler.wait()
+        if not self._scheduler.is_over:
+            self._wait(always, None)
+
+    def _wait(self, condition: Condition, seconds: float | None) -> None:
+        try:
+            self._scheduler.wait(condition, seconds)
+        except (RunOver, KeyboardInterrupt) as error:  # trio itself could not unwind from here
+            self.interrupt = error
+            self.scope.cancel()
+            self._skipped += (seconds or 0) * self._scheduler.is_over
+        self.is_woken &= condition is always
 
 
-def run_trio(real_run: Callable[..., Any], *args: Any, **options: Any) -> Any:
-    scheduler = local.scheduler
-    assert scheduler is not None
-    clock, internals = TrioClock(scheduler), sys.modules["trio._core._run"]
-    internals._r.seed(
-        scheduler.new_key()
-    )  # with which it shuffles each round, by the hook that Hypothesis uses
+def run_trio(
+    real_run: Callable[..., Any], scheduler: Scheduler, function: Any, *args: Any, **options: Any
+) -> Any:
+    clock = TrioClock(scheduler)
+
+    async def main() -> Any:
+        with clock.scope:
+            return await function(*args)
+        raise clock.interrupt
+
+    trio._core._run._r.seed(scheduler.new_key())  # with which it shuffles the tasks of each round
     instruments = [*options.get("instruments", ()), clock]
-    return real_run(*args, **options | {"clock": clock, "instruments": instruments})
+    return real_run(main, **options | {"clock": clock, "instruments": instruments})
 
 
 def waker() -> Callable[[Callable[[], object]], object]:
     """Gives a function with which any activity has the running loop call something."""
     if loop := asyncio._get_running_loop():
         return lambda callback: loop.is_closed() or loop.call_soon(callback)
-    import trio
-
     token, clock = trio.lowlevel.current_trio_token(), trio.lowlevel.current_clock()
-    if not isinstance(clock, TrioClock):
-        assert local.scheduler is not None
-        local.scheduler.refuse("a trio loop that was imported only after the run had begun")
+    assert isinstance(clock, TrioClock)
 
     def call_soon(callback: Callable[[], object]) -> None:
         clock.is_woken = True
-        token.run_sync_soon(callback)
+        with contextlib.suppress(trio.RunFinishedError):
+            token.run_sync_soon(callback)
 
     return call_soon
 
 
 def new_event() -> Any:
-    return asyncio.Event() if asyncio._get_running_loop() else sys.modules["trio"].Event()
+    return asyncio.Event() if asyncio._get_running_loop() else trio.Event()
 
 
 async def until(scheduler: Scheduler, condition: Condition, waits_for: Callable[[], str]) -> None:
@@ -179,9 +194,7 @@ class Host:
 
     def serve(self, on_exit_request: Callable[[SystemExit], object]) -> None:
         if self._backend == "trio":
-            import trio
-
-            run_trio(getattr(trio.run, "real", trio.run), self._serve_trio)
+            trio.run(self._serve_trio)
             return
         loop = AsyncioLoop(self._scheduler)
         tasks: list[object] = []
@@ -195,8 +208,6 @@ class Host:
                 on_exit_request(request)
 
     async def _serve_trio(self) -> None:
-        import trio
-
         arrivals, call_soon = [], waker()
         sender, receiver = trio.open_memory_channel[None](math.inf)
 
@@ -219,7 +230,7 @@ def cancellable() -> Iterator[Callable[[], object]]:
         assert task is not None
         yield lambda: call_soon(task.cancel)
         return
-    with sys.modules["trio"].CancelScope() as scope:
+    with trio.CancelScope() as scope:
         yield lambda: call_soon(scope.cancel)
         return
     raise asyncio.CancelledError
@@ -227,8 +238,4 @@ def cancellable() -> Iterator[Callable[[], object]]:
 
 def shielded() -> contextlib.AbstractContextManager[object]:
     """In trio, a cancellation comes again at every await."""
-    return (
-        contextlib.nullcontext()
-        if asyncio._get_running_loop()
-        else sys.modules["trio"].CancelScope(shield=True)
-    )
+    return contextlib.nullcontext() if asyncio._get_running_loop() else trio.CancelScope(shield=True)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from tinyray._api import runtime
 from tinyray._core_worker.ref import ObjectRef, raise_unpickling_error
 from tinyray._core_worker.values import pickle_or_explain
-from tinyray._objects import serialization
+from tinyray._objects import arrays, serialization
 from tinyray.exceptions import OwnerDiedError
 from tinyray.testing._explore.scheduler import Process
 from tinyray.testing._explore.trace import Labelled
@@ -18,7 +18,7 @@ from tinyray.testing._explore.trace import Labelled
 
 class Value(NamedTuple):
     data: bytes
-    buffers: tuple[bytes, ...] = ()
+    buffers: tuple[Any, ...] = ()
     refs: tuple[SimulatedRef, ...] = ()
 
     def held_by(self, process: Process) -> Value:
@@ -27,7 +27,7 @@ class Value(NamedTuple):
     def load(self, process: Process) -> Any:
         try:
             refs = [ref._object.ref_in(process) for ref in self.refs]
-            return serialization.load(self.data, map(memoryview, self.buffers), refs)
+            return serialization.load_as_given(self.data, self.buffers, refs)
         except Exception as error:
             raise_unpickling_error(error)
 
@@ -41,7 +41,8 @@ def as_value(pickled: bytes | serialization.Pickled) -> Value:
         return Value(pickled)
     for ref in pickled.refs:
         check_ref(ref)
-    return Value(b"".join(pickled.chunks), tuple(map(bytes, pickled.buffers)), tuple(pickled.refs))
+    buffers = tuple(arrays.aligned(memoryview(bytes(buffer))) for buffer in pickled.buffers)
+    return Value(b"".join(pickled.chunks), buffers, tuple(pickled.refs))
 
 
 def check_ref(ref: Any) -> None:
@@ -67,6 +68,7 @@ class Store:
         self.engine = engine
         self.is_closed = False
         self.count = 0
+        self.mishaps = 0  # failures and deaths, either of which may fail a `get` early
         self.pinned: dict[bytes, SimulatedRef] = {}  # those that the user has pickled
 
     @property

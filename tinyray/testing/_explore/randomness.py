@@ -36,7 +36,7 @@ class Randomness:
         if process not in self._states:
             self._states[None] = self._states[process] = self._save()
             self._user = process
-            random.Random.seed(random._inst, self.entropy.getrandbits(32))  # type: ignore[attr-defined]
+            random.Random.seed(random._inst, self.entropy.getrandbits(32))
             if self._numpy:
                 self._numpy.mtrand._rand.seed(self.entropy.getrandbits(32))
 

@@ -18,8 +18,9 @@ from tinyray.testing._explore.crashes import Crashes
 from tinyray.testing._explore.nodes import Nodes
 from tinyray.testing._explore.randomness import Randomness
 from tinyray.testing._explore.runtime import SimulatedRuntime
-from tinyray.testing._explore.scheduler import Scheduler, local
+from tinyray.testing._explore.scheduler import Scheduler
 from tinyray.testing._explore.swapping import Swaps
+from tinyray.testing._explore.threads import local
 from tinyray.testing._explore.trace import origin_of, show_error
 
 
@@ -98,7 +99,7 @@ def run(scenario: Scenario, chooser: Chooser, random_seed: int) -> Result:
         except BaseException:  # Ctrl-C, or pytest's timeout
             scheduler.end(None)
             if stuck := scheduler.current.thread:
-                watchdog.interrupt(stuck)
+                stuck.interrupt()
             raise
         finally:
             trace = scheduler.trace.lines()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, InvalidStateError
 from typing import Any, NoReturn
@@ -233,19 +234,23 @@ class SimulatedRuntime:
     def get(self, refs: Sequence[Any], timeout: float | None) -> list[Any]:
         for ref in refs:
             check_ref(ref)
-        pending = [ref._object for ref in refs]
-        failed: list[Object] = []
+        pending, mishaps, failed = deque(ref._object for ref in refs), -1, False
 
         def is_decided() -> bool:
-            if any(map(Object.is_ready, pending)):
-                failed.extend(filter(Object.has_failed, pending))
-                pending[:] = [one for one in pending if not one.is_ready()]
-            return not pending or bool(failed)
+            nonlocal mishaps, failed
+            if mishaps != self.store.mishaps:
+                mishaps, failed = self.store.mishaps, any(map(Object.has_failed, pending))
+            while pending and not failed and pending[0].is_ready():
+                pending.popleft()
+            return failed or not pending
+
+        def awaited() -> str:
+            return _labels([one for one in pending if not one.is_ready()])
 
         with self._waiting_for([*pending], len(pending), timeout):
-            is_in_time = self.block(is_decided, timeout, lambda: _labels(pending))
+            is_in_time = self.block(is_decided, timeout, awaited)
         if not is_in_time:
-            self.cluster.note(f"gives up on {_labels(pending)} after {timeout:g} s")
+            self.cluster.note(f"gives up on {awaited()} after {timeout:g} s")
             raise GetTimeoutError(f"get() timed out after {timeout:g} s")
         process = self.scheduler.current.process
         return [ref._read(process) for ref in refs if not failed or ref._object.has_failed()]

@@ -8,13 +8,13 @@ import itertools
 import math
 import os
 import sys
-import threading
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 from tinyray.testing._explore.choosers import Chooser, Schedule
 from tinyray.testing._explore.clock import Clock
 from tinyray.testing._explore.randomness import Randomness
+from tinyray.testing._explore.threads import RunOver, Thread, local
 from tinyray.testing._explore.trace import Trace, place_of
 
 MOST_STEPS = 200_000
@@ -22,8 +22,8 @@ MOST_STEPS = 200_000
 _FIRST_PID = 5_000_000  # above any that Linux gives out
 _UNFAIR_STEPS = 200  # with nothing new, after which all take turns
 _DEADLOCK_SECONDS = 2
-_MOST_UNWINDS = 100
-_UNWIND_SECONDS = 2
+_CROWD = 64  # activities, beyond which new calls wait in the backlog
+_STEPS_BETWEEN_ADMISSIONS = 50
 
 Condition = Callable[[], object]
 
@@ -34,10 +34,6 @@ def always() -> bool:
 
 def never() -> bool:
     return False
-
-
-class RunOver(BaseException):
-    """Unwinds the threads that are left when a run has ended."""
 
 
 class Stuck(Exception):
@@ -83,31 +79,10 @@ class Activity:
         self.context: contextvars.Context | None = None
         self.turns = 0
         self.is_actor_call = False
+        self.is_at_lock = False
         self.children = 0
         self.last_step = 0
         self.ready_since = 0
-
-
-class _Local(threading.local):
-    scheduler: Scheduler | None = None
-
-
-local = _Local()  # says whether a thread is one of a run's
-
-
-class Thread:
-    """A real thread, which runs only when it has been handed the turn."""
-
-    def __init__(self, main: Callable[[Thread], None]) -> None:
-        self.turn = _thread.allocate_lock()
-        self.turn.acquire()
-        self.unwinds = 0
-        outer, local.scheduler = local.scheduler, None  # starting it takes real locks
-        try:
-            self.real = threading.Thread(target=main, args=(self,), name="tinyray-explore", daemon=True)
-            self.real.start()
-        finally:
-            local.scheduler = outer
 
 
 class Scheduler:
@@ -120,6 +95,7 @@ class Scheduler:
         self.schedule = Schedule([], {}, set())
         self.steps = 0
         self.reads = 0  # of the clock, in this step
+        self.foreign_thread = ""  # the last that a library has started
         self.is_over = False
         self.error: BaseException | None = None
         self.ended = _thread.allocate_lock()
@@ -135,8 +111,10 @@ class Scheduler:
         self._chooser = chooser
         self._set_up_thread = set_up_thread
         self._activities: dict[Activity, None] = {}
+        self._backlog: dict[Activity, None] = {}
         self._switches = itertools.count(2)
         self._switch = 1
+        self._next_admission = 0
         self._is_choosing = False
         self._replaced: dict[str, str | None] = {}
 
@@ -174,15 +152,21 @@ class Scheduler:
         activity.deadline, activity.timeout = self.clock.now + seconds, seconds
         return activity
 
+    def defer_if_crowded(self, activity: Activity) -> None:
+        """Each step looks at every activity. So of thousands of calls, the later ones wait their turn."""
+        if len(self._activities) > _CROWD:
+            self._backlog[activity] = self._activities.pop(activity)
+
     def remove(self, activity: Activity | None) -> None:
         if activity:
             self._activities.pop(activity, None)
+            self._backlog.pop(activity, None)
 
     def kill(self, process: Process) -> None:
         """Its threads stay where they are, so that no `finally` of theirs runs before the run is over."""
         process.is_alive = False
-        for activity in [one for one in self._activities if one.process is process]:
-            del self._activities[activity]
+        for activity in [one for one in (*self._activities, *self._backlog) if one.process is process]:
+            self.remove(activity)
 
     def interrupt(self, activity: Activity, error: BaseException) -> None:
         activity.interrupt = error
@@ -201,7 +185,7 @@ class Scheduler:
                 raise ValueError("this belongs to an earlier session: a run of explore() that has ended")
             self.refuse("a thread that the application started has called tinyray")
         if self.is_over:
-            self._unwind()
+            raise RunOver
 
     def wait(
         self,
@@ -212,6 +196,8 @@ class Scheduler:
         is_sleep: bool = False,
     ) -> bool:
         """Give up the turn, until `condition` holds or the time has passed. Say whether it holds."""
+        if self.is_over and local.scheduler is self:
+            local.thread.unwind()
         self.check_thread()
         if self._is_choosing:  # a finalizer of the user's
             return bool(condition())
@@ -222,8 +208,7 @@ class Scheduler:
         assert me.thread is not None
         if self._pass_turn() is not me:
             me.thread.turn.acquire()
-            if self.is_over:
-                self._unwind()
+            self.check_thread()
         me.condition, me.waits_for, me.deadline, me.timeout = always, None, math.inf, math.inf
         if interrupt := me.interrupt:
             me.interrupt = None
@@ -240,23 +225,18 @@ class Scheduler:
     def refuse(self, what: str) -> NoReturn:
         """End the run, since the application might swallow an exception."""
         error = UncontrolledError(f"explore() cannot control this: {what}{place_of(sys._getframe())}")
+        was_over = self.is_over
         self.end(error)
-        if local.scheduler is self and (thread := self.current.thread):
-            thread.turn.acquire()
-            self._unwind()
-        raise error
+        if local.scheduler is not self:
+            raise error
+        if not was_over:
+            local.thread.turn.acquire()
+        local.thread.unwind()
 
     def end(self, error: BaseException | None) -> None:
         if not self.is_over:
             self.is_over, self.error = True, error
             self.ended.release()
-
-    def _unwind(self) -> NoReturn:
-        thread = next(one for one in self.threads if one.real is threading.current_thread())
-        thread.unwinds += 1
-        if thread.unwinds > _MOST_UNWINDS:  # it catches everything, so it is left to stand
-            thread.turn.acquire()
-        raise RunOver
 
     # Choosing
 
@@ -314,6 +294,8 @@ class Scheduler:
                     activity.ready_since = activity.ready_since or self._switch
                 elif activity.deadline < math.inf:
                     timers.append(activity)
+            if self._backlog and self._admit(ready):
+                continue
             next_timer = min([one.deadline for one in timers], default=math.inf)
             if self._breaks_deadlock(clock.now if ready else next_timer):
                 continue
@@ -323,14 +305,28 @@ class Scheduler:
                 self._give_up("the run has deadlocked")
                 return []
             clock.jump(next_timer)
-        if clock.is_hurrying:
-            clock.hurry(next_timer, min([one.timeout for one in timers], default=math.inf))
+        if clock.haste > 0:
+            clock.hurry(next_timer, [(one.timeout, self.steps - one.last_step) for one in timers])
         elif timers and clock.stalled <= _UNFAIR_STEPS:
             next_timeout = min([one.deadline for one in timers if one.timeout < math.inf], default=math.inf)
             if clock.may_lag(next_timer, next_timeout):
                 self._lag.body = lambda: self._let_time_pass(next_timer, ready)
                 return [*ready, self._lag]
         return ready
+
+    def _admit(self, ready: list[Activity]) -> bool:
+        """Take a call from the backlog: when there is room, when nothing else can run, and now and then."""
+        if len(self._activities) < _CROWD:
+            admitted = next(iter(self._backlog))
+        elif ready and self.steps < self._next_admission:
+            return False
+        else:
+            self._next_admission = self.steps + _STEPS_BETWEEN_ADMISSIONS
+            if (found := next((one for one in self._backlog if one.condition()), None)) is None:
+                return False
+            admitted = found
+        self._activities[admitted] = self._backlog.pop(admitted)
+        return True
 
     def _let_time_pass(self, moment: float, ready: list[Activity]) -> None:
         names = ", ".join(dict.fromkeys(one.name for one in ready))
@@ -355,6 +351,9 @@ class Scheduler:
     def _give_up(self, reason: str) -> None:
         for line in filter(None, map(self.describe_wait, [*self._activities])):
             self.note(line)
+        if self.foreign_thread and any(one.is_at_lock for one in self._activities):
+            what = f"it waits for a lock or an event, which {self.foreign_thread} may hold"
+            self.end(UncontrolledError(f"explore() cannot control this: {what}"))
         self.end(Stuck(reason))
 
     # Threads
@@ -365,7 +364,6 @@ class Scheduler:
 
     def _serve(self, thread: Thread) -> None:
         local.scheduler = self
-        thread.turn.acquire()
         try:
             self._set_up_thread(self)
             while not self.is_over:
@@ -395,7 +393,6 @@ class Scheduler:
         self._set_variables({})
         for thread in self.threads:
             if thread is not abandoned:
-                if thread.turn.locked():
-                    thread.turn.release()
-                thread.real.join(_UNWIND_SECONDS)
+                thread.finish()
         self._activities.clear()
+        self._backlog.clear()

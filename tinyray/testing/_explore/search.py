@@ -69,11 +69,7 @@ def search(
     nodes: Sequence[Mapping[str, Any]] | None = None,
 ) -> None:
     __tracebackhide__ = True
-    if (
-        not callable(function)
-        or inspect.isgeneratorfunction(function)
-        or inspect.isasyncgenfunction(function)
-    ):
+    if not _is_plain(function):
         raise TypeError(f"explore() takes a plain function with no arguments, not {function!r}")
     checks.whole("runs", runs, 1)
     checks.whole("crashes", crashes)
@@ -94,6 +90,14 @@ def search(
             _search(scenario, runs, random.Random(seed))
     finally:
         _exploring.release()
+
+
+def _is_plain(function: Callable[[], object]) -> bool:
+    try:
+        inspect.signature(function, follow_wrapped=False).bind()
+    except TypeError:
+        return False
+    return not (inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function))
 
 
 def _call(function: Callable[[], object]) -> None:

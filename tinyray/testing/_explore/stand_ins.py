@@ -19,14 +19,18 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import trio
+
 from tinyray.testing._explore import loops
 from tinyray.testing._explore.clock import EPOCH
-from tinyray.testing._explore.scheduler import Scheduler, local
+from tinyray.testing._explore.scheduler import Scheduler
+from tinyray.testing._explore.threads import local
 from tinyray.testing._explore.trace import here, is_users
 
 _UPTIME_SECONDS = 1000.0
 _READS_IN_A_SPIN = 1000  # of the clock, after which a thread is taken to be waiting for it
 _SPIN_SECONDS = 0.01
+_THREAD_POOLS = ("concurrent.futures.thread", "concurrent.futures.process", "multiprocessing.dummy")
 _HARMLESS_SIGNALS = (0, signal.SIGCHLD, signal.SIGCONT, signal.SIGWINCH, signal.SIGURG)
 
 _real_getpid, _real_kill, _real_start = os.getpid, os.kill, threading.Thread.start
@@ -115,9 +119,12 @@ class Lock:
         if (scheduler := local.scheduler) is None or not blocking:
             return self._lock.acquire(blocking, timeout)
         if self.locked() or (scheduler.current.process.has_threads and _is_taken_by_user()):
+            activity = scheduler.current
+            activity.is_at_lock = True
             scheduler.wait(
                 lambda: not self.locked(), None if timeout < 0 else timeout, lambda: "a lock or an event"
             )
+            activity.is_at_lock = False
         return self._lock.acquire(False)
 
     __enter__ = acquire
@@ -140,11 +147,19 @@ def _is_taken_by_user() -> bool:
     return is_users(frame.f_code.co_filename)
 
 
+def _new_rlock() -> Any:
+    """trio needs the real one for its own use."""
+    caller = sys._getframe(2).f_globals.get("__name__", "")
+    return threading._PyRLock() if local.scheduler and not caller.startswith("trio.") else _thread.RLock()  # type: ignore[attr-defined]
+
+
 def _start_thread(thread: threading.Thread) -> None:
-    scheduler = local.scheduler
-    # A library's housekeeping, such as tqdm's monitor, is let be for as long as it keeps off tinyray.
-    if scheduler and (not thread.daemon or is_users(sys._getframe(1).f_code.co_filename)):
-        scheduler.refuse("the application starts a thread of its own")
+    if scheduler := local.scheduler:
+        # A library's housekeeping, such as tqdm's monitor, is let be for as long as it keeps off tinyray.
+        caller = sys._getframe(1)
+        if is_users(caller.f_code.co_filename) or caller.f_globals.get("__name__") in _THREAD_POOLS:
+            scheduler.refuse("the application starts a thread of its own")
+        scheduler.foreign_thread = f"a thread that a library has started{here()}"
     local.scheduler = None  # it really waits for the thread to begin
     try:
         _real_start(thread)
@@ -199,6 +214,8 @@ _FUNCTIONS = [
     StandIn(
         os, "abort", lambda scheduler: _end(scheduler, scheduler.current.process.pid, None, signal.SIGABRT)
     ),
+    StandIn(trio, "run", functools.partial(loops.run_trio, trio.run)),
+    StandIn(trio.to_thread, "run_sync", lambda scheduler, *_, **__: scheduler.refuse("a thread of trio's")),
     StandIn(asyncio, "new_event_loop", loops.AsyncioLoop),
 ]
 
@@ -212,8 +229,9 @@ def by_original() -> list[tuple[object, object]]:
 def by_name() -> list[tuple[Any, str, object]]:
     """These are replaced in one place."""
     places: list[tuple[Any, str, object]] = [
-        (threading, "_CRLock", None),  # so that `RLock` is built on `Lock`
+        (threading, "_CRLock", _new_rlock),
         (threading.Thread, "start", _start_thread),
+        (trio._core._run, "_ALLOW_DETERMINISTIC_SCHEDULING", True),
         (random.Random, "seed", _seed_instance),
         (datetime.datetime, "now", classmethod(_now)),
         (datetime.datetime, "utcnow", classmethod(_utcnow)),
@@ -221,10 +239,6 @@ def by_name() -> list[tuple[Any, str, object]]:
     if "numpy" in sys.modules:
         numpy_random = importlib.import_module("numpy.random")
         places.append((numpy_random, "seed", _seeder(numpy_random)))
-    if trio := sys.modules.get("trio"):
-        real = trio.run
-        places.append((trio, "run", StandIn(trio, "run", lambda _, *a, **k: loops.run_trio(real, *a, **k))))
-        places.append((sys.modules["trio._core._run"], "_ALLOW_DETERMINISTIC_SCHEDULING", True))
     return places
 
 

@@ -59,6 +59,7 @@ class Tasks:
         )
         activity.group = call.key
         activity.pool, activity.waits_for = self._scheduler.task_threads, lambda: start_blocked_by(call)
+        self._scheduler.defer_if_crowded(activity)
 
     def _run(self, call: Call, process: Process) -> None:
         scheduler, calls = self._scheduler, self._calls

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import ctypes
 import sys
 import time
 import traceback
 
-from tinyray.testing._explore.scheduler import RunOver, Scheduler, Stuck, Thread, UncontrolledError
+from tinyray.testing._explore.scheduler import Scheduler, Stuck, UncontrolledError
+from tinyray.testing._explore.threads import Thread
 from tinyray.testing._explore.trace import place_of
 
 BLOCKED_SECONDS = 3.0
@@ -52,13 +52,6 @@ def await_end(scheduler: Scheduler) -> Thread | None:
             scheduler.end(Stuck(f"the run does not end: {reason}"))
         else:
             continue
-        interrupt(thread)
+        thread.interrupt()
         return thread
     return None
-
-
-def interrupt(thread: Thread) -> None:
-    """It unwinds as soon as it runs Python code."""
-    ctypes.pythonapi.PyThreadState_SetAsyncExc(
-        ctypes.c_ulong(thread.real.ident or 0), ctypes.py_object(RunOver)
-    )
