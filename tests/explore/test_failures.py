@@ -149,11 +149,12 @@ def test_work_that_is_left_over_is_ended_and_the_originals_are_put_back():
         refs = [waiter.wait.remote() for waiter in waiters for _ in range(3)]
         tinyray.wait([*refs, run.remote(time.sleep, 100)], timeout=1)
 
+    threads = threading.enumerate()
     originals = time.sleep, threading.Lock, os.urandom
     explore(scenario, runs=3)
     assert (time.sleep, threading.Lock, os.urandom) == originals
     assert not tinyray.is_initialized()
-    wait_until(lambda: all(thread.name != "tinyray-explore" for thread in threading.enumerate()))
+    wait_until(lambda: {*threading.enumerate()} <= {*threads})
 
 
 def test_a_real_session_goes_on_afterwards(session):

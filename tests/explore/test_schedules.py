@@ -133,8 +133,7 @@ def test_hundreds_of_calls_all_run():
 
 def steps_taken(task):
     actor = Puppet.remote()
-    with contextlib.suppress(exceptions.WorkerCrashedError):
-        get(task.remote(lambda: [get(actor.keep.remote(step)) for step in "ab"]))
+    get(task.remote(lambda: [get(actor.keep.remote(step)) for step in "ab"]))
     return "".join(get(actor.kept.remote()))
 
 
@@ -145,7 +144,8 @@ def test_a_crash_falls_anywhere_in_a_task():
 def test_work_that_cannot_be_retried_is_spared_unless_that_is_asked_for():
     once = run.options(max_retries=0)
     assert outcomes(lambda: steps_taken(once), 20, crashes=3) == {"ab"}
-    assert outcomes(lambda: steps_taken(once), crashes=1, crash_anything=True) >= {"", "a", "ab"}
+    with pytest.raises(ScheduleFailure, match="WorkerCrashedError"):
+        explore(lambda: get(once.remote(int)), crashes=1, crash_anything=True)
 
 
 def test_a_crash_loses_an_actors_state():
@@ -206,14 +206,15 @@ def spin():
 )
 def test_an_hour_passes_at_once_on_every_clock(take_an_hour):
     def read_clocks():
-        return np.array([time.time(), time.monotonic(), datetime.datetime.now().timestamp()])
+        dates = time.mktime(time.localtime()), datetime.datetime.now().timestamp()
+        return np.array([time.time(), time.monotonic(), *dates])
 
     def scenario():
         began = read_clocks()
         take_an_hour()
         return tuple((read_clocks() - began + 1) // 60)
 
-    assert outcomes(scenario, 2) == {(60, 60, 60)}
+    assert outcomes(scenario, 2) == {(60, 60, 60, 60)}
     assert abs(time.time() - datetime.datetime.now().timestamp()) < HOUR
 
 

@@ -331,6 +331,8 @@ def set_aside() -> Iterator[None]:
         _deactivate()
         yield
     finally:
+        if _session:
+            _session._teardown.close()
         _session, runtime.active, current.worker, current.by_thread = earlier
 
 

@@ -19,5 +19,5 @@ def require() -> CoreWorker:
     if (found := find()) is None:
         start_session()
         if (found := find()) is None:
-            raise NotImplementedError("this is tinyray's own, and the engine in use does not have it")
+            raise NotImplementedError("this is tinyray's own: neither the Ray engine nor explore() has it")
     return found

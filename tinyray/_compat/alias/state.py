@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from tinyray import nodes
-from tinyray._api import worker
+from tinyray._api import runtime, worker
 from tinyray._api.groups import placement_group_table
 from tinyray._compat.alias.constants import NODE_ID_PREFIX
 from tinyray._model.members import NodeView
@@ -55,11 +55,21 @@ def _total() -> dict[str, Counter[str]]:
     }
 
 
+def _is_simulated() -> bool:
+    """Under `testing.explore` there is a runtime, but no core worker and no group."""
+    runtime.get()
+    return worker.find() is None
+
+
 def available_resources() -> dict[str, float]:
+    if _is_simulated():
+        return runtime.get().resources(only_free=True)
     return to_quantities(sum(_available().values(), Counter()))
 
 
 def cluster_resources() -> dict[str, float]:
+    if _is_simulated():
+        return runtime.get().resources(only_free=False)
     return to_quantities(sum(_total().values(), Counter()))
 
 
@@ -93,7 +103,7 @@ def actors(actor_id: str | None = None, job_id: Any = None, actor_state_name: st
 
 
 def current_node_id() -> str:
-    return NODE_ID_PREFIX + worker.require().me.node.ip
+    return NODE_ID_PREFIX + runtime.get().node_ip_address()
 
 
 def node_ids() -> list[str]:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 import tinyray
-from tinyray._api import node_options, session, worker
+from tinyray._api import node_options, runtime, session
 from tinyray._compat.alias import arguments as ray_arguments
 from tinyray._compat.alias.absent import unsupported
 from tinyray._compat.alias.actor import get_actor, kill, method
@@ -36,7 +36,7 @@ class RayContext(Mapping[str, Any]):
         self.dashboard_url = started.dashboard_url
         self.python_version = platform.python_version()
         self.address_info = {
-            "node_ip_address": worker.require().me.node.ip,
+            "node_ip_address": runtime.get().node_ip_address(),
             "redis_address": None,
             "webui_url": started.dashboard_url or "",
             **started.address_info,

@@ -7,7 +7,7 @@ from typing import Any
 
 import tinyray
 from tinyray import is_initialized
-from tinyray._api import worker
+from tinyray._api import runtime, worker
 from tinyray._compat.alias import ids
 from tinyray._compat.alias.top import SCRIPT_MODE, WORKER_MODE, RayContext
 from tinyray.exceptions import RaySystemError
@@ -67,7 +67,7 @@ class Worker:
 
     @property
     def node_ip_address(self) -> str:
-        return worker.require().me.node.ip
+        return runtime.get().node_ip_address()
 
     @property
     def node(self) -> SimpleNamespace | None:

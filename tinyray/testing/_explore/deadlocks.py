@@ -19,8 +19,8 @@ def break_circle(scheduler: Scheduler, calls: Collection[Call]) -> bool:
     stuck = {call: blockers for call in calls if (blockers := _blockers_of(call))}
     size = None
     while size != (size := len(stuck)):
-        for call, (needed, blockers) in [*stuck.items()]:
-            if sum(one not in stuck for one in blockers) >= needed:
+        for call, (needed, others) in [*stuck.items()]:
+            if sum(one not in stuck for one in others) >= needed:
                 del stuck[call]
     waits = {call: call.wait for call in stuck if call.wait}
     for call in sorted(waits, key=lambda call: -waits[call].step):

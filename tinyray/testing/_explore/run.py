@@ -49,7 +49,6 @@ class _Sessions:
         self._scheduler = scheduler
         self._scenario = scenario
         self.crashes = Crashes(scenario.crashes, scenario.crash_anything)
-        self.latest: SimulatedRuntime | None = None
 
     def start(self, arguments: dict[str, Any]) -> SimulatedRuntime:
         scenario = self._scenario
@@ -57,8 +56,7 @@ class _Sessions:
         node = {name: given[name] for name in node_options.NODE_ARGUMENTS if name in given}
         is_named = not node.keys().isdisjoint(("num_cpus", "num_gpus", "resources"))
         nodes = Nodes(scenario.nodes or ([node] if is_named else None))
-        self.latest = SimulatedRuntime(self._scheduler, nodes, self.crashes, {**scenario.job, **given})
-        return self.latest
+        return SimulatedRuntime(self._scheduler, nodes, self.crashes, {**scenario.job, **given})
 
     def is_driver(self) -> bool:
         return (
@@ -104,8 +102,6 @@ def run(scenario: Scenario, chooser: Chooser, random_seed: int) -> Result:
         finally:
             trace = scheduler.trace.lines()
             scheduler.close(stuck)
-            if sessions.latest:
-                sessions.latest.close()
     return Result(
         scheduler.error, scheduler.schedule, trace, scheduler.steps, sessions.crashes.points, bool(stuck)
     )

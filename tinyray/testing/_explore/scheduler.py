@@ -345,7 +345,7 @@ class Scheduler:
     def describe_wait(self, activity: Activity) -> str:
         if not (activity.waits_for and (what := activity.waits_for())):
             return ""
-        frame = sys._current_frames().get(activity.thread.real.ident or 0) if activity.thread else None
+        frame = activity.thread.frame if activity.thread else None
         return f"{activity.name} waits for {what}{place_of(frame)}"
 
     def _give_up(self, reason: str) -> None:
@@ -370,6 +370,8 @@ class Scheduler:
                 activity = self.current
                 activity.condition, activity.waits_for = always, None
                 (activity.context or contextvars.Context()).run(activity.body)
+                if self.is_over:
+                    break
                 activity.body = never  # what it refers to goes now
                 self.remove(activity)
                 assert activity.pool is not None

@@ -175,19 +175,19 @@ def _utcnow(cls: Any) -> Any:
     return cls.fromtimestamp(time.time(), datetime.UTC).replace(tzinfo=None)
 
 
-def _dated(real: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda scheduler, seconds=None: real(time.time() if seconds is None else seconds)
+def _dated(real: Callable[..., Any], scheduler: Scheduler, seconds: float | None = None) -> Any:
+    return real(time.time() if seconds is None else seconds)
 
 
-def _seeder(module: Any) -> StandIn:
-    real = module.seed
+def _seed(real: Callable[..., Any], scheduler: Scheduler, *args: Any, **kwargs: Any) -> None:
+    scheduler.randomness.separate(scheduler.current.process)
+    if next(iter((*args, *kwargs.values())), None) is not None:
+        real(*args, **kwargs)
 
-    def seed(scheduler: Scheduler, *args: Any, **kwargs: Any) -> None:
-        scheduler.randomness.separate(scheduler.current.process)
-        if next(iter((*args, *kwargs.values())), None) is not None:
-            real(*args, **kwargs)
 
-    return StandIn(module, "seed", seed)
+def _around(module: Any, name: str, simulated: Callable[..., Any]) -> StandIn:
+    """`simulated` is handed the original. In a closure, that would be replaced too."""
+    return StandIn(module, name, functools.partial(simulated, getattr(module, name)))
 
 
 def _seed_instance(self: random.Random, a: Any = None, version: int = 2) -> None:
@@ -204,17 +204,17 @@ _FUNCTIONS = [
     *_clocks("time", EPOCH),
     *_clocks("monotonic", _UPTIME_SECONDS),
     *_clocks("perf_counter", _UPTIME_SECONDS),
-    *(StandIn(time, name, _dated(getattr(time, name))) for name in ("gmtime", "localtime", "ctime")),
+    *(_around(time, name, _dated) for name in ("gmtime", "localtime", "ctime")),
     StandIn(time, "sleep", _sleep),
     StandIn(os, "urandom", lambda scheduler, size: scheduler.randomness.entropy.randbytes(size)),
-    _seeder(random),
+    _around(random, "seed", _seed),
     StandIn(os, "getpid", _getpid),
     StandIn(os, "kill", _kill),
     StandIn(os, "_exit", _exit),
     StandIn(
         os, "abort", lambda scheduler: _end(scheduler, scheduler.current.process.pid, None, signal.SIGABRT)
     ),
-    StandIn(trio, "run", functools.partial(loops.run_trio, trio.run)),
+    _around(trio, "run", loops.run_trio),
     StandIn(trio.to_thread, "run_sync", lambda scheduler, *_, **__: scheduler.refuse("a thread of trio's")),
     StandIn(asyncio, "new_event_loop", loops.AsyncioLoop),
 ]
@@ -238,7 +238,7 @@ def by_name() -> list[tuple[Any, str, object]]:
     ]
     if "numpy" in sys.modules:
         numpy_random = importlib.import_module("numpy.random")
-        places.append((numpy_random, "seed", _seeder(numpy_random)))
+        places.append((numpy_random, "seed", _around(numpy_random, "seed", _seed)))
     return places
 
 

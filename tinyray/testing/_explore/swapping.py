@@ -9,14 +9,18 @@ import gc
 import sys
 import types
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from tinyray.testing._explore import stand_ins
 
-Place = tuple[Callable[[object], object], object, object]  # how to set it, its original and its stand-in
-
 # They need the real thing: to wait for real processes and sockets, or to run the simulation itself.
 _SPARED_MODULES = ("_thread", "posix", "subprocess", "selectors", "tinyray.testing._explore.stand_ins")
+
+
+class Place(NamedTuple):
+    assign: Callable[[object], object]
+    original: object
+    stand_in: object
 
 
 class Swaps:
@@ -32,7 +36,7 @@ class Swaps:
         self._modules = set(sys.modules)
         self._places = list(self._find([real for real, _ in pairs]))
         for owner, name, stand_in in stand_ins.by_name():
-            self._places.append((_setter(owner, name), vars(owner)[name], stand_in))
+            self._places.append(Place(_setter(owner, name), vars(owner)[name], stand_in))
 
     @contextlib.contextmanager
     def applied(self) -> Iterator[None]:
@@ -52,7 +56,7 @@ class Swaps:
         for module in [sys.modules[name] for name in names]:
             for name, value in list(getattr(module, "__dict__", {}).items()):
                 if original := self._original.get(id(value)):
-                    self._places.append((_setter(module, name), original, value))
+                    self._places.append(Place(_setter(module, name), original, value))
 
     def _find(self, originals: list[object]) -> Iterator[Place]:
         spared = {id(vars(sys.modules[name])) for name in _SPARED_MODULES if name in sys.modules}
@@ -64,7 +68,7 @@ class Swaps:
                 yield from self._among(vars(owner), functools.partial(_setter, owner))
             elif type(owner) is types.FunctionType and (defaults := owner.__defaults__):
                 swapped = tuple(self._stand_in.get(id(value), value) for value in defaults)
-                yield _setter(owner, "__defaults__"), defaults, swapped
+                yield Place(_setter(owner, "__defaults__"), defaults, swapped)
         for holder in holders:
             if type(holder) is types.CellType:
                 yield from self._among(
@@ -80,7 +84,7 @@ class Swaps:
     def _among(self, values: Any, setter: Callable[..., Callable[[object], object]]) -> Iterator[Place]:
         for key, value in list(values.items()):
             if stand_in := self._stand_in.get(id(value)):
-                yield setter(key), value, stand_in
+                yield Place(setter(key), value, stand_in)
 
 
 def _is_class_namespace(holder: object) -> bool:

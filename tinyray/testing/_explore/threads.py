@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import _thread
 import ctypes
+import sys
 import threading
 from collections.abc import Callable
+from types import FrameType
 from typing import Any, NoReturn
 
 _MOST_UNWINDS = 1000
@@ -46,6 +48,10 @@ class Thread:
             main(self)
         finally:
             self._done.release()
+
+    @property
+    def frame(self) -> FrameType | None:
+        return sys._current_frames().get(self.real.ident or 0)
 
     def unwind(self) -> NoReturn:
         self._unwinds += 1

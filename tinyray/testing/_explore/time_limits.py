@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import traceback
 from collections.abc import Callable
 
 from tinyray._worker.tracebacks import format_stack, stack_of
 from tinyray.exceptions import TaskTimeoutError
 from tinyray.testing._explore.objects import Failure
 from tinyray.testing._explore.scheduler import Scheduler
+from tinyray.testing._explore.trace import is_users
 from tinyray.testing._explore.work import Call, Outcome
 
 
@@ -26,7 +28,11 @@ class TimeLimits:
 
         def expire() -> None:
             assert activity.thread is not None
-            call.overdue_at = format_stack(stack_of(activity.thread.real.ident or 0, call.coroutine))
+            if call.coroutine:
+                stack = stack_of(0, call.coroutine)
+            else:
+                stack = traceback.extract_stack(activity.thread.frame)
+            call.overdue_at = format_stack([frame for frame in stack if is_users(frame.filename)])
             scheduler.note(f"{call.label} runs past its timeout of {seconds:g} s")
             call.timer = scheduler.add_timer(activity.process, give_up, self.kill_timeout)
             self._cancel_children(call)

@@ -52,8 +52,12 @@ def here() -> str:
     return place_of(sys._getframe(1))
 
 
+def _ungrouped(error: BaseException) -> BaseException:
+    return _ungrouped(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
 def origin_of(error: BaseException) -> str:
-    place, link = "", error.__traceback__
+    place, link = "", _ungrouped(error).__traceback__
     while link:
         if is_users(filename := link.tb_frame.f_code.co_filename):
             place = f" at {os.path.basename(filename)}:{link.tb_lineno}"
@@ -73,7 +77,7 @@ class Labelled:
 def show(value: Any, depth: int = 0) -> str:
     """It runs no `__repr__` of the user's, which could have effects or hold an address."""
     kind = type(value)
-    if kind in (str, bytes):
+    if kind is str or (kind is bytes and value[:_SHOWN_CHARACTERS].isascii()):
         return repr(value[:_SHOWN_CHARACTERS]) + "..." * (len(value) > _SHOWN_CHARACTERS)
     if value is None or kind in (bool, float) or (kind is int and value.bit_length() < 128):
         return repr(value)
@@ -94,7 +98,9 @@ def show_arguments(args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
 
 
 def show_error(error: BaseException) -> str:
+    error = _ungrouped(error)
     while isinstance(cause := vars(error).get("cause"), BaseException):  # of a task's error
         error = cause
-    text = next((a for a in error.args if type(a) is str), "").partition("\n")[0][: 2 * _SHOWN_CHARACTERS]
+    text = next((a for a in error.args if type(a) is str), show_arguments(error.args, {}))
+    text = text.partition("\n")[0][: 2 * _SHOWN_CHARACTERS]
     return f"{type(error).__name__}: {text}" if text else type(error).__name__

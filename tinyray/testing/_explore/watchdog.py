@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import time
 import traceback
 
@@ -26,7 +25,7 @@ def await_end(scheduler: Scheduler) -> Thread | None:
         thread = activity.thread
         if not (thread and (ident := thread.real.ident) and thread.real.is_alive()):
             continue
-        frame = sys._current_frames().get(ident)
+        frame = thread.frame
         modules = {str(f.f_globals.get("__name__")).partition(".")[0] for f, _ in traceback.walk_stack(frame)}
         earlier = step, thread_cpu, process_cpu
         step, process_cpu = scheduler.steps, time.process_time()
