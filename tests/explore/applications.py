@@ -1,5 +1,7 @@
 """Small applications, each with one bug. A scenario takes `fixed`, which chooses the bug or its fix."""
 
+import asyncio
+import contextlib
 import random
 import threading
 import time
@@ -340,3 +342,143 @@ def cancel_with_no_rollback(fixed):
     tinyray.cancel(ref)
     tinyray.wait([ref])
     assert get(parts.read.remote())[0] != "half", "half an upload is left"
+
+
+@tinyray.remote
+class Versioned:
+    """Its version has one digit."""
+
+    def __init__(self, fixed):
+        self.value, self.version, self.fixed = 0, 0, fixed
+
+    def read(self):
+        return self.value, self.version
+
+    def swap(self, version, value):
+        if version != self.version:
+            return False
+        self.value, self.version = value, version + 1 if self.fixed else (version + 1) % 10
+        return True
+
+
+@tinyray.remote
+def increment(cell, times):
+    while times:
+        value, version = get(cell.read.remote())
+        times -= get(cell.swap.remote(version, value + 1))
+
+
+@application("increments were lost")
+def version_that_wraps_around(fixed):
+    cell = Versioned.remote(fixed)
+    get([increment.remote(cell, 10), increment.remote(cell, 1)])
+    assert get(cell.read.remote())[0] == 11, "increments were lost"
+
+
+@tinyray.remote
+class Mutex:
+    def __init__(self, fixed):
+        self.holder, self.fixed = None, fixed
+
+    def acquire(self, name):
+        if self.holder is None or (self.fixed and self.holder == name):
+            self.holder = name
+            return True
+        return False
+
+    def release(self):
+        self.holder = None
+
+
+@tinyray.remote
+def maintain(mutex, name):
+    for _ in range(5):
+        if get(mutex.acquire.remote(name)):
+            return get(mutex.release.remote())
+        time.sleep(60)
+    raise TimeoutError("the lock is never released")
+
+
+@application("never released", crashes=1)
+def lock_held_by_the_dead(fixed):
+    get(maintain.remote(Mutex.remote(fixed), "nightly"))
+
+
+@tinyray.remote
+class Mailbox:
+    def __init__(self, fixed):
+        self.letters, self.arrival, self.fixed = [], asyncio.Condition(), fixed
+
+    async def post(self, letter):
+        async with self.arrival:
+            self.letters.append(letter)
+            self.arrival.notify()
+
+    async def collect(self):
+        async with self.arrival:
+            if not (self.fixed and self.letters):
+                await self.arrival.wait()
+            return self.letters.pop()
+
+
+@tinyray.remote
+def post(mailbox):
+    get(mailbox.post.remote("hello"))
+
+
+@application("deadlocked")
+def notified_before_it_waits(fixed):
+    mailbox = Mailbox.remote(fixed)
+    get([mailbox.collect.remote(), post.remote(mailbox)])
+
+
+@tinyray.remote
+def pages(cursor, fixed):
+    for page in range(3):
+        yield page if fixed else get(cursor.read.remote())[0]
+        get(cursor.add.remote(1))
+
+
+@application("a page was skipped", crashes=1)
+def generator_that_resumes_from_a_cursor(fixed):
+    assert [get(ref) for ref in pages.remote(Register.remote(), fixed)] == [0, 1, 2], "a page was skipped"
+
+
+@application("a write was lost")
+def killed_before_it_has_flushed(fixed):
+    disk, writer = Register.remote(), Resizer.remote()
+    flushed = writer.__ray_call__.remote(lambda _: get(disk.write.remote(1)))
+    if fixed:
+        get(flushed)
+    tinyray.kill(writer, wait=True)
+    assert get(disk.read.remote())[0], "a write was lost"
+
+
+@tinyray.remote
+def validate(cache):
+    get(cache.read.remote())
+    raise ValueError("bad row")
+
+
+@application("half a batch")
+def sibling_that_outlives_a_failure(fixed):
+    table = Register.remote()
+    with contextlib.suppress(ValueError), tinyray.nursery() if fixed else contextlib.nullcontext():
+        get([validate.remote(table), deposit.remote(table, 1, True)])
+    get(table.write.remote(0))
+    assert not get(table.read.remote())[0], "half a batch is left after the rollback"
+
+
+@tinyray.remote
+def charge_slowly(ledger, fixed):
+    time.sleep(random.expovariate(1))
+    get(ledger.charge.remote("order 1", fixed))
+
+
+@application("charged twice")
+def retried_after_a_timeout(fixed):
+    ledger = Ledger.remote()
+    first = charge_slowly.remote(ledger, fixed)
+    if not tinyray.wait([first], timeout=2)[0]:
+        get([charge_slowly.remote(ledger, fixed), first])
+    assert get(ledger.charges.remote()) == ["order 1"], "charged twice"

@@ -47,6 +47,10 @@ async def test_asyncio():
 def test_shape():
     assert ray.cluster_resources()["CPU"] == 3
     assert ray.get_runtime_context().namespace == "mine"
+    queue = Queue(actor_options={"name": "jobs"})
+    ray.kill(ray.get_actor("jobs"))
+    with pytest.raises(ray.exceptions.RayActorError):
+        queue.put(1)
 
 @pytest.mark.tinyray_explore
 def test_skip():

@@ -10,6 +10,7 @@ from tinyray._api import checks
 from tinyray._compat.alias.exceptions import ActorHandleNotFoundError
 from tinyray._compat.alias.options import method_options
 from tinyray._core_worker import current
+from tinyray._core_worker.ref import ObjectRef
 from tinyray._model.members import NOBODY
 from tinyray.actor import ActorHandle, ActorMethod, exit_actor  # noqa: F401 (stored code names it here)
 
@@ -44,11 +45,12 @@ class _WeakHandle(ActorHandle[Any]):
 def get_actor(name: str, namespace: str | None = None) -> ActorHandle[Any]:
     """In the process that made the actor, this handle does not keep it alive."""
     handle = tinyray.get_actor(name, namespace)
-    ref = handle._actor_ref
-    return _WeakHandle(handle) if ref._owner is current.find().me.peer else handle
+    core = current.find()  # there is none under `testing.explore`
+    return _WeakHandle(handle) if core and handle._actor_ref._owner is core.me.peer else handle
 
 
 def kill(actor: Any, *, no_restart: bool = True, **more: Any) -> None:
-    if isinstance(actor, ActorHandle) and actor._actor_ref._worker is not current.find():
+    ref = actor._actor_ref if isinstance(actor, ActorHandle) else None
+    if type(ref) is ObjectRef and ref._worker is not current.find():  # `testing.explore` checks its own refs
         raise ActorHandleNotFoundError(f"{actor!r} belongs to an earlier session, and ended with it")
     tinyray.kill(actor, no_restart=bool(no_restart), **more)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -56,5 +57,14 @@ class RuntimeContext(runtime_context.RuntimeContext):
 
 
 def get_runtime_context() -> RuntimeContext:
-    runtime.get()  # the first use starts a cluster
-    return RuntimeContext()
+    return _extended(type(runtime.get().context()))()
+
+
+@functools.cache
+def _extended(kind: type) -> type[RuntimeContext]:
+    """`testing.explore` has a context of its own."""
+    return (
+        RuntimeContext
+        if issubclass(RuntimeContext, kind)
+        else type(kind.__name__, (RuntimeContext, kind), {})
+    )

@@ -6,6 +6,7 @@ import functools
 from typing import Any
 
 from tinyray._api import options as opts
+from tinyray._api import runtime
 from tinyray._api.handles import ActorHandle, ActorMethod, check_group
 from tinyray._api.runtime_context import RuntimeContext
 from tinyray._api.runtime_env import RuntimeEnv
@@ -104,8 +105,9 @@ def _actor_of(ref: SimulatedRef) -> Actor:
 
 
 class SimulatedContext(RuntimeContext):
-    def __init__(self, engine: Any) -> None:
-        self._engine = engine
+    @property
+    def _engine(self) -> Any:
+        return runtime.get()
 
     @property
     def _process(self) -> Process:

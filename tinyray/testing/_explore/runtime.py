@@ -66,7 +66,7 @@ class SimulatedRuntime:
 
     def context(self) -> SimulatedContext:
         self.scheduler.check_thread()
-        return SimulatedContext(self)
+        return SimulatedContext()
 
     def gpu_ids(self) -> list[Any]:
         return [*map(int, self.context().get_accelerator_ids()["GPU"])]
