@@ -71,7 +71,7 @@ def test_marked_tests_are_explored_and_replayed_in_another_process_and_under_pdb
         return program.stdout
 
     def story_in(output):
-        return re.findall(r"^E +((?:the driver|add#|_Queue).*)", output.partition("To replay it")[0], re.M)
+        return re.findall(r"^E? +((?:the driver|add#|_Queue).*)", output.partition("To replay it")[0], re.M)
 
     (tmp_path / "test_it.py").write_text(SUITE)
     first = run_pytest(env={"PYTHONHASHSEED": "1"})

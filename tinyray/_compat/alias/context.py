@@ -57,7 +57,8 @@ class RuntimeContext(runtime_context.RuntimeContext):
 
 
 def get_runtime_context() -> RuntimeContext:
-    return _extended(type(runtime.get().context()))()
+    kind: type = type(runtime.get().context())
+    return _extended(kind)()
 
 
 @functools.cache

@@ -7,21 +7,28 @@ and a simple schedule is mostly zeros.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from random import Random
 from typing import NamedTuple, Protocol
 
 Turn = tuple[int, int]  # an activity's key, and how many turns it has had
 
-_RANDOM_BITS = 24
-_LENGTHS = 64
+GROUPS = 9**5  # a plan names a group by this remainder, which keeps seeds short
 
 
 class Candidate(Protocol):
     key: int  # the same in every schedule
     group: int  # those of a group are fast or slow together
     turns: int
-    is_actor_call: bool
+
+
+class Plan(NamedTuple):
+    """All that a random run depends on."""
+
+    seed: int
+    crash_points: int  # about as many as a run has
+    straggler: int = 0
+    turns: int = 0  # after which it is held back, or 0 for no straggler
 
 
 class Schedule(NamedTuple):
@@ -35,7 +42,7 @@ class Schedule(NamedTuple):
 
 
 class Chooser(Protocol):
-    def pick(self, ready: Sequence[Candidate]) -> int: ...
+    def pick(self, ready: Sequence[Candidate], turns: Mapping[int, int]) -> int: ...
 
     def crashes(self, victim: Candidate) -> bool: ...
 
@@ -43,13 +50,13 @@ class Chooser(Protocol):
 class Uniform:
     """Leaves the natural order at some rate, for anything that is ready."""
 
-    def __init__(self, random: Random, crash_points: int) -> None:
+    def __init__(self, random: Random, plan: Plan) -> None:
         self._random = random
         self._rate = random.choice((1, 1, 0.5, 0.2))
-        self._crash_points = crash_points  # about as many as a run has
-        self._until_crash = random.randrange(crash_points)
+        self._crash_points = plan.crash_points
+        self._until_crash = random.randrange(plan.crash_points)
 
-    def pick(self, ready: Sequence[Candidate]) -> int:
+    def pick(self, ready: Sequence[Candidate], turns: Mapping[int, int]) -> int:
         return self._random.randrange(len(ready)) if self._random.random() < self._rate else 0
 
     def crashes(self, victim: Candidate) -> bool:
@@ -66,13 +73,13 @@ class Priorities(Uniform):
     This is PCT (Burckhardt and others, ASPLOS 2010), with a rate in place of a number of change points.
     """
 
-    def __init__(self, random: Random, crash_points: int) -> None:
-        super().__init__(random, crash_points)
+    def __init__(self, random: Random, plan: Plan) -> None:
+        super().__init__(random, plan)
         self._rate = 2 ** -random.uniform(2, 8)
         self._priorities: dict[int, float] = {}
         self._lowest = 0
 
-    def pick(self, ready: Sequence[Candidate]) -> int:
+    def pick(self, ready: Sequence[Candidate], turns: Mapping[int, int]) -> int:
         priorities, random = self._priorities, self._random.random
         ranks = [priorities.get(one.group) or priorities.setdefault(one.group, random()) for one in ready]
         index = ranks.index(max(ranks))
@@ -81,59 +88,32 @@ class Priorities(Uniform):
         return index
 
 
-class Stragglers(Uniform):
-    """Gives some groups a few turns, and then holds them back: for a while, or as long as others can run.
+class Straggler(Uniform):
+    """Gives one group some turns, and then holds it back: for a while, or for as long as others can run.
 
     So a caller can be overtaken many times in a row, which uniform choice next to never brings about.
     """
 
-    def __init__(self, random: Random, crash_points: int) -> None:
-        super().__init__(random, crash_points)
-        self._counts_calls = random.random() < 0.6  # and not all turns
-        self._most_turns = random.choice((3, 6, 16, 100)) * (1 if self._counts_calls else 5)
-        self._has_head_start = random.random() < 0.7
-        self._resumes_latest = random.random() < 0.6
-        self._turns_left: dict[int, float] = {}  # by group
-        self._held: dict[int, tuple[int, float]] = {}  # from which step, and until which
-        self._step = 0
+    def __init__(self, random: Random, plan: Plan) -> None:
+        super().__init__(random, plan)
+        self._plan = plan
+        self._has_head_start = random.random() < 0.65
+        self._hold = math.inf if random.random() < 0.85 else random.randrange(150)  # in steps
 
-    def pick(self, ready: Sequence[Candidate]) -> int:
-        self._step += 1
-        free = [index for index, one in enumerate(ready) if not self._is_held(one.group)]
-        if not free:
-            holds = [self._held[one.group] for one in ready]
-            return holds.index(max(holds) if self._resumes_latest else min(holds))
-        if self._has_head_start:
-            free = [index for index in free if self._turns_left[ready[index].group] < math.inf] or free
-        index = free[super().pick([ready[index] for index in free])]
-        one, random = ready[index], self._random.random
-        group = one.group
-        self._turns_left[group] -= not self._counts_calls or (one.is_actor_call and not one.turns)
-        if self._turns_left[group] <= 0:
-            self._held[group] = self._step, self._step + (math.inf if random() < 0.7 else 300 ** random())
-        return index
-
-    def _is_held(self, group: int) -> bool:
-        if hold := self._held.get(group):
-            if self._step <= hold[1]:
-                return True
-            del self._held[group], self._turns_left[group]
-        if group not in self._turns_left:
-            random = self._random.random
-            self._turns_left[group] = int(self._most_turns ** random()) if random() < 0.45 else math.inf
-        return False
+    def pick(self, ready: Sequence[Candidate], turns: Mapping[int, int]) -> int:
+        own = [index for index, one in enumerate(ready) if one.group % GROUPS == self._plan.straggler]
+        allowed = others = [index for index in range(len(ready)) if index not in own]
+        if own and turns[ready[own[0]].group] < self._plan.turns:
+            allowed = own if self._has_head_start else own + others
+        elif own:
+            self._hold -= 1
+            allowed = others if others and self._hold >= 0 else own
+        return allowed[super().pick([ready[index] for index in allowed], turns)]
 
 
-def draw_seed(source: Random, crash_points: int) -> int:
-    """Its last bits say how long a run is, so that crashes fall anywhere in it, and the seed is enough."""
-    length = min(_LENGTHS - 1, math.ceil(3 * math.log2(crash_points + 1)))
-    return source.getrandbits(_RANDOM_BITS) * _LENGTHS + length
-
-
-def from_seed(seed: int) -> Chooser:
-    random = Random(seed)
-    kind = random.choice((Uniform, Priorities, Stragglers, Stragglers))
-    return kind(random, math.ceil(2 ** (seed % _LENGTHS / 3)) + 1)
+def from_plan(plan: Plan) -> Chooser:
+    random = Random(plan.seed)
+    return (Straggler if plan.turns else random.choice((Uniform, Priorities)))(random, plan)
 
 
 class Replay:
@@ -143,7 +123,7 @@ class Replay:
         self._choices = iter(choices)
         self._model = model or Schedule([], {}, set())
 
-    def pick(self, ready: Sequence[Candidate]) -> int:
+    def pick(self, ready: Sequence[Candidate], turns: Mapping[int, int]) -> int:
         if (choice := next(self._choices, None)) is not None:
             return choice if choice < len(ready) else 0
         steps = [self._model.steps.get((one.key, one.turns), math.inf) for one in ready]

@@ -38,6 +38,7 @@ class Result(NamedTuple):
     schedule: Schedule
     trace: list[str]
     steps: int
+    turns: Mapping[int, int]
     crash_points: int
     is_abandoned: bool  # a thread would not come back to the scheduler
 
@@ -103,7 +104,13 @@ def run(scenario: Scenario, chooser: Chooser, random_seed: int) -> Result:
             trace = scheduler.trace.lines()
             scheduler.close(stuck)
     return Result(
-        scheduler.error, scheduler.schedule, trace, scheduler.steps, sessions.crashes.points, bool(stuck)
+        scheduler.error,
+        scheduler.schedule,
+        trace,
+        scheduler.steps,
+        scheduler.turns,
+        sessions.crashes.points,
+        bool(stuck),
     )
 
 

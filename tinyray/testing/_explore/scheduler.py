@@ -8,6 +8,7 @@ import itertools
 import math
 import os
 import sys
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -78,7 +79,6 @@ class Activity:
         self.thread: Thread | None = None
         self.context: contextvars.Context | None = None
         self.turns = 0
-        self.is_actor_call = False
         self.is_at_lock = False
         self.children = 0
         self.last_step = 0
@@ -94,6 +94,7 @@ class Scheduler:
         self.trace = Trace()
         self.schedule = Schedule([], {}, set())
         self.steps = 0
+        self.turns: Counter[int] = Counter()  # by group
         self.reads = 0  # of the clock, in this step
         self.foreign_thread = ""  # the last that a library has started
         self.is_over = False
@@ -276,9 +277,10 @@ class Scheduler:
         else:
             # The natural order: go on, or else follow what the last activity has set off.
             ready.sort(key=lambda one: -math.inf if one is self.current else -one.ready_since)
-            self.schedule.choices.append(index := self._chooser.pick(ready))
+            self.schedule.choices.append(index := self._chooser.pick(ready, self.turns))
             chosen = ready[index]
         self.schedule.steps[chosen.key, chosen.turns] = chosen.last_step = self.steps
+        self.turns[chosen.group] += 1
         chosen.turns, chosen.ready_since = chosen.turns + 1, 0
         if chosen is not self.current and chosen is not self._lag:
             self.current, self._switch = chosen, next(self._switches)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import functools
 import inspect
-import random
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -13,6 +12,7 @@ from typing import Any
 from tinyray._api import checks
 from tinyray.testing._explore import choosers, seeds
 from tinyray.testing._explore.nodes import Nodes
+from tinyray.testing._explore.planner import Planner
 from tinyray.testing._explore.run import Result, Scenario, run
 from tinyray.testing._explore.scheduler import Stuck, UncontrolledError
 from tinyray.testing._explore.shrinking import is_same_failure, shrink
@@ -87,7 +87,7 @@ def search(
         if seed is not None and seed > seeds.LARGEST_SMALL_SEED:
             _replay(scenario, seed)
         else:
-            _search(scenario, runs, random.Random(seed))
+            _search(scenario, runs, Planner(seed))
     finally:
         _exploring.release()
 
@@ -106,19 +106,18 @@ def _call(function: Callable[[], object]) -> None:
         asyncio.run(result)
 
 
-def _search(scenario: Scenario, runs: int, source: random.Random) -> None:
+def _search(scenario: Scenario, runs: int, planner: Planner) -> None:
     __tracebackhide__ = True
-    crash_points = [8]  # of each run so far, after a guess
     for number in range(1, runs + 1):
-        random_seed = choosers.draw_seed(source, max(source.choices(crash_points, k=2)))
-        rerun = functools.partial(run, scenario, random_seed=random_seed)
-        found = rerun(choosers.from_seed(random_seed))
+        plan = planner.plan()
+        rerun = functools.partial(run, scenario, random_seed=plan.seed)
+        found = rerun(choosers.from_plan(plan))
         if not _has_failed(found):
-            crash_points.append(found.crash_points)
+            planner.learn(found.turns, found.crash_points)
             continue
         small = found if found.is_abandoned else shrink(found, rerun)
         is_short = small.schedule.switches <= _MOST_SWITCHES_IN_SEED
-        failure, choices = (small, small.schedule.choices) if is_short else (found, None)
+        failure, choices = (small, small.schedule.choices) if is_short else (found, plan)
         remark = ""
         if is_short and not isinstance(failure.error, Stuck):
             again = rerun(choosers.Replay(small.schedule.choices))
@@ -127,14 +126,14 @@ def _search(scenario: Scenario, runs: int, source: random.Random) -> None:
                     "\nThat schedule did not fail again, so the scenario depends on something else too, "
                     "such as a global or a file that an earlier run has changed."
                 )
-        seed = seeds.encode(seeds.Replayed(random_seed, scenario.crashes, choices))
+        seed = seeds.encode(seeds.Replayed(plan.seed, scenario.crashes, choices))
         raise _report(failure, seed, f"run {number} of {runs}", remark) from failure.error
 
 
 def _replay(scenario: Scenario, seed: int) -> None:
     __tracebackhide__ = True
     random_seed, crashes, choices = seeds.decode(seed)
-    chooser = choosers.from_seed(random_seed) if choices is None else choosers.Replay(choices)
+    chooser = choosers.from_plan(choices) if isinstance(choices, choosers.Plan) else choosers.Replay(choices)
     if _has_failed(result := run(scenario._replace(crashes=crashes), chooser, random_seed)):
         raise _report(result, seed, "the replayed run", "") from result.error
 

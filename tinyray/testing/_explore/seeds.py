@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
 from typing import NamedTuple
+
+from tinyray.testing._explore.choosers import Plan
 
 LARGEST_SMALL_SEED = 2**64 - 1
 
@@ -17,15 +18,18 @@ _CHECK = 97
 class Replayed(NamedTuple):
     random_seed: int
     crashes: int
-    choices: Sequence[int] | None  # None if they are those that `random_seed` gives
+    choices: list[int] | Plan  # a plan, if there are too many to spell out
 
 
 def encode(run: Replayed) -> int:
-    numbers, last = [run.random_seed, run.crashes, run.choices is None], 0
-    for index, choice in enumerate(run.choices or ()):
-        if choice:
-            numbers += [index - last, choice]
-            last = index
+    numbers, last = [run.random_seed, run.crashes, isinstance(run.choices, Plan)], 0
+    if isinstance(run.choices, Plan):
+        numbers += run.choices
+    else:
+        for index, choice in enumerate(run.choices):
+            if choice:
+                numbers += [index - last, choice]
+                last = index
     body = int(_MARK + "9".join(map(_in_base_9, numbers)).zfill(_LEAST_DIGITS - 3))
     return body * 100 + body % _CHECK
 
@@ -38,10 +42,12 @@ def decode(seed: int) -> Replayed:
             f"{seed} is not a seed that a failure has reported: copy all its digits. "
             f"A seed to start a search from is at most {LARGEST_SMALL_SEED}"
         )
-    random_seed, crashes, is_unshrunk, *rest = (int(part, 9) for part in parts)
+    random_seed, crashes, is_plan, *rest = (int(part, 9) for part in parts)
+    if is_plan:
+        return Replayed(random_seed, crashes, Plan(*rest))
     switches = dict(zip(itertools.accumulate(rest[::2]), rest[1::2], strict=True))
     choices = [switches.get(index, 0) for index in range(max(switches, default=-1) + 1)]
-    return Replayed(random_seed, crashes, None if is_unshrunk else choices)
+    return Replayed(random_seed, crashes, choices)
 
 
 def _in_base_9(number: int) -> str:

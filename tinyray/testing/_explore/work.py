@@ -122,7 +122,11 @@ class Call(Work):
         call = self
         while call.actor and call.parent:
             call = call.parent
-        return hash((call.owner.key, call.actor.key)) if call.actor else call.key
+        return (
+            hash((call.owner.key, call.actor.key))
+            if call.actor and call.actor.interface.in_order
+            else call.key
+        )
 
     def use_retry(self) -> bool:
         if self.is_cancelled or not self.retries:
