@@ -31,6 +31,7 @@ class Stopwatch:
 if __name__ == "__main__":
     stopwatch = Stopwatch()
     options = ["-q", "-c", "/dev/null", "--rootdir=.", "-p", "no:cacheprovider", "-p", "pytest_tinyray"]
+    options.append("--import-mode=append")  # or this checkout would hide a baseline from the workers
     code = pytest.main([*options, __file__], plugins=[stopwatch])
     _first, *rest = stopwatch.seconds.values()  # the first starts the spawner, once for the run
     print("seconds:", *rest)
