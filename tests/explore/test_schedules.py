@@ -308,6 +308,12 @@ def test_random_numbers_differ_between_runs_and_are_replayed():
     assert all(len(set(column)) == 3 for column in zip(*seen[:3], strict=True))
 
 
+def test_classes_stay_apart_in_runs_that_have_the_same_seed():
+    for name in ("One", "Other"):
+        kind = type(name, (), {})
+        explore(lambda kind=kind: isinstance(get(echo.remote(kind())), kind) or 1 / 0, runs=1, seed=0)
+
+
 def test_a_process_that_seeds_a_generator_has_it_to_itself():
     def seeded(seed):
         random.seed(seed)

@@ -34,7 +34,7 @@ _THREAD_POOLS = ("concurrent.futures.thread", "concurrent.futures.process", "mul
 _HARMLESS_SIGNALS = (0, signal.SIGCHLD, signal.SIGCONT, signal.SIGWINCH, signal.SIGURG)
 
 _real_getpid, _real_kill, _real_start = os.getpid, os.kill, threading.Thread.start
-_real_lock, _real_seed = _thread.allocate_lock, random.Random.seed
+_real_lock, _real_seed, _real_urandom = _thread.allocate_lock, random.Random.seed, os.urandom
 
 
 class StandIn:
@@ -74,9 +74,23 @@ def _sleep(scheduler: Scheduler, seconds: float) -> None:
     scheduler.after_sleep()
 
 
+def _is_called_by_user(*helpers: str) -> bool:
+    """Directly, or through these modules."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__") in (__name__, *helpers):
+        frame = frame.f_back
+    return is_users(frame.f_code.co_filename)
+
+
+def _urandom(scheduler: Scheduler, size: int) -> bytes:
+    """A library's ids, such as those that cloudpickle gives to classes, must stay unique after the run."""
+    is_seeded = _is_called_by_user("random", "secrets", "uuid")
+    return scheduler.randomness.entropy.randbytes(size) if is_seeded else _real_urandom(size)
+
+
 def _getpid(scheduler: Scheduler) -> int:
     """A library, which may look the process up, gets the real one."""
-    return scheduler.current.process.pid if is_users(sys._getframe(2).f_code.co_filename) else _real_getpid()
+    return scheduler.current.process.pid if _is_called_by_user() else _real_getpid()
 
 
 def _end(scheduler: Scheduler, pid: int, code: int | None, number: int | None) -> None:
@@ -118,7 +132,10 @@ class Lock:
     def acquire(self, blocking: bool = True, timeout: float = -1) -> bool:
         if (scheduler := local.scheduler) is None or not blocking:
             return self._lock.acquire(blocking, timeout)
-        if self.locked() or (scheduler.current.process.has_threads and _is_taken_by_user()):
+        # Other threads may go first at the user's locks. A library's, such as logging's, change no schedule.
+        if self.locked() or (
+            scheduler.current.process.has_threads and _is_called_by_user("threading", "queue")
+        ):
             activity = scheduler.current
             activity.is_at_lock = True
             scheduler.wait(
@@ -137,14 +154,6 @@ class Lock:
 
     def __reduce__(self) -> Any:
         return self._lock.__reduce_ex__(5)  # which fails, with the usual words
-
-
-def _is_taken_by_user() -> bool:
-    """Other threads may go first at such a lock. A library's, such as logging's, changes no schedule."""
-    frame = sys._getframe(2)
-    while frame.f_back and frame.f_globals.get("__name__") in ("threading", "queue"):
-        frame = frame.f_back
-    return is_users(frame.f_code.co_filename)
 
 
 def _new_rlock() -> Any:
@@ -206,7 +215,7 @@ _FUNCTIONS = [
     *_clocks("perf_counter", _UPTIME_SECONDS),
     *(_around(time, name, _dated) for name in ("gmtime", "localtime", "ctime")),
     StandIn(time, "sleep", _sleep),
-    StandIn(os, "urandom", lambda scheduler, size: scheduler.randomness.entropy.randbytes(size)),
+    StandIn(os, "urandom", _urandom),
     _around(random, "seed", _seed),
     StandIn(os, "getpid", _getpid),
     StandIn(os, "kill", _kill),

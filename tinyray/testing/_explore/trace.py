@@ -77,7 +77,7 @@ class Labelled:
 def show(value: Any, depth: int = 0) -> str:
     """It runs no `__repr__` of the user's, which could have effects or hold an address."""
     kind = type(value)
-    if kind is str or (kind is bytes and value[:_SHOWN_CHARACTERS].isascii()):
+    if kind is str:
         return repr(value[:_SHOWN_CHARACTERS]) + "..." * (len(value) > _SHOWN_CHARACTERS)
     if value is None or kind in (bool, float) or (kind is int and value.bit_length() < 128):
         return repr(value)
