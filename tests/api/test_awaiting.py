@@ -1,5 +1,6 @@
 import asyncio
 import concurrent.futures
+import sys
 
 import pytest
 import trio
@@ -89,3 +90,11 @@ def test_a_futures_callback_may_submit_and_may_raise(session, board):
     future.add_done_callback(lambda _: followed.set_result(echo.remote(2)))
     board.resume("task")
     assert tinyray.get(followed.result(PATIENCE), timeout=PATIENCE) == 2
+
+
+def test_a_callback_that_exits_leaves_later_futures_working(session, board):
+    first = run.remote(board.pause, "first").future()
+    first.add_done_callback(lambda _: sys.exit(0))
+    board.resume("first")
+    assert first.result(PATIENCE) is None
+    assert echo.remote(2).future().result(PATIENCE) == 2

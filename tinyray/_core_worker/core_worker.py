@@ -201,9 +201,11 @@ class CoreWorker(Parts):
         def fulfil() -> None:
             if future.set_running_or_notify_cancel():
                 try:
-                    future.set_result(self.values.of_all([ref], None)[0])
+                    (value,) = self.values.of_all([ref], None)
                 except BaseException as error:
                     future.set_exception(error)
+                else:
+                    future.set_result(value)
 
         def listener(_: Ref) -> None:
             self.network.watch(-1)
