@@ -1,7 +1,9 @@
+import contextlib
 import os
 
 import tinyray
 from tests.support import LARGE, Puppet, echo, fetch, run
+from tinyray._objects import arena
 
 
 def test_a_second_process_joins_as_a_job_with_its_own_environment(cluster, driver, tmp_path):
@@ -50,3 +52,25 @@ def test_a_job_sees_only_its_own_workers_output(cluster, driver, capfd):
     assert "from the second job" in driver(program).succeed().stdout
     tinyray.shutdown()
     assert "from the second job" not in capfd.readouterr().out
+
+
+def test_a_put_that_goes_on_after_its_job_has_left_damages_no_other_job(cluster, driver, board):
+    def program(address=cluster.address):
+        def leave_and_write(window, *rest):
+            if hasattr(window, "reserve"):  # which no pin of its own protects
+                tinyray.shutdown()  # as a signal handler might
+                board.pause("left")
+            write(window, *rest)
+
+        write, arena.write = arena.write, leave_and_write
+        tinyray.init(address=address)
+        with contextlib.suppress(tinyray.exceptions.RaySystemError):
+            while tinyray.is_initialized():
+                tinyray.put(b"1" * LARGE)
+
+    leaver = driver(program)
+    board.wait("left")
+    refs = [tinyray.put(b"2" * LARGE) for _ in range(100)]
+    board.resume("left")
+    leaver.succeed()
+    assert {value.count(b"2") for value in fetch(refs)} == {LARGE}

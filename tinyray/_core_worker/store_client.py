@@ -289,6 +289,8 @@ class StoreClient:
     def copy_out_live_views(self) -> None:
         """A user stage. This process is leaving a store that lives on, and that will reuse its blocks."""
         self.make_room()
+        if self._mapping:
+            self._mapping.detach()  # a `put` may be under way, on another thread or beneath a signal handler
         for block, window in self._live_blocks().items():
             window.mapping.make_private(*block)
 

@@ -126,9 +126,19 @@ class Mapping:
         _unmappers[:] = [*(other for other in _unmappers if other()), weakref.ref(self, unmap)]
         self._arena = arena
         self._window_type = ctypes.c_char * size
-        _map_file(arena, self._base)
-        if arena.spill:
-            _map_file(arena.spill, self._base + arena.size)
+        self._map_files(shared=True)
+
+    def _map_files(self, *, shared: bool) -> None:
+        arena = self._arena
+        for file, start in ((arena, 0), (arena.spill, arena.size)):
+            if file:
+                with open(_open(file), "rb", buffering=0) as opened:
+                    mapping.map_file(opened.fileno(), self._base + start, file.size, shared=shared)
+
+    def detach(self) -> None:
+        """From now on, what this process writes reaches no other. Call it before `make_private`."""
+        with contextlib.suppress(RaySystemError, OSError):  # the store is gone, or overcommit is strict
+            self._map_files(shared=False)
 
     def window(self) -> ctypes.Array[ctypes.c_char]:
         """An object that every view cut from it keeps alive, so that a weak reference to it tracks them."""
@@ -200,14 +210,6 @@ def _copy(source: memoryview, target: memoryview) -> None:
     finally:
         deque(starts, maxlen=0)  # after an interrupt the helper stops too, and lets go of the block
     helping.acquire()
-
-
-def _map_file(arena: ArenaRef, address: int) -> None:
-    fd = _open(arena)
-    try:
-        mapping.map_file(fd, address, arena.size)
-    finally:
-        os.close(fd)
 
 
 def _open(arena: ArenaRef) -> int:

@@ -15,6 +15,7 @@ _GET_LOCK, _SET_LOCK = 36, 37  # F_OFD_GETLK, F_OFD_SETLK
 _LOCK = struct.Struct("hhqqi")
 _PROT_NONE = 0
 _MAP_FIXED = 0x10
+_MAP_NORESERVE = 0x4000
 _PRIVATE = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS
 _READ_WRITE = mmap.PROT_READ | mmap.PROT_WRITE
 
@@ -33,8 +34,12 @@ def reserve_addresses(size: int) -> int:
     return _checked(_libc.mmap(None, size, _PROT_NONE, _PRIVATE, -1, 0))
 
 
-def map_file(fd: int, address: int, size: int) -> None:
-    _checked(_libc.mmap(address, size, _READ_WRITE, mmap.MAP_SHARED | _MAP_FIXED, fd, 0))
+def map_file(fd: int, address: int, size: int, *, shared: bool) -> None:
+    if shared:
+        _checked(_libc.mmap(address, size, _READ_WRITE, mmap.MAP_SHARED | _MAP_FIXED, fd, 0))
+    else:  # elsewhere first, since a fixed mapping that fails may leave a hole
+        private = _checked(_libc.mmap(None, size, _READ_WRITE, mmap.MAP_PRIVATE | _MAP_NORESERVE, fd, 0))
+        _checked(_libc.mremap(private, size, size, _MREMAP_TO_FIXED_ADDRESS, address))
 
 
 def make_private(address: int, size: int) -> None:
