@@ -1,5 +1,6 @@
 """A driver sends tasks ahead to its workers, and they behave as if they were still in its queue."""
 
+import itertools
 import os
 import time
 
@@ -37,11 +38,17 @@ def test_tasks_keep_running_while_the_driver_holds_its_gil(two_cpus, board, pyth
 
     if was_short:
         fetch([step.remote() for _ in range(200)])
-    refs = [step.remote("gate") for _ in range(2)]
-    board.wait("gate", 2)
-    refs += [step.remote("gate") for _ in range(38)]
-    queues = tinyray._api.worker.require().tasks.pending.values()
-    wait_until(lambda: all(task.link for task in list(queues)))
+    pending = tinyray._api.worker.require().tasks.pending.values()
+    for gate in map(str, itertools.count()):  # again if one was sent behind the other, which costs a lease
+        holding = [run.remote(board.pause, gate) for _ in range(2)]
+        board.wait(gate, 2)
+        if all(task.lease.is_open for task in list(pending)):
+            break
+        board.resume(gate)
+        fetch(holding)
+    refs = [step.remote("gate") for _ in range(40)]
+    wait_until(lambda: all(task.link for task in list(pending)))
+    board.resume(gate)
     pidfd = syscalls.pidfd_open(witness)
     board.resume("gate")
     assert ends_while_gil_is_held(pidfd)
