@@ -3,6 +3,7 @@
 As a program, it starts Ray and then pytest. As a plugin of that pytest, it makes each test a job on that Ray.
 """
 
+import itertools
 import os
 import subprocess
 import sys
@@ -11,6 +12,8 @@ from pathlib import Path
 import pytest
 
 ADDRESS = "TINYRAY_TEST_RAY_ADDRESS"
+ONLY_ON_RAY = "ray_engine.py"
+QUICK_STRIDE = 7
 
 
 def main(arguments):
@@ -29,7 +32,8 @@ def main(arguments):
 
     # Ray is no descendant of pytest, whose check for leaked processes would count Ray's idle workers.
     with ray.init("local", num_cpus=2, include_dashboard=False, log_to_driver=False) as context:
-        command = [sys.executable, "-m", "pytest", "-p", "tests.on_ray", "-m", "portable", *arguments]
+        command = [sys.executable, "-m", "pytest", "-p", "tests.on_ray", "-m", "portable"]
+        command += ["-o", f"python_files=test_*.py {ONLY_ON_RAY}", *arguments]
         code = subprocess.call(command, env={**os.environ, ADDRESS: context.address_info["gcs_address"]})
         if code:  # Ray ends a driver whose checks fail, and tells only its log
             print(f"\npytest exited with {code}. Ray's logs are under {context.address_info['session_dir']}")
@@ -52,10 +56,25 @@ def pytest_configure(config):
     config.pluginmanager.register(JobOnRay())  # late, so that its fixture takes the place of tinyray's
 
 
-def pytest_collection_modifyitems(items):
-    for item in items:
-        if "session" not in item.fixturenames or item.get_closest_marker("tinyray"):
-            item.add_marker(pytest.mark.skip("it shapes a cluster of its own, which would not be Ray"))
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help=f"of each file, one test in {QUICK_STRIDE}")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """A test that shapes a cluster of its own would not be on Ray."""
+    kept = [
+        item for item in items if "session" in item.fixturenames and not item.get_closest_marker("tinyray")
+    ]
+    if config.option.quick:
+        files = [(path, list(tests)) for path, tests in itertools.groupby(kept, lambda item: item.path)]
+        kept = [
+            item
+            for path, tests in files
+            for item in tests[:: 1 if path.name == ONLY_ON_RAY else QUICK_STRIDE]
+        ]
+    config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+    items[:] = kept
 
 
 if __name__ == "__main__":

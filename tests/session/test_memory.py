@@ -1,6 +1,5 @@
 """The memory monitor, within limits that are far below the machine's memory."""
 
-import importlib.util
 import os
 import subprocess
 import sys
@@ -226,18 +225,3 @@ def test_a_bad_limit_is_refused_by_name(value, error):
         tinyray.init(memory_limit=value)
     with pytest.raises(error, match="max_memory"):
         echo.options(max_memory=value)
-
-
-@pytest.mark.long
-def test_the_ray_engine_refuses_both_limits_by_name(python):
-    if not importlib.util.find_spec("ray"):
-        pytest.skip("needs Ray")
-    source = """if True:
-        import pytest, tinyray
-        from tinyray._compat.ray_engine.proxies import translated_options
-        with pytest.raises(ValueError, match="memory_limit is not possible on the Ray engine"):
-            tinyray.init(engine="ray", memory_limit=1e9)
-        with pytest.raises(ValueError, match="max_memory is not possible on the Ray engine"):
-            translated_options({"max_memory": 10**9})
-    """
-    python("-c", source).succeed()

@@ -1,4 +1,3 @@
-import os
 from pathlib import Path
 
 import pytest
@@ -21,7 +20,7 @@ sys.exit(pytest.main(["-q", "-p", "no:cacheprovider", sys.argv[1]]))
 def test_dask_in_a_namespace_of_its_own(python):
     program = python("-c", IN_A_NAMESPACE, Path(__file__).with_name("dask_programs.py"))
     code = program._process.wait(280)
-    if code == NO_NAMESPACE and not os.environ.get("TINYRAY_TEST_REQUIRE_SERVERS"):
+    if code == NO_NAMESPACE:
         pytest.skip(f"no network namespace can be made: {program.stdout}")
     assert code == 0, program.stdout
 

@@ -25,9 +25,10 @@ except ModuleNotFoundError as error:
     ) from None
 
 from tinyray._api import checks, runtime
+from tinyray._api.libraries import check_warm_imports
 from tinyray._api.logging_config import log_format
 from tinyray._api.runtime_context import RuntimeContext
-from tinyray._compat.ray_engine import hosting, nursery, proxies
+from tinyray._compat.ray_engine import hosting, long_waits, nursery, proxies
 from tinyray._compat.ray_engine.errors import translating
 from tinyray._compat.ray_engine.proxies import from_ray, to_ray
 from tinyray._core_worker import current
@@ -55,6 +56,8 @@ def start(arguments: dict[str, Any]) -> RayEngine:
         raise ValueError(
             "memory_limit is not possible on the Ray engine, whose monitor watches the whole node"
         )
+    if check_warm_imports(arguments.pop("warm_imports", None)):
+        raise ValueError("warm_imports is not possible on the Ray engine, which forks no worker from another")
     grace = checks.number("kill_timeout", arguments.pop("kill_timeout", Settings().kill_timeout))
     if ray.is_initialized():
         return RayEngine(grace, owns_session=False)
@@ -138,7 +141,7 @@ class RayEngine:
     def get(self, refs: Any, timeout: float | None) -> Any:
         raw = to_ray(refs)
         try:
-            return _in_slices(lambda seconds: ray.get(raw, timeout=seconds), timeout)
+            return _waited(lambda seconds: ray.get(raw, timeout=seconds), timeout)
         except ray.exceptions.GetTimeoutError:
             raise
         except ray.exceptions.RayError as error:
@@ -158,7 +161,7 @@ class RayEngine:
                 raise GetTimeoutError
 
         with contextlib.suppress(GetTimeoutError):
-            _in_slices(attempt, timeout)
+            _waited(attempt, timeout)
         chosen = dict.fromkeys([ref for ref in refs if to_ray(ref) in ready][:num_returns])
         return list(chosen), [ref for ref in refs if ref not in chosen]
 
@@ -260,6 +263,11 @@ class _Context(RuntimeContext):
 def _on_ray(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     with translating():
         return from_ray(function(*map(to_ray, args), **kwargs))
+
+
+def _waited(attempt: Any, timeout: float | None) -> Any:
+    with long_waits.watched(timeout):
+        return _in_slices(attempt, timeout)
 
 
 def _in_slices(attempt: Any, timeout: float | None) -> Any:

@@ -82,7 +82,7 @@ def adopt_call(result: Any, actor: Any = None) -> None:
         raw = proxies[0]._raw
         call = Call(raw, actor, [weakref.ref(proxy) for proxy in proxies])
         if isinstance(raw, ray.ObjectRefGenerator):
-            call.raw, call.items = raw.completed(), proxies[0]._items
+            call.raw, call.items = raw.completed(), proxies[0]._ahead
         for proxy in proxies:
             proxy._call = call
         nursery.pending[call] = None

@@ -19,7 +19,7 @@ from tinyray._api import strategies
 from tinyray._api.group_handle import PlacementGroup, PlacementGroupID
 from tinyray._api.handles import ActorHandle, ActorMethod
 from tinyray._api.objects import wait
-from tinyray._compat.ray_engine import nursery
+from tinyray._compat.ray_engine import long_waits, nursery
 from tinyray._compat.ray_engine.errors import translated, translating
 from tinyray._core_worker.generator import ObjectRefGenerator
 from tinyray._core_worker.ref import ObjectRef
@@ -76,7 +76,8 @@ class RayRef(Proxy, ObjectRef[Any]):
 
     async def _awaited(self) -> Any:
         done = self._raw.future()
-        await nursery.until_done(done)
+        with long_waits.watched():
+            await nursery.until_done(done)
         self._delivered()
         with translating():
             return done.result()
