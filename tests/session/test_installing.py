@@ -15,15 +15,16 @@ import pytest
 import tinyray
 from tests.support import NEVER, Puppet, error_of, fetch, hold_gil, is_reaped, reserved_port, run, wait_ended
 from tinyray._worker.cache import Cache
+from tinyray.cluster_utils import Cluster
 from tinyray.exceptions import RuntimeEnvSetupError
 from tinyray.runtime_env import RuntimeEnv
 
 
-def make_wheel(folder, name, version, needs=()):
+def make_wheel(folder, name, version, needs=(), says=None):
     info = f"{name}-{version}.dist-info"
     fields = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
     files = {
-        f"{name}.py": f"VERSION = {version!r}\ndef main(): print(VERSION)\n",
+        f"{name}.py": f"VERSION = {says or version!r}\ndef main(): print(VERSION)\n",
         f"{info}/METADATA": "\n".join([*fields, *(f"Requires-Dist: {need}" for need in needs)]),
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
         f"{info}/entry_points.txt": f"[console_scripts]\n{name} = {name}:main\n",
@@ -128,6 +129,36 @@ def test_a_jobs_requirements_may_name_a_wheel_in_its_working_dir(tmp_path, versi
     wheel.unlink()
     assert fetch([run.remote(version, "own"), run.remote(version)]) == ["4.0", "1.0"]
     assert fetch(run.options(runtime_env={"uv": ["sample>1"]}).remote(version)) == "2.0"
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "spec",
+    [
+        {"packages": ["./wheels/sample-1.0-py3-none-any.whl[extra] ; python_version > '3'"]},
+        {"packages": ["sample @ file://{folder}/wheels/sample%2D1.0-py3-none-any.whl"]},
+        {"packages": ["sample<2"], "uv_pip_install_options": ["--find-links=wheels"]},
+        {"packages": ["./project"]},
+    ],
+)
+def test_the_next_job_gets_a_local_package_that_has_changed(wheels, version, tmp_path, monkeypatch, spec):
+    (project := tmp_path / "project").mkdir()
+    (project / "pyproject.toml").write_text(
+        '[project]\nname = "sample"\nversion = "1.0"\n'
+        '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+    )
+    (project / "backend.py").write_text(
+        "import os, shutil\ndef build_wheel(folder, *_, **__):\n    os.makedirs('build', exist_ok=True)\n"
+        f"    return os.path.basename(shutil.copy('{wheels}/sample-1.0-py3-none-any.whl', folder))"
+    )
+    monkeypatch.chdir(tmp_path)
+    fields = {"uv": spec | {"packages": [spec["packages"][0].format(folder=tmp_path)]}}
+    with Cluster(initialize_head=True) as cluster:
+        for count, text in enumerate(["first", "second"], 1):
+            make_wheel(wheels, "sample", "1.0", says=text)
+            with tinyray.init(cluster.address, runtime_env=fields):
+                assert [fetch(Puppet.remote().run.remote(version)) for _ in range(2)] == [text] * 2
+            assert len(environments(tmp_path)) == count
 
 
 @pytest.mark.long

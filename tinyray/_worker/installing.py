@@ -18,6 +18,7 @@ import tempfile
 import time
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from tinyray._worker.cache import Cache
 from tinyray.exceptions import RuntimeEnvSetupError
@@ -54,18 +55,18 @@ class Installation:
         self._packages = [text.replace(f"${{{_WORKING_DIR}}}", directory) for text in spec["packages"]]
         self._checks = spec.get(f"{field}_check", False)
 
-    def environment(self, scratch: str) -> Path:
-        return Cache(scratch, "environments").get(self._key(), self._build)
+    def environment(self, scratch: str, job_id: str) -> Path:
+        return Cache(scratch, "environments").get(self._key(job_id), self._build)
 
     def _expanded(self, text: str) -> str:
         """As in a requirements file, where `${TOKEN}` keeps a password out of the text."""
         return re.sub(r"\$\{(\w+)\}", lambda found: self._variables.get(found[1], found[0]), text)
 
-    def _key(self) -> str:
+    def _key(self, job_id: str) -> str:
         """All that the outcome depends on, so that a wheel which was built again is installed again."""
         words = [*self._packages, *self._options]
-        paths = [os.path.join(self._directory, word.rpartition("file://")[2]) for word in words]
-        files = [(path, os.path.getmtime(path)) for path in paths if os.path.exists(path)]
+        paths = [Path(self._directory, path) for word in words for path in _paths_in(word)]
+        files = [(str(path), _state_of(path, job_id)) for path in paths if os.path.exists(path)]
         settings = sorted(item for item in os.environ.items() if item[0].startswith(("UV_", "PIP_")))
         return json.dumps([self._field, words, self._checks, files, settings])
 
@@ -128,6 +129,23 @@ class Installation:
             text = output.read().decode(errors="replace")
         if fault:
             raise RuntimeEnvSetupError(f"installing the {self._field} packages {fault}:\n{text.strip()}")
+
+
+def _paths_in(word: str) -> list[str]:
+    """What may be a path in a requirement or an option, without extras, markers, hashes or a name."""
+    text = re.split(r"\s*;|\s+--hash|#", re.sub(r"^(--[\w-]+=|[^/]*@)", "", word.strip()))[0].strip()
+    if text.startswith("file:"):
+        text = unquote(urlsplit(text).path)
+    return [path for path in dict.fromkeys([word, text, re.sub(r"\[[^/]*\]$", "", text)]) if path]
+
+
+def _state_of(path: Path, job_id: str) -> object:
+    if not path.is_dir():
+        return path.stat().st_mtime_ns
+    if (path / "pyproject.toml").exists() or (path / "setup.py").exists():
+        return job_id  # a build writes among its sources, so their times say nothing
+    archives = (file for file in path.iterdir() if file.name.endswith((".whl", ".tar.gz", ".zip")))
+    return sorted((file.name, file.stat().st_mtime_ns) for file in archives if file.exists())
 
 
 def _read_pip_configuration() -> dict[str, str]:

@@ -81,7 +81,7 @@ def _set_up(core: CoreWorker, boot: WorkerBoot, shared_fd: int | None, scratch: 
     places = [_unpacked(core, uri, scratch) for uri in (*working_dir, *fields.get("py_modules", ()))]
     if shared_fd is not None and _needs_new_interpreter(fields, places):
         directory = places[0] if working_dir else os.path.realpath(os.curdir)
-        packages = _install(fields, directory, scratch, deadline)
+        packages = _install(fields, directory, scratch, boot.job.origin, deadline)
         os.chdir(directory)
         _start_again(fields.get("py_executable"), packages, boot, shared_fd, scratch)
     if working_dir:
@@ -142,12 +142,14 @@ def _needs_new_interpreter(fields: dict[str, Any], places: list[str]) -> bool:
     return any(map(READ_AT_START.fullmatch, fields.get("env_vars", ()))) or warm.is_hidden_by(places)
 
 
-def _install(fields: dict[str, Any], directory: str, scratch: str, deadline: float) -> Path | None:
+def _install(
+    fields: dict[str, Any], directory: str, scratch: str, job_id: str, deadline: float
+) -> Path | None:
     """Activate the environment, and return its site-packages."""
     for field in fields.keys() & INSTALLERS:
         from tinyray._worker.installing import Installation, site_packages
 
-        venv = Installation(field, fields[field], directory, deadline).environment(scratch)
+        venv = Installation(field, fields[field], directory, deadline).environment(scratch, job_id)
         os.environ.update(VIRTUAL_ENV=str(venv), PATH=f"{venv}/bin:{os.environ.get('PATH', os.defpath)}")
         return site_packages(venv)
     return None
