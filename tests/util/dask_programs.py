@@ -1,5 +1,6 @@
 """Tests that use Dask. `test_dask.py` runs them in a network namespace that has only loopback."""
 
+import gc
 import io
 import socket
 
@@ -13,12 +14,14 @@ import dask.bag as db  # noqa: E402
 import dask.dataframe as dd  # noqa: E402
 import numpy as np  # noqa: E402
 import pandas as pd  # noqa: E402
+from dask.callbacks import Callback  # noqa: E402
 from dask.diagnostics import ProgressBar  # noqa: E402
 
 import tinyray  # noqa: E402
 from tests.support import UserError, fetch, run, wait_until  # noqa: E402
 from tinyray.util import _dask_graph  # noqa: E402
 from tinyray.util.dask import disable_dask_on_ray, enable_dask_on_ray, ray_dask_get  # noqa: E402
+from tinyray.util.state import list_tasks  # noqa: E402
 
 
 @pytest.fixture(autouse=True)
@@ -91,6 +94,20 @@ def test_an_error_keeps_its_class_and_ends_the_other_tasks(board):
     with pytest.raises(UserError, match="boom"):
         dask.compute(dask.delayed(board.hang)("stuck"), dask.delayed(fail)())
     wait_until(lambda: tinyray.available_resources().get("CPU") == 2)
+
+
+def test_failures_beside_the_one_that_is_raised_are_not_shown(caplog):
+    def await_the_others(*_):  # in the driver, before each task is submitted
+        if len(started) == 2:
+            wait_until(lambda: len(list_tasks(filters=[("state", "=", "FAILED")])) == 2)
+        started.append(None)
+
+    started = []
+    with pytest.raises(ZeroDivisionError), Callback(pretask=await_the_others):
+        dask.compute(*[dask.delayed(divmod)(number, 0) for number in range(3)])
+    gc.collect()
+    tinyray.shutdown()
+    assert "nobody fetched" not in caplog.text
 
 
 def test_inputs_are_loaded_only_as_they_are_needed(board):

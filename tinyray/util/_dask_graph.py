@@ -148,7 +148,9 @@ class GraphRun:
     def _cancel_running(self) -> None:
         with contextlib.suppress(RayError, ValueError):  # its session has ended, and the tasks with it
             while self._running:
-                cancel(self._running.popitem()[0])
+                cancel(ended := self._running.popitem()[0])
+                with contextlib.suppress(Exception):  # or its failure would be shown beside the one raised
+                    get(ended, timeout=0)
 
 
 def _annotated_options(graph: Any) -> dict[Any, dict[str, Any]]:
