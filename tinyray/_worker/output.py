@@ -17,6 +17,9 @@ _SHOWN_PATIENCE_SECONDS = 2
 _POLL_SECONDS = 0.0005
 _IONBF = 2
 
+_libc = ctypes.CDLL(None)  # once in the spawner, and not in each worker
+_setvbuf, _c_stdout = _libc.setvbuf, ctypes.c_void_p.in_dll(_libc, "stdout")
+
 
 class _LabelledFile(io.FileIO):
     def __init__(self, fd: int, label: Callable[[], str]) -> None:
@@ -56,8 +59,7 @@ class Output:
             vars(stream)["mode"] = "w"
             vars(sys).update({name: stream, f"__{name}__": stream})
         # C buffers what goes to a pipe until exit(), which a worker never calls.
-        libc = ctypes.CDLL(None)
-        libc.setvbuf(ctypes.c_void_p.in_dll(libc, "stdout"), None, _IONBF, ctypes.c_size_t(0))
+        _setvbuf(_c_stdout, None, _IONBF, ctypes.c_size_t(0))
 
     def await_shown(self, shared_fd: int) -> None:
         """Wait until the driver has written all that this process and its children have printed."""

@@ -6,7 +6,6 @@ import contextlib
 import functools
 import sys
 from collections.abc import Callable, Generator, Iterator, Sequence
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -137,4 +136,4 @@ def _pickled_by_value(item: pytest.Item) -> Iterator[None]:
 
 
 def _is_conftest(module: ModuleType) -> bool:
-    return Path(getattr(module, "__file__", None) or "").name == "conftest.py"
+    return (getattr(module, "__file__", None) or "").endswith("/conftest.py")
