@@ -2,6 +2,7 @@
 
 import contextlib
 import multiprocessing
+import statistics
 import sys
 from collections import defaultdict
 from collections.abc import Iterator
@@ -29,6 +30,10 @@ class Results:
         except BenchmarkError as error:
             self.fail(engine, row, error)
 
+    def add(self, engine: str, row: Row, samples: list[float]) -> None:
+        self.samples[row, engine] += samples
+        print(f"  {row.name}: {statistics.median(samples):,.2f} {row.unit}", file=sys.stderr)
+
     def fail(self, engine: str, row: Row, error: BenchmarkError) -> None:
         self.failures[row, engine] = str(error)
         print(f"{row.name} failed on {engine}: {error}", file=sys.stderr)
@@ -45,7 +50,7 @@ def _drive(engine: str, rows: list[Row], seconds: float, results: Results) -> li
                 cause = "the driver exited" if ready else f"no result within {LIMIT_S} s"
                 results.fail(engine, row, driver.error(cause))
                 return rows[done:]
-            results.samples[row, engine] += ours.recv()
+            results.add(engine, row, ours.recv())
         ours.send(None)
         with results.blaming(engine, rows[-1]):
             driver.finish()
@@ -59,9 +64,7 @@ def _take_turn(engine: str, rows: list[Row], seconds: float, results: Results) -
     for row in rows:
         if row.is_program:
             with results.blaming(engine, row):
-                results.samples[row, engine] += getattr(import_module(f"benchmarks.{row.module}"), row.name)(
-                    engine
-                )
+                results.add(engine, row, getattr(import_module(f"benchmarks.{row.module}"), row.name)(engine))
 
 
 def run(rows: list[Row], engines: list[str], rounds: int, seconds: float) -> Results:
