@@ -114,7 +114,7 @@ class _Commit:
         self._main_thread = threading.main_thread().ident
         self._usual_handlers: tuple[object, ...] = ()
         self._next_full_look = 0.0
-        self._substitutes: dict[int, _Substitute] = {}
+        self._substitutes: list[tuple[int, _Substitute]] = []
 
     def __enter__(self) -> None:
         if _holds_lock():
@@ -130,7 +130,7 @@ class _Commit:
                 usual = _get(1), _get(2), _get(10), _get(12), _get(14), _get(15), _get(26), _get(27)
                 if usual != self._usual_handlers or monotonic() > self._next_full_look:
                     self._look_at_handlers(usual)
-                for number, substitute in self._substitutes.items():
+                for number, substitute in self._substitutes:
                     if (handler := _set(number, substitute)) is not substitute:
                         substitute.handler = handler
                 if self.is_deferring:  # or a handler that was not yet replaced has made a commit of its own
@@ -142,7 +142,7 @@ class _Commit:
             self.__exit__()
             raise
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object = None, error: object = None, trace: object = None) -> None:
         if _holds_lock():
             lock.release()
         if get_ident() == self._main_thread:
@@ -158,16 +158,16 @@ class _Commit:
                     _run_waiting_handlers()
 
     def _look_at_handlers(self, usual: tuple[object, ...]) -> None:
-        self._substitutes = {
-            number: handler if type(handler) is _Substitute else _Substitute(handler)
+        self._substitutes = [
+            (number, handler if type(handler) is _Substitute else _Substitute(handler))
             for number, handler in zip(_SIGNALS, map(_get, _SIGNALS), strict=True)
             if callable(handler) and type(handler) is not Deferred
-        }
+        ]
         self.has_handlers = bool(self._substitutes)
         self._usual_handlers, self._next_full_look = usual, monotonic() + _FULL_LOOK_SECONDS
 
     def _restore_handlers(self) -> None:
-        for number, substitute in self._substitutes.items():
+        for number, substitute in self._substitutes:
             if _get(number) is substitute:
                 _set(number, substitute.handler)
 
