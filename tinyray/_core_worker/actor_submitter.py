@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 import trio
 
 from tinyray._boundary import commit
-from tinyray._core_worker.links import Link, Links
+from tinyray._core_worker.links import BROKE, Link, Links
 from tinyray._core_worker.ref import Ref
 from tinyray._core_worker.task import CANCELLED, QUEUED, WAITING, Subject, Task
 from tinyray._core_worker.task_manager import TaskManager
@@ -39,7 +39,7 @@ _BATCH_SECONDS = 0.002
 _SPARE_CALLS = 512  # that a group is sent beyond those that it can run at once
 _FIRST_REDIAL_SECONDS = 0.02
 _LONGEST_REDIAL_SECONDS = 1
-_BROKE = "the connection to it broke"
+_ASKED_FOR = ("killed", "exited", "out_of_scope", "group_removed", "job_ended")
 
 
 class GroupQueue:
@@ -197,7 +197,7 @@ class ActorTaskSubmitter:
         pause = _FIRST_REDIAL_SECONDS
         while True:
             if link := await self._open(view.worker):
-                self._lose_calls(_BROKE)  # and yet it lives, or it would not answer
+                self._lose_calls(BROKE)  # and yet it lives, or it would not answer
                 with commit:
                     self._link, self._incarnation = link, view.incarnation
                     self.usable_link = link if view.incarnation >= self._first_usable else None
@@ -214,7 +214,7 @@ class ActorTaskSubmitter:
         try:
             return await self._links.open(worker)
         except OutOfDescriptors as shortage:
-            self._lose_calls(_BROKE)
+            self._lose_calls(BROKE)
             reason = str(shortage)
         with commit:
             for task in self._take_waiting():
@@ -232,7 +232,8 @@ class ActorTaskSubmitter:
     def _lose_calls(self, reason: str, death: Death | None = None) -> None:
         if link := self._link:
             message = f"a call on actor {self._class_name} was lost, and may have run: {reason}"
-            kind = RestartingActorOutOfMemoryError if _is_for_memory(death) else ActorUnavailableError
+            cause = death and death.cause
+            kind = RestartingActorOutOfMemoryError if cause in MEMORY_CAUSES else ActorUnavailableError
             failure = dump_error(kind(message, self.id.hex()))
             with commit:
                 self._link = None
@@ -240,18 +241,19 @@ class ActorTaskSubmitter:
                 overdue = [task for task in lost if death and task.id.hex() == death.overdue_task]
                 lost = [task for task in lost if task not in overdue]
                 self._manager.retry_or_fail(
-                    lost, failure, f"its actor lost it: {reason}", _was_asked_for(death)
+                    lost, failure, f"its actor lost it: {reason}", cause in _ASKED_FOR
                 )
                 self._manager.blame(overdue, death)  # last, so that a retry of it goes first
 
     def _fail_for_good(self, view: ActorView) -> None:
-        error = self._explain(view)
+        assert view.death is not None
+        error = self._explain(view.death, has_started=view.worker is not None)
         if_sent = dump_error(error)
         if isinstance(error, ActorDiedError):
             error.may_have_run = False
         if_unsent = dump_error(error)
         with commit:
-            self.failure, self._is_quiet = if_unsent, _was_asked_for(view.death)
+            self.failure, self._is_quiet = if_unsent, view.death.cause in _ASKED_FOR
             sent = self._link.lose(self._link.in_flight.values()) if self._link else []
             sent = self._manager.blame(sent, view.death, may_retry=False)
             waiting = self._take_waiting()
@@ -260,16 +262,15 @@ class ActorTaskSubmitter:
             for task in waiting:
                 self.fail(task, if_sent if task.attempt else if_unsent)
 
-    def _explain(self, view: ActorView) -> Exception:
-        death, actor = view.death, f"actor {self._class_name}"
-        assert death is not None
+    def _explain(self, death: Death, *, has_started: bool) -> Exception:
+        actor = f"actor {self._class_name}"
         if death.cause == "unschedulable":
             return ActorUnschedulableError(f"{actor} cannot be scheduled: {death.detail}")
         if death.cause == "setup_failed":
             return RuntimeEnvSetupError(f"Failed to set up the runtime_env of {actor}: {death.detail}")
-        if death.cause == "group_removed" and view.worker is None:
+        if death.cause == "group_removed" and not has_started:
             return ActorPlacementGroupRemoved(f"{actor} cannot start: its placement group has been removed")
-        kind = ActorOutOfMemoryError if _is_for_memory(death) else ActorDiedError
+        kind = ActorOutOfMemoryError if death.cause in MEMORY_CAUSES else ActorDiedError
         return kind(f"{actor} is dead: {death}", self.id.hex(), death)
 
 
@@ -277,17 +278,3 @@ class ActorOutOfMemoryError(ActorDiedError, OutOfMemoryError): ...
 
 
 class RestartingActorOutOfMemoryError(ActorUnavailableError, OutOfMemoryError): ...
-
-
-def _is_for_memory(death: Death | None) -> bool:
-    return death is not None and death.cause in MEMORY_CAUSES
-
-
-def _was_asked_for(death: Death | None) -> bool:
-    return death is not None and death.cause in (
-        "killed",
-        "exited",
-        "out_of_scope",
-        "group_removed",
-        "job_ended",
-    )

@@ -8,7 +8,7 @@ import trio
 
 from tinyray._boundary import commit
 from tinyray._core_worker.identity import Identity
-from tinyray._core_worker.links import Link
+from tinyray._core_worker.links import BROKE, Link
 from tinyray._core_worker.task import Plan, Task
 from tinyray._core_worker.task_manager import TaskManager
 from tinyray._model.death import MEMORY_CAUSES, Death
@@ -20,7 +20,6 @@ from tinyray._wire.waits import race
 from tinyray.exceptions import NodeDiedError, OutOfMemoryError, WorkerCrashedError
 
 _WATCH_DELAY_SECONDS = 0.1
-_BROKE = "the connection to it broke"
 _ERRORS: dict[object, type[Exception]] = {
     "node_died": NodeDiedError,
     **dict.fromkeys(MEMORY_CAUSES, OutOfMemoryError),
@@ -156,7 +155,7 @@ class Lease:
         with commit:
             self.close()
             self._take_back_unstarted(outcome)
-            reason = f"its worker (pid {self.link.worker.pid}) was lost: {outcome.death or _BROKE}"
+            reason = f"its worker (pid {self.link.worker.pid}) was lost: {outcome.death or BROKE}"
             for task in reversed(self._manager.blame(self.link.lose(self.tasks.values()), outcome.death)):
                 task.plan = _with_retries_after(outcome.death, task.plan)
                 self._manager.retry_or_fail([task], dump_error(self._describe(task, outcome.death)), reason)
@@ -165,7 +164,7 @@ class Lease:
     def _describe(self, task: Task, death: Death | None) -> Exception:
         return _ERRORS.get(death and death.cause, WorkerCrashedError)(
             f"task {task.plan.spec.name} lost its worker (pid {self.link.worker.pid}) on attempt "
-            f"{task.attempt + 1}, its last: {death or _BROKE}"
+            f"{task.attempt + 1}, its last: {death or BROKE}"
         )
 
 

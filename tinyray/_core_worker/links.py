@@ -25,6 +25,8 @@ from tinyray._wire.loop import Loop
 from tinyray._wire.transport import CallLink, CallNetwork, ChannelClosed, OutOfDescriptors
 from tinyray._wire.waits import SharedChanges
 
+BROKE = "the connection to it broke"
+
 _NOT_A_REPLY = calls.ITEM | calls.DESCENDANTS_ENDED
 _ENDS_LEASE = calls.SKIPPED | calls.LEASE_OVER
 

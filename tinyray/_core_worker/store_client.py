@@ -192,7 +192,8 @@ class StoreClient:
         """A window and the offset to write at, or None if the value had to be uploaded."""
         if stored.node != self._me.node.ref:
             raise DriverMoved
-        window, pin = self._new_window()
+        with commit:
+            ((window, pin),) = self._new_windows(1)
         offset = await self._call(m.CreateObject(stored, self._me.peer, pin.number))
         if not isinstance(window, _RemoteWindow):
             pin.block = offset, arena.layout(stored.sizes)[-1]
@@ -293,10 +294,6 @@ class StoreClient:
             self._mapping.detach()  # a `put` may be under way, on another thread or beneath a signal handler
         for block, window in self._live_blocks().items():
             window.mapping.make_private(*block)
-
-    def _new_window(self) -> tuple[Any, _Pin]:
-        with commit:
-            return self._new_windows(1)[0]
 
     def _map(self) -> arena.Mapping | None:
         place = self._me.node.arena
