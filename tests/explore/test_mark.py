@@ -3,7 +3,7 @@
 import re
 
 SUITE = """
-import asyncio, os, unittest
+import asyncio, os, time, unittest
 import pytest, ray, trio
 from ray.util.queue import Queue
 
@@ -52,6 +52,17 @@ def test_shape():
     with pytest.raises(ray.exceptions.RayActorError):
         queue.put(1)
 
+@pytest.mark.tinyray_explore(runs=2)
+@pytest.mark.asyncio
+async def test_under_pytest_asyncio():
+    await asyncio.sleep(3600)
+    assert abs(asyncio.get_running_loop().time() - time.monotonic()) < 1
+
+@pytest.mark.tinyray_explore
+@pytest.mark.tinyray(strict=True)
+def test_strict():
+    ray.wait([ray.remote(lambda: 1 / 0).remote()])
+
 @pytest.mark.tinyray_explore
 def test_skip():
     pytest.skip("not today")
@@ -75,9 +86,10 @@ def test_marked_tests_are_explored_and_replayed_in_another_process_and_under_pdb
 
     (tmp_path / "test_it.py").write_text(SUITE)
     first = run_pytest(env={"PYTHONHASHSEED": "1"})
-    assert "5 failed, 1 passed, 1 skipped" in first
-    assert len(re.findall(r"^E +\S*ScheduleFailure: run \d+ of \d+ failed: AssertionError", first, re.M)) == 4
+    assert "6 failed, 2 passed, 1 skipped" in first
+    assert len(re.findall(r"^E +\S*ScheduleFailure: run \d+ of \d+ failed: AssertionError", first, re.M)) == 5
     assert "'crashes'" in first
+    assert "leaves an unfetched error of" in first
 
     seed = re.search(r"--tinyray-seed=\d+", first)[0]
     again = run_pytest(

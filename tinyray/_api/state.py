@@ -157,7 +157,9 @@ def _cluster(address: str | None) -> str:
     if address is None and (core := worker.find()):
         return core.directory.gcs_address
     if address is None and runtime.active:
-        raise NotImplementedError("on the Ray engine, use Ray's own ray.util.state")
+        raise NotImplementedError(
+            "explore() has no state API; on the Ray engine, use Ray's own ray.util.state"
+        )
     from tinyray._node.registry import find_cluster  # and never another script's, as a command may
 
     if address is not None:

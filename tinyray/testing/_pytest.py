@@ -63,6 +63,7 @@ def explored(item: pytest.Function) -> Callable[..., None]:
     from tinyray.testing._explore.search import search
 
     test = item.obj
+    vars(item)["runtest"] = functools.partial(_runtest_of(item), item)
 
     def explore_test(**fixtures: Any) -> None:
         __tracebackhide__ = True
@@ -75,6 +76,13 @@ def explored(item: pytest.Function) -> Callable[..., None]:
         search(functools.partial(test, **fixtures), job | shape, **options)
 
     return explore_test
+
+
+def _runtest_of(item: pytest.Function) -> Callable[..., None]:
+    """pytest-asyncio's would hand the test to a real event loop."""
+    return (
+        pytest.Function.runtest if type(item).__module__.startswith("pytest_asyncio") else type(item).runtest
+    )
 
 
 def _mark_options(item: Node, name: str, known: Sequence[str], defaults: dict[str, Any]) -> dict[str, Any]:

@@ -35,6 +35,7 @@ class Calls:
         self._scheduler = scheduler
         self._store = store
         self._nodes = nodes
+        self._failures: list[tuple[str, Failure]] = []
         self._seen: set[int] = set()
 
     def put(self, value: object) -> SimulatedRef:
@@ -48,6 +49,12 @@ class Calls:
         self.pending[call] = None
         if len(self.pending) > _BACKLOG:
             self._scheduler.clock.stalled = 0
+
+    def loose_ends(self) -> list[str]:
+        return [
+            *(f"unfinished task {call.label}" for call in self.pending if not call.is_cancelled),
+            *(f"unfetched error of {label}" for label, failure in self._failures if not failure.is_fetched),
+        ]
 
     def checkpoint(self, moment: str = "") -> None:
         """Let others go first, and perhaps crash here."""
@@ -132,7 +139,7 @@ class Calls:
                     self.checkpoint()
                     self._send(call, index, item)
                     index += 1
-                    if not _may_go_on(call):
+                    if call.is_cancelled or not _may_go_on(call):
                         await loops.until(self._scheduler, lambda: _may_go_on(call), lambda: "its reader")
                     _check_open(call)
             value = None
@@ -185,8 +192,10 @@ class Calls:
                 made.outcome = result
             if call.stream:
                 returns.append(self._add_item(call, result))
-            if call.nursery and not (is_quiet or call.is_cancelled or call.nursery.is_stopping):
-                call.nursery.failures.append((result, returns, call.owner is call.nursery.process))
+            if not (is_quiet or call.is_cancelled or (call.nursery and call.nursery.is_stopping)):
+                self._failures.append((call.label, result))
+                if call.nursery:
+                    call.nursery.failures.append((result, returns, call.owner is call.nursery.process))
         else:
             for made, value in zip(returns, result, strict=False):
                 made.outcome = value.held_by(call.owner) if value.refs else value
@@ -228,7 +237,11 @@ def _may_go_on(call: Call) -> bool:
 
 
 def _check_open(call: Call) -> None:
-    if _is_ahead(call):
+    stream = call.stream
+    assert stream is not None
+    is_paced = call.options.get("_generator_backpressure_num_objects")
+    if _is_ahead(call) or (is_paced and stream.is_closed and not stream.reader()):
+        call.is_cancelled = True
         raise GeneratorClosed
 
 

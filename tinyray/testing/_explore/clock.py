@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 EPOCH = 1_800_000_000.0  # what `time.time()` gives as a run begins, so that a replay sees the same dates
+UPTIME = 1000.0  # and `time.monotonic()`
 
 _STEP_SECONDS = 1e-5
 _READ_SECONDS = 1e-6

@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 
 import trio
 
+from tinyray.testing._explore.clock import UPTIME
 from tinyray.testing._explore.scheduler import Condition, Scheduler, always
 from tinyray.testing._explore.threads import RunOver
 from tinyray.testing._explore.trace import here, place_of
@@ -32,7 +33,7 @@ class AsyncioLoop(asyncio.BaseEventLoop):
         self.before_round: Callable[[], object] = lambda: None
 
     def time(self) -> float:
-        return self._scheduler.clock.now
+        return UPTIME + self._scheduler.clock.now
 
     def select(self, timeout: float | None) -> list[Any]:
         timer = None if timeout == 0 or not self._scheduled else self._scheduled[0]
@@ -197,10 +198,26 @@ class Host:
             trio.run(self._serve_trio)
             return
         loop = AsyncioLoop(self._scheduler)
-        tasks: list[object] = []
-        loop.before_round = self._before_round
+        tasks: set[asyncio.Task[None]] = set()
+
+        def start(work: Callable[[], Awaitable[object]]) -> None:
+            has_begun = False
+
+            async def begin() -> None:
+                nonlocal has_begun
+                has_begun = True
+                await work()
+
+            def on_done(task: asyncio.Task[None]) -> None:
+                tasks.discard(task)
+                if not has_begun:  # the actor has cancelled all its tasks, which spares calls that are queued
+                    start(work)
+
+            tasks.add(task := loop.create_task(begin(), context=contextvars.Context()))
+            task.add_done_callback(on_done)
+
+        loop.before_round, self.start = self._before_round, start
         asyncio.set_event_loop(loop)
-        self.start = lambda work: tasks.append(loop.create_task(work(), context=contextvars.Context()))  # type: ignore[arg-type]
         while True:
             try:
                 loop.run_forever()

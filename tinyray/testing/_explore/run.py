@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tinyray._api import node_options, session
+from tinyray._api import node_options, runtime, session
 from tinyray.testing._explore import loops, watchdog
 from tinyray.testing._explore.choosers import Chooser, Schedule
 from tinyray.testing._explore.crashes import Crashes
@@ -76,6 +76,9 @@ def run(scenario: Scenario, chooser: Chooser, random_seed: int) -> Result:
     def drive() -> None:
         try:
             scenario.function()
+            if scenario.job.get("strict") and isinstance(active := runtime.active, SimulatedRuntime):
+                for loose_end in active.cluster.calls.loose_ends():
+                    raise AssertionError(f"the test is strict, and leaves an {loose_end}")
         except BaseException as error:
             if not scheduler.is_over:
                 scheduler.note(f"the driver raises {show_error(error)}{origin_of(error)}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import sys
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -138,7 +139,12 @@ class SimulatedRuntime:
 
     def find_actor(self, name: str, namespace: str | None, *, must_stay: bool) -> SimulatedHandle | None:
         self.checkpoint()
-        actor = self.cluster.actors.find(name, namespace or self.namespace)
+        find = functools.partial(self.cluster.actors.find, name, namespace or self.namespace)
+        if must_stay and (found := find()):
+            own = (call for call in found.calls if call.owner is self.scheduler.current.process)
+            if any(call.method == "__ray_terminate__" for call in own):
+                self.scheduler.wait(lambda: find() is not found, None, lambda: f"{found.label} to exit")
+        actor = find()
         self.cluster.note(f"looks up {name!r} and finds {actor.label if actor else 'no actor'}")
         return SimulatedHandle(actor.token.ref_in(self.scheduler.current.process)) if actor else None
 

@@ -22,12 +22,11 @@ from typing import Any
 import trio
 
 from tinyray.testing._explore import loops
-from tinyray.testing._explore.clock import EPOCH
+from tinyray.testing._explore.clock import EPOCH, UPTIME
 from tinyray.testing._explore.scheduler import Scheduler
 from tinyray.testing._explore.threads import local
 from tinyray.testing._explore.trace import here, is_users
 
-_UPTIME_SECONDS = 1000.0
 _READS_IN_A_SPIN = 1000  # of the clock, after which a thread is taken to be waiting for it
 _SPIN_SECONDS = 0.01
 _THREAD_POOLS = ("concurrent.futures.thread", "concurrent.futures.process", "multiprocessing.dummy")
@@ -211,8 +210,8 @@ def _clocks(name: str, start: float) -> list[StandIn]:
 
 _FUNCTIONS = [
     *_clocks("time", EPOCH),
-    *_clocks("monotonic", _UPTIME_SECONDS),
-    *_clocks("perf_counter", _UPTIME_SECONDS),
+    *_clocks("monotonic", UPTIME),
+    *_clocks("perf_counter", UPTIME),
     *(_around(time, name, _dated) for name in ("gmtime", "localtime", "ctime")),
     StandIn(time, "sleep", _sleep),
     StandIn(os, "urandom", _urandom),
