@@ -117,6 +117,22 @@ def get(size):
         assert all(is_value(values[mark], size, mark) for mark in range(2))
 
 
+def put_in_a_burst(size):
+    before = [tinyray.put(value(size, mark)) for mark in range(3)]
+    ref = yield lambda: tinyray.put(value(size, 9))
+    after = tinyray.put(value(size, 3))
+    assert all(is_value(one, size, mark) for mark, one in enumerate(fetch([*before, after])))
+    assert ref is None or is_value(fetch(ref), size, 9)
+
+
+def get_a_quick_reply(size):
+    for _ in range(3):  # so that this thread is the one that reads replies
+        fetch(shared.actor.pid.remote())
+    ref = shared.actor.run.remote(value, size)
+    got = yield lambda: tinyray.get(ref, timeout=PATIENCE)
+    assert all(one is None or is_value(one, size) for one in (got, fetch(ref)))
+
+
 def get_error(size):
     ref = fail.remote()
 
@@ -178,7 +194,7 @@ def nursery(size):
 
 
 OPERATIONS = [remote, actor_call, put, get, get_error, wait, cancel, create_actor, kill]
-OPERATIONS += [generator, start_generator, nursery]
+OPERATIONS += [generator, start_generator, nursery, put_in_a_burst, get_a_quick_reply]
 shared = types.SimpleNamespace()
 
 
