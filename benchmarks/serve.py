@@ -122,7 +122,7 @@ def main() -> None:
         for connections, sample in _measure(contender, row, options.seconds):
             samples.setdefault((row, connections, contender), []).append(sample)
 
-    print(f"Medians of {options.rounds} interleaved rounds of {options.seconds:g} s.\n{report.machine()}.\n")
+    print(report.method(options.rounds, options.seconds), end="\n\n")
     print("| row | connections | engine | requests a second | p99 latency, ms | tinyray's rate over this |")
     print("| --- | ---: | --- | ---: | ---: | ---: |")
     medians = {key: Sample(*map(statistics.median, zip(*rows, strict=True))) for key, rows in samples.items()}

@@ -141,3 +141,10 @@ def test_a_row_that_has_lost_a_tenth_against_the_baseline_is_marked():
         results.samples[ROW[name], "tinyray"], results.samples[ROW[name], "baseline"] = [ours], [100]
     lines = report.as_markdown(results, [ROW["task"], ROW["actor"]], ["tinyray", "baseline"]).splitlines()[2:]
     assert [line.split("|")[-2].strip() for line in lines] == ["0.95", "0.85 (worse)"]
+
+
+def test_serve_is_measured_and_reported():
+    arguments = "--engines tinyray --rows plain --rounds 1 --seconds 0.1"
+    result = python("-m", "benchmarks.serve", *arguments.split())
+    assert result.returncode == 0, result.stderr
+    assert "| plain | 32 | tinyray |" in result.stdout
