@@ -46,6 +46,15 @@ def break_when_unacknowledged(sock: socket.socket, milliseconds: int) -> None:
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
 
 
+def has_hung_up(fd: int) -> bool:
+    """Whether a socket's peer has closed it, even if there is data left to read. A closed one is -1."""
+    if fd < 0:
+        return True
+    poller = select.poll()
+    poller.register(fd, select.POLLRDHUP)
+    return bool(poller.poll(0))
+
+
 def unacknowledged_bytes(fd: int) -> int:
     return _count(fd, termios.TIOCOUTQ)
 

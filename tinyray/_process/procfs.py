@@ -60,9 +60,14 @@ def volunteer_for_oom_killer() -> None:
         score.write(b"1000")
 
 
+def path_of(fd: int, pid: int | None = None) -> str:
+    """By which other processes on this host can open a descriptor's file."""
+    return f"/proc/{pid or 'self'}/fd/{fd}"
+
+
 def file_name(fd: int, pid: int | None = None) -> str:
     """Of a file that a process has open, by default this one."""
-    return os.readlink(f"/proc/{pid or 'self'}/fd/{fd}")
+    return os.readlink(path_of(fd, pid))
 
 
 def open_files() -> dict[int, str]:
@@ -89,4 +94,4 @@ def other_threads() -> list[str]:
 
 def reopen(fd: int, flags: int, pid: int | None = None) -> int:
     """Open a process's file anew, even one that has no name."""
-    return os.open(f"/proc/{pid or 'self'}/fd/{fd}", flags)
+    return os.open(path_of(fd, pid), flags)

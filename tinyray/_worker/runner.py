@@ -8,7 +8,6 @@ import ctypes
 import functools
 import gc
 import os
-import select
 import signal
 import sys
 import traceback
@@ -23,6 +22,7 @@ import trio
 from tinyray._boundary import Deferred, commit, lock, run_queued
 from tinyray._core_worker.core_worker import CoreWorker
 from tinyray._model.claims import Claims
+from tinyray._process.descriptors import has_hung_up
 from tinyray._wire import messages as m
 from tinyray._wire.channel import SocketChannel
 from tinyray._wire.loop import Errand
@@ -289,7 +289,8 @@ class MainThread:
     def _print_if_unheard(self, call: Call, error: Exception) -> None:
         """An actor can outlive its caller, and then only its log can tell of the error."""
         channel = self._callers.get(call.caller)
-        if channel is None or _has_hung_up(channel.fileno()):
+        # Nobody reads a socket while the main thread runs a call, so its end may not have been noticed.
+        if channel is None or has_hung_up(channel.fileno()):
             with contextlib.suppress(OSError, ValueError):  # the user's code has closed the stream
                 text = self.executor.describe(error, call.spec.name)
                 print(f"Its caller has gone, and nobody can fetch this error:\n{text}", file=sys.stderr)
@@ -410,12 +411,3 @@ def _executor_class(is_aliased: bool) -> type[Executor]:
     from tinyray._worker.ray_quirks import RayExecutor
 
     return RayExecutor
-
-
-def _has_hung_up(fd: int) -> bool:
-    """Nobody reads a socket while the main thread runs a call, so its end may not have been noticed."""
-    if fd < 0:
-        return True
-    poller = select.poll()
-    poller.register(fd, select.POLLRDHUP)
-    return bool(poller.poll(0))

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import trio
 
-from tinyray._process import syscalls
+from tinyray._process import procfs, syscalls
 from tinyray._wire.messages.faults import AwaitCallRelease, CallHold, JudgeCall
 from tinyray._wire.rpc import Handlers, serve
 from tinyray._wire.sockets import SocketTransport
@@ -61,7 +61,7 @@ class CallJudge:
         listener = SocketTransport(book.loop).listen()
         handlers: Handlers = {JudgeCall: self._judge, AwaitCallRelease: self._await_release}
         book.loop.spawn(serve, listener, handlers)
-        self.whereabouts = listener.address, f"/proc/{os.getpid()}/fd/{flag}"
+        self.whereabouts = listener.address, procfs.path_of(flag, os.getpid())
 
     def _rules(self) -> list[CallRule]:
         return [rule for rule in self._book.rules if isinstance(rule, CallRule)]
