@@ -10,7 +10,8 @@ import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from multiprocessing.pool import ThreadPool
+from logging.handlers import QueueListener
+from queue import SimpleQueue
 
 import pytest
 import trio
@@ -84,6 +85,13 @@ def in_executor():
         pool.submit(time.sleep, 1).result()
 
 
+def wait_beside(listener):
+    """A library's thread might be about to set the event, so this is no deadlock."""
+    listener.start()
+    listener.enqueue_sentinel()
+    threading.Event().wait()
+
+
 def swallowing():
     with contextlib.suppress(BaseException):
         threading.Thread(target=print).start()
@@ -96,7 +104,7 @@ def swallowing():
         (lambda: threading.Timer(1, print).start(), "thread"),
         (in_executor, "thread"),
         (swallowing, "thread"),
-        (lambda: ThreadPool(1).apply(time.sleep, [1]), "thread"),
+        (lambda: wait_beside(QueueListener(SimpleQueue())), "thread"),
         (lambda: trio.run(trio.to_thread.run_sync, print), "thread"),
         (lambda: asyncio.run(asyncio.open_connection("127.0.0.1", 1)), "real I/O"),
         (lambda: tinyray.util.placement_group([{"CPU": 1}]), "placement groups"),

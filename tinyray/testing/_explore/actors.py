@@ -14,10 +14,11 @@ from tinyray._worker.runner import exit_request_in
 from tinyray._worker.tracebacks import describe
 from tinyray.exceptions import ActorDiedError, ActorUnavailableError, ActorUnschedulableError
 from tinyray.testing._explore import loops
+from tinyray.testing._explore.activities import Process
 from tinyray.testing._explore.calls import Calls, cancelled
 from tinyray.testing._explore.code import load_class
 from tinyray.testing._explore.nodes import Nodes
-from tinyray.testing._explore.scheduler import Process, Scheduler
+from tinyray.testing._explore.scheduler import Scheduler
 from tinyray.testing._explore.tasks import exit_code, start_blocked_by
 from tinyray.testing._explore.time_limits import TimeLimits
 from tinyray.testing._explore.trace import origin_of, show_error

@@ -10,13 +10,14 @@ from tinyray._api.options import Options
 from tinyray._core_worker.ref import ObjectRef
 from tinyray._model.death import Death
 from tinyray.exceptions import TaskCancelledError
+from tinyray.testing._explore.activities import Process
 from tinyray.testing._explore.actors import Actors
 from tinyray.testing._explore.calls import Calls
 from tinyray.testing._explore.crashes import Crashes
 from tinyray.testing._explore.nodes import Nodes
 from tinyray.testing._explore.objects import Object, Store, check_ref, pack
 from tinyray.testing._explore.proxies import SimulatedGenerator
-from tinyray.testing._explore.scheduler import Process, Scheduler
+from tinyray.testing._explore.scheduler import Scheduler
 from tinyray.testing._explore.tasks import Tasks
 from tinyray.testing._explore.time_limits import TimeLimits
 from tinyray.testing._explore.trace import here, show_arguments

@@ -9,8 +9,8 @@ from typing import Any
 from tinyray._api.environments import pickle_code
 from tinyray._objects.class_snapshot import is_by_value
 from tinyray._objects.serialization import dump
+from tinyray.testing._explore.activities import Process
 from tinyray.testing._explore.objects import Value, as_value
-from tinyray.testing._explore.scheduler import Process
 
 _METHODS = (types.FunctionType, staticmethod, classmethod, property)
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from tinyray.testing._explore.scheduler import Process, Scheduler
+from tinyray.testing._explore.activities import Process
+from tinyray.testing._explore.scheduler import Scheduler
 from tinyray.testing._explore.work import Actor, Call
 
 

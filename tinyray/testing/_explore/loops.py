@@ -15,8 +15,9 @@ from typing import Any, NoReturn
 
 import trio
 
+from tinyray.testing._explore.activities import Condition, always
 from tinyray.testing._explore.clock import UPTIME
-from tinyray.testing._explore.scheduler import Condition, Scheduler, always
+from tinyray.testing._explore.scheduler import Scheduler
 from tinyray.testing._explore.threads import RunOver
 from tinyray.testing._explore.trace import here, place_of
 from tinyray.testing._explore.work import current_call

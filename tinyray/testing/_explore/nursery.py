@@ -10,8 +10,8 @@ from tinyray._core_worker.nursery import raise_outcome
 from tinyray._core_worker.scopes import Aborted
 from tinyray._model.death import Death
 from tinyray.testing._explore import loops
+from tinyray.testing._explore.activities import Condition
 from tinyray.testing._explore.cluster import Cluster
-from tinyray.testing._explore.scheduler import Condition
 from tinyray.testing._explore.work import Actor, Call, Nursery, current_nursery, is_aborted
 
 

@@ -12,7 +12,7 @@ from tinyray._core_worker.ref import ObjectRef, raise_unpickling_error
 from tinyray._core_worker.values import pickle_or_explain
 from tinyray._objects import arrays, serialization
 from tinyray.exceptions import OwnerDiedError
-from tinyray.testing._explore.scheduler import Process
+from tinyray.testing._explore.activities import Process
 from tinyray.testing._explore.trace import Labelled
 
 

@@ -13,8 +13,8 @@ from tinyray._api.runtime_env import RuntimeEnv
 from tinyray._api.signatures import Signature
 from tinyray._core_worker.generator import ObjectRefGenerator
 from tinyray._model.resources import UNIT, to_quantities
+from tinyray.testing._explore.activities import Process
 from tinyray.testing._explore.objects import SimulatedRef
-from tinyray.testing._explore.scheduler import Process
 from tinyray.testing._explore.trace import Labelled
 from tinyray.testing._explore.work import Actor, Call, current_call
 

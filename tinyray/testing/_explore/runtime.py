@@ -20,6 +20,7 @@ from tinyray._model.death import Death
 from tinyray._objects.serialization import dump_code
 from tinyray.exceptions import ActorAlreadyExistsError, GetTimeoutError, PendingCallsLimitExceeded
 from tinyray.testing._explore import deadlocks, loops
+from tinyray.testing._explore.activities import Condition
 from tinyray.testing._explore.cluster import Cluster
 from tinyray.testing._explore.code import pack_class, pack_code
 from tinyray.testing._explore.crashes import Crashes
@@ -27,7 +28,7 @@ from tinyray.testing._explore.nodes import Nodes
 from tinyray.testing._explore.nursery import SimulatedNursery
 from tinyray.testing._explore.objects import Object, SimulatedRef, Store, Value, check_ref
 from tinyray.testing._explore.proxies import SimulatedContext, SimulatedGenerator, SimulatedHandle
-from tinyray.testing._explore.scheduler import Condition, Scheduler
+from tinyray.testing._explore.scheduler import Scheduler
 from tinyray.testing._explore.trace import show_arguments
 from tinyray.testing._explore.work import Actor, Call, Wait, current_call, is_aborted, open_nursery
 

@@ -10,8 +10,9 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import NoReturn
 
+from tinyray.testing._explore.activities import Activity, Condition, Process, always, never
 from tinyray.testing._explore.choosers import Chooser, Schedule
 from tinyray.testing._explore.clock import Clock
 from tinyray.testing._explore.randomness import Randomness
@@ -26,16 +27,6 @@ _DEADLOCK_SECONDS = 2
 _CROWD = 64  # activities, beyond which new calls wait in the backlog
 _STEPS_BETWEEN_ADMISSIONS = 50
 
-Condition = Callable[[], object]
-
-
-def always() -> bool:
-    return True
-
-
-def never() -> bool:
-    return False
-
 
 class Stuck(Exception):
     """The run has deadlocked, or does not end."""
@@ -43,46 +34,6 @@ class Stuck(Exception):
 
 class UncontrolledError(RuntimeError):
     """The application does something that the simulation cannot control or does not have."""
-
-
-class Process:
-    """A driver or a worker. It owns what it starts."""
-
-    def __init__(self, name: str, key: int, pid: int, variables: dict[str, str]) -> None:
-        self.name = name
-        self.key = key
-        self.pid = pid
-        self.variables = variables  # of its environment
-        self.is_alive = True
-        self.has_threads = False
-        self.work: Any = None  # its task or its actor
-        self.on_exit: Callable[[int | None, int | None], object] | None = None  # takes a code and a signal
-        self.idle_threads: list[Thread] = []
-
-
-class Activity:
-    """What can be given a turn: some code on a thread, or else a short action of the simulation's own."""
-
-    def __init__(
-        self, process: Process, name: str, key: int, body: Callable[[], object], condition: Condition
-    ) -> None:
-        self.process = process
-        self.name = name
-        self.key = self.group = key
-        self.body = body
-        self.condition = condition
-        self.deadline = math.inf
-        self.timeout = math.inf  # how long its wait may last, unless that is a sleep
-        self.waits_for: Callable[[], str] | None = None
-        self.interrupt: BaseException | None = None
-        self.pool: list[Thread] | None = None  # where it gets a thread, if it needs one
-        self.thread: Thread | None = None
-        self.context: contextvars.Context | None = None
-        self.turns = 0
-        self.is_at_lock = False
-        self.children = 0
-        self.last_step = 0
-        self.ready_since = 0
 
 
 class Scheduler:

@@ -76,7 +76,7 @@ class Swaps:
                 )
             elif not isinstance(holder, type | stand_ins.StandIn) and not _is_class_namespace(holder):
                 names = holder if type(holder) is dict else getattr(holder, "__dict__", {})
-                if "_simulated" not in names:  # or else it is a stand-in's
+                if id(names) not in spared and "_simulated" not in names:  # a stand-in's own has that
                     yield from self._among(
                         names, lambda key, names=names: functools.partial(names.__setitem__, key)
                     )

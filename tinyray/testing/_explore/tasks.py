@@ -9,9 +9,10 @@ from tinyray._model.death import Death
 from tinyray._model.resources import to_quantities
 from tinyray._worker.runner import exit_request_in
 from tinyray.exceptions import TaskUnschedulableError, WorkerCrashedError
+from tinyray.testing._explore.activities import Process
 from tinyray.testing._explore.calls import Calls
 from tinyray.testing._explore.nodes import Nodes
-from tinyray.testing._explore.scheduler import Process, Scheduler
+from tinyray.testing._explore.scheduler import Scheduler
 from tinyray.testing._explore.time_limits import TimeLimits
 from tinyray.testing._explore.work import Call, Outcome, Work, current_call
 

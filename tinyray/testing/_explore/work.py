@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from tinyray._api.handles import Interface
 from tinyray._api.options import Options
 from tinyray._model.death import Cause, Death
+from tinyray.testing._explore.activities import Activity, Process
 from tinyray.testing._explore.nodes import Demand, Node
 from tinyray.testing._explore.objects import Failure, Object, SimulatedRef, Value
-from tinyray.testing._explore.scheduler import Activity, Process
 
 
 class Arguments:
