@@ -17,9 +17,10 @@ import pytest
 
 if TYPE_CHECKING:
     from tinyray.cluster_utils import Cluster
+    from tinyray.testing._lasting import LastingJob
     from tinyray.testing._pytest import Run
 
-__all__ = ["tinyray_cluster", "tinyray_shared"]
+__all__ = ["tinyray_cluster", "tinyray_module", "tinyray_session", "tinyray_shared"]
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -135,3 +136,28 @@ def tinyray_cluster(request: pytest.FixtureRequest, _tinyray_run: Run) -> Iterat
 def tinyray_shared(request: pytest.FixtureRequest, _tinyray_run: Run) -> Iterator[Cluster]:
     """A new job on a cluster that the whole run shares. It is audited for leaks afterwards."""
     yield from _tinyray_run.shared(request.node)
+
+
+@pytest.fixture(scope="module")
+def tinyray_module(request: pytest.FixtureRequest, _tinyray_run: Run) -> Iterator[Cluster]:
+    """One cluster and one job for a module's tests, so that its fixtures can hold actors and objects."""
+    yield from _run_lasting_job(request, _tinyray_run)
+
+
+@pytest.fixture(scope="session")
+def tinyray_session(request: pytest.FixtureRequest, _tinyray_run: Run) -> Iterator[Cluster]:
+    """One cluster and one job for the whole run, so that its fixtures can hold actors and objects."""
+    yield from _run_lasting_job(request, _tinyray_run)
+
+
+def _run_lasting_job(request: pytest.FixtureRequest, run: Run) -> Iterator[Cluster]:
+    from tinyray.testing._lasting import LastingJob
+
+    return LastingJob(request, run.tree).run(vars(request.config).setdefault("_tinyray_jobs", []))
+
+
+@pytest.fixture(autouse=True)
+def _tinyray_lasting_job(request: pytest.FixtureRequest) -> Iterator[None]:
+    jobs: list[LastingJob] = vars(request.config).get("_tinyray_jobs", [])
+    with jobs[-1].during(request.node) if jobs else contextlib.nullcontext():
+        yield
