@@ -45,6 +45,7 @@ def test_the_code_on_a_page_runs_as_one_program(python, tmp_path, page):
     python(tmp_path / "page.py").succeed()
 
 
+@pytest.mark.long
 def test_the_tutorials_first_steps_run(python, tutorial, tmp_path):
     assert python(tmp_path / "steps.py").succeed().stdout.startswith("[('sys', ")
 
