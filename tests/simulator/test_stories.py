@@ -332,6 +332,25 @@ async def a_retry_is_lost_while_it_yields_what_its_reader_already_has(world):
     await run_job(world, program)
 
 
+@story
+async def a_worker_dies_just_after_a_cancel_has_cut_its_writing_short(world):
+    """It had replied, and only it knew of the block."""
+
+    async def program(user):
+        lost = {(rpc.REPLY, "CreateObject"), (rpc.REQUEST, "FreeObjects")}
+        world.network.tamper = lambda frame: () if (frame[0], frame[2]) in lost else (0,)
+        generator = await user.generate(ONE_CPU, large_items, 1, 1)
+        while not world.nodes[0].raylet.objects.store.blocks:
+            await trio.sleep(0.001)
+        user.cancel(generator.done)
+        await outcome(user, generator.done)
+        (worker,) = world.workers
+        worker.crash()
+        world.network.tamper = None
+
+    await run_job(world, program)
+
+
 @pytest.mark.parametrize("tale", STORIES, ids=lambda tale: tale.__name__)
 def test_the_cluster_settles_after(tale):
     for seed in range(3):

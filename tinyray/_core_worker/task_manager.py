@@ -33,7 +33,7 @@ from tinyray._model.ids import object_id, task_of
 from tinyray._model.members import NodeRef
 from tinyray._model.payloads import Failure, Payload, Stored, and_later_items, result_key
 from tinyray._wire import messages as m
-from tinyray._wire.calls import CLOSED, HAS_DESCENDANTS, RETRYABLE, SKIPPED, STOP, STORED
+from tinyray._wire.calls import CLOSED, HAS_DESCENDANTS, RETRYABLE, SKIPPED, STOP, STORED, UNSENT
 from tinyray._wire.loop import Loop
 from tinyray._wire.waits import SharedChanges
 
@@ -133,6 +133,8 @@ class TaskManager:
         if flags & HAS_DESCENDANTS and link not in task.descendants_on:
             task.descendants_on += (link,)
             self.ancestors[task.id] = task
+        if flags & UNSENT:
+            self.discard_unanswered(task, link.worker.node)
         if flags & SKIPPED:
             self.requeue([task])
         elif flags & RETRYABLE and task.may_retry:
@@ -179,7 +181,7 @@ class TaskManager:
                 self._references.free_stored(payload.node, [payload.key])
 
     def discard_unanswered(self, task: Task, node: NodeRef) -> None:
-        """Free what a lost attempt has stored, or may yet store."""
+        """Free what a lost or failed attempt has stored and not delivered, or may yet store."""
         if task.stream:
             keys = [and_later_items(result_key(object_id(task.id, task.stream.delivered + 1), task.attempt))]
         else:

@@ -71,7 +71,7 @@ class Values:
         self._references.track(ref).stored = stored
 
     def result(self, pickled: bytes | Pickled, key: bytes, owner: Peer, keys: list[bytes]) -> Payload:
-        """If it goes to the store, its key first goes in `keys`, whose holder frees it unless it is sent."""
+        """If it goes to the store, its key first goes in `keys`, so that it is freed even if never sent."""
         if isinstance(pickled, bytes):
             return pickled
         if sum(pickled.sizes) <= INLINE_LIMIT:

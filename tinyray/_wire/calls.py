@@ -31,6 +31,7 @@ STORED = 16  # a result is in the store, where it could be lost
 ITEM = 32  # not the reply, but one of a generator's items; its number stands in the place of `seconds`
 DESCENDANTS_ENDED = 64  # not a reply, but the end of `HAS_DESCENDANTS`; the task's id stands for `results`
 CLOSED = 128  # the generator was closed while back-pressure held it
+UNSENT = 256  # it failed after it had begun to store a result or an item, which the caller must free
 
 STOP = -1  # in answer to `AwaitConsumed`
 

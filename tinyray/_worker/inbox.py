@@ -163,8 +163,7 @@ class Inbox:
         """`refs` are those inside the results. The user's code must have let go of the arguments."""
         core = self._core
         if call.unsent_keys and not flags & calls.STORED:
-            with commit:
-                core.store.free(core.me.node.ref, call.unsent_keys)
+            flags |= calls.UNSENT  # this worker may not live to free them
         if core.me.blocked:  # a wait that was interrupted, or that another thread is in
             core.me.blocked.clear()
             self.news.ring()
