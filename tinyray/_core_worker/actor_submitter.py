@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 import trio
 
 from tinyray._boundary import commit
+from tinyray._core_worker.identity import Identity
 from tinyray._core_worker.links import BROKE, Link, Links
 from tinyray._core_worker.ref import Ref
 from tinyray._core_worker.task import CANCELLED, QUEUED, WAITING, Subject, Task
@@ -35,6 +36,7 @@ from tinyray.exceptions import (
 
 _LINGER_SECONDS = 2  # after its last handle went, since tasks often bring the same handle again
 _BATCH = 32
+_FEW = 4  # calls that go singly in the middle of a long run
 _BATCH_SECONDS = 0.002
 _SPARE_CALLS = 512  # that a group is sent beyond those that it can run at once
 _FIRST_REDIAL_SECONDS = 0.02
@@ -45,7 +47,9 @@ _ASKED_FOR = ("killed", "exited", "out_of_scope", "group_removed", "job_ended")
 class GroupQueue:
     """All groups share a connection. So each has a window, or its backlog would stand in the others' way."""
 
-    def __init__(self, actor: ActorTaskSubmitter, loop: Loop, in_order: bool, limit: int | None) -> None:
+    def __init__(
+        self, actor: ActorTaskSubmitter, me: Identity, loop: Loop, in_order: bool, limit: int | None
+    ) -> None:
         self.subject: Subject = actor.id
         self.waiting: deque[Task] = deque()
         self.in_flight = 0
@@ -55,11 +59,13 @@ class GroupQueue:
         self._is_serial = in_order and limit in (None, 1)
         self._window = sys.maxsize if limit is None else limit + _SPARE_CALLS
         self._is_pump_due = False
+        self._me = me
+        self._run_began = -1  # a run of calls begins with a full batch, and ends with a wait
 
     def add(self, task: Task) -> None:
         actor = self.actor
         if actor.usable_link and task.state is QUEUED:
-            if not self.waiting and self.in_flight < _BATCH:
+            if not self.waiting and self.in_flight < (_FEW if self._run_began == self._me.waits else _BATCH):
                 actor.usable_link.send((task,))
             else:
                 self._send_with_others(task)
@@ -72,6 +78,7 @@ class GroupQueue:
         """The actor has plenty to do, so this can wait for a batch to fill, or for the next reply."""
         self.waiting.append(task)
         if len(self.waiting) % _BATCH == 0:
+            self._run_began = self._me.waits
             self.pump()
         elif not (self._is_serial or self._is_pump_due):  # the calls that it has may be waiting for this one
             self._is_pump_due = True
@@ -119,7 +126,9 @@ class ActorTaskSubmitter:
         """`group_limits` is empty for an actor that has only the default group, whose name is ""."""
         self.id = actor_id
         limits: Mapping[str, int | None] = group_limits or {"": None}
-        self.queues = {name: GroupQueue(self, loop, in_order, limit) for name, limit in limits.items()}
+        self.queues = {
+            name: GroupQueue(self, links.me, loop, in_order, limit) for name, limit in limits.items()
+        }
         self.usable_link: Link | None = None
         self.failure: Failure | None = None  # once the actor is dead
         self.exit_call: Ref | None = None  # the latest `__ray_terminate__` from this process

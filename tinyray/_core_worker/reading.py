@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from _thread import LockType, allocate_lock, get_ident
+from time import monotonic
 
 import trio
 
@@ -35,6 +36,7 @@ class Reader:
         self._waiting_thread = 0  # the only one that has ever waited, or `_SEVERAL`
         self._user_has_read = False
         self._keeping_off = False
+        self._caught_up_at = 0.0
         self._needed = Doorbell(loop)
         loop.spawn(self._read_in_background)
 
@@ -45,6 +47,9 @@ class Reader:
             await self._board.attend(channel, receiver.on_frames)
 
     def catch_up(self) -> None:
+        before, self._caught_up_at = self._caught_up_at, monotonic()
+        if self._caught_up_at - before < _FIRST_KEEP_OFF_SECONDS:  # a run of submissions reads often enough
+            self._user_has_read = True
         for _ in range(_CATCH_UP_READS):
             if not self._board.read_arrived():
                 break
