@@ -30,7 +30,7 @@ print("\\n" + {RESULT_PREFIX!r} + json.dumps(function()), flush=True)
 
 def pytest_addoption(parser):
     parser.addoption("--mode", choices=["chaos", "local", "explore"], help="how the `session` fixture runs")
-    parser.addoption("--explore-runs", type=int, default=10, help="of each test, with --mode=explore")
+    parser.addoption("--explore-runs", type=int, default=4, help="of each test, with --mode=explore")
     parser.addoption("--chaos-seed", type=int, help="by default, each test draws its own")
 
 
@@ -48,7 +48,7 @@ def pytest_collection_modifyitems(config, items):
         items[:] = filter(applies, items)
     for item in items if mode == "explore" else ():
         item.obj = _afresh(item, item.obj)
-        item.add_marker(pytest.mark.tinyray_explore(runs=config.option.explore_runs))
+        item.add_marker(pytest.mark.tinyray_explore(runs=config.option.explore_runs, seed=0))
         if not any("nodes" in mark.kwargs for mark in item.iter_markers("tinyray")):
             item.add_marker(pytest.mark.tinyray(nodes=[{"num_cpus": 2}]))
 

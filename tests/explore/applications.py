@@ -376,6 +376,21 @@ def version_that_wraps_around(fixed):
 
 
 @tinyray.remote
+def increment_or_give_up(cell, attempts):
+    for _ in range(attempts):
+        value, version = get(cell.read.remote())
+        if get(cell.swap.remote(version, value + 1)):
+            return
+    raise RuntimeError("gave up")
+
+
+@application("gave up")
+def optimistic_writer_that_loses_ten_times(fixed):
+    cell = Versioned.remote(True)
+    get([increment.remote(cell, 10), increment_or_give_up.remote(cell, 11 if fixed else 10)])
+
+
+@tinyray.remote
 class Mutex:
     def __init__(self, fixed):
         self.holder, self.fixed = None, fixed

@@ -21,7 +21,7 @@ from tests.explore import applications
 from tests.support import Puppet, UserError, echo, fail, fetch, run, wait_until
 from tinyray import get
 from tinyray.testing import ScheduleFailure, explore
-from tinyray.testing._explore import scheduler, watchdog
+from tinyray.testing._explore import scheduler, search, watchdog
 
 
 def failure_of(scenario, **options):
@@ -50,6 +50,13 @@ def test_a_failure_that_needs_no_switch_is_shrunk_to_one_trace():
         raise UserError
 
     assert len({tuple(failure_of(scenario, seed=seed).trace) for seed in range(4)}) == 1
+
+
+def test_a_run_with_too_many_switches_to_spell_out_is_replayed_too(monkeypatch):
+    monkeypatch.setattr(search, "_MOST_SWITCHES_IN_SEED", -1)
+    scenario = functools.partial(applications.reader_lapped_in_a_ring_buffer, False)
+    failure = failure_of(scenario, runs=500)
+    assert failure_of(scenario, seed=failure.seed).trace == failure.trace
 
 
 def test_an_error_that_escapes_is_the_cause():

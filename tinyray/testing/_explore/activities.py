@@ -54,6 +54,7 @@ class Activity:
         self.thread: Thread | None = None
         self.context: contextvars.Context | None = None
         self.turns = 0
+        self.is_actor_call = False
         self.is_at_lock = False
         self.children = 0
         self.last_step = 0

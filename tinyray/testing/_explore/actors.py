@@ -166,7 +166,7 @@ class Actors:
         call.is_started, call.wait, call.process = False, None, actor.process
         call.activity = activity = add(actor.process, body, may_start, hash((call.key, call.attempt)))
         activity.name, activity.waits_for = call.label, waits_for
-        activity.group = call.origin
+        activity.group, activity.is_actor_call = call.origin, True
         self._scheduler.defer_if_crowded(activity)
 
     def _take(self, actor: Actor, call: Call, queue: list[Call]) -> None:

@@ -7,7 +7,8 @@ and a simple schedule is mostly zeros.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from random import Random
 from typing import NamedTuple, Protocol
 
@@ -20,6 +21,15 @@ class Candidate(Protocol):
     key: int  # the same in every schedule
     group: int  # those of a group are fast or slow together
     turns: int
+    is_actor_call: bool
+
+
+class Progress(NamedTuple):
+    """What each group has done so far in a run."""
+
+    names: dict[int, str]  # of its first activity
+    turns: Counter[int]
+    calls: Counter[int]  # that it has started on actors
 
 
 class Plan(NamedTuple):
@@ -27,8 +37,9 @@ class Plan(NamedTuple):
 
     seed: int
     crash_points: int  # about as many as a run has
-    straggler: int = 0
-    turns: int = 0  # after which it is held back, or 0 for no straggler
+    victim: int = 0
+    turns: int = 0  # after which the victim is held back, or 0 if there is none
+    is_leapfrog: int = 0
 
 
 class Schedule(NamedTuple):
@@ -42,7 +53,7 @@ class Schedule(NamedTuple):
 
 
 class Chooser(Protocol):
-    def pick(self, ready: Sequence[Candidate], turns: Mapping[int, int]) -> int: ...
+    def pick(self, ready: Sequence[Candidate], progress: Progress) -> int: ...
 
     def crashes(self, victim: Candidate) -> bool: ...
 
@@ -56,7 +67,7 @@ class Uniform:
         self._crash_points = plan.crash_points
         self._until_crash = random.randrange(plan.crash_points)
 
-    def pick(self, ready: Sequence[Candidate], turns: Mapping[int, int]) -> int:
+    def pick(self, ready: Sequence[Candidate], progress: Progress) -> int:
         return self._random.randrange(len(ready)) if self._random.random() < self._rate else 0
 
     def crashes(self, victim: Candidate) -> bool:
@@ -79,7 +90,7 @@ class Priorities(Uniform):
         self._priorities: dict[int, float] = {}
         self._lowest = 0
 
-    def pick(self, ready: Sequence[Candidate], turns: Mapping[int, int]) -> int:
+    def pick(self, ready: Sequence[Candidate], progress: Progress) -> int:
         priorities, random = self._priorities, self._random.random
         ranks = [priorities.get(one.group) or priorities.setdefault(one.group, random()) for one in ready]
         index = ranks.index(max(ranks))
@@ -97,22 +108,67 @@ class Straggler(Uniform):
     def __init__(self, random: Random, plan: Plan) -> None:
         super().__init__(random, plan)
         self._plan = plan
+        self._is_held = False
         self._has_head_start = random.random() < 0.65
         self._hold = math.inf if random.random() < 0.85 else random.randrange(150)  # in steps
 
-    def pick(self, ready: Sequence[Candidate], turns: Mapping[int, int]) -> int:
-        own = [index for index, one in enumerate(ready) if one.group % GROUPS == self._plan.straggler]
-        allowed = others = [index for index in range(len(ready)) if index not in own]
-        if own and turns[ready[own[0]].group] < self._plan.turns:
-            allowed = own if self._has_head_start else own + others
-        elif own:
-            self._hold -= 1
-            allowed = others if others and self._hold >= 0 else own
-        return allowed[super().pick([ready[index] for index in allowed], turns)]
+    def pick(self, ready: Sequence[Candidate], progress: Progress) -> int:
+        own, others = _sides(ready, self._plan.victim)
+        if own:
+            self._is_held = progress.turns[ready[own[0]].group] >= self._plan.turns
+        if self._is_held:
+            self._hold -= bool(own)
+            allowed = (others or own) if self._hold >= 0 else (own or others)
+        else:
+            allowed = (own or _all_but_new_calls(ready)) if self._has_head_start else own + others
+        return allowed[super().pick([ready[index] for index in allowed], progress)]
+
+
+class Leapfrog(Uniform):
+    """One group and all the others take turns at a few calls on actors each.
+
+    So a caller that reads and then writes can lose the race at every attempt.
+    """
+
+    def __init__(self, random: Random, plan: Plan) -> None:
+        super().__init__(random, plan)
+        self._rate = random.choice((0, 0, 0, 1))
+        self._victim = plan.victim
+        if random.random() < 0.65:  # a read, and then a write and a read for each update by the others
+            first, own, others = 1, 2, random.randint(1, 2)
+        else:
+            first, own, others = (random.randint(1, 3) for _ in range(3))
+        self._calls = {True: own, False: others}
+        self._is_victims_turn = True
+        self._end_of_turn = first  # in calls of the side whose turn it is
+
+    def pick(self, ready: Sequence[Candidate], progress: Progress) -> int:
+        own = sum(count for group, count in progress.calls.items() if group % GROUPS == self._victim)
+        made = {True: own, False: progress.calls.total() - own}
+        if made[self._is_victims_turn] >= self._end_of_turn:
+            side = self._is_victims_turn = not self._is_victims_turn
+            self._end_of_turn = made[side] + self._calls[side]
+        own_side, other_side = _sides(ready, self._victim)
+        allowed = (own_side if self._is_victims_turn else other_side) or _all_but_new_calls(ready)
+        return allowed[super().pick([ready[index] for index in allowed], progress)]
+
+
+def _sides(ready: Sequence[Candidate], victim: int) -> tuple[list[int], list[int]]:
+    own = [index for index, one in enumerate(ready) if one.group % GROUPS == victim]
+    return own, [index for index in range(len(ready)) if index not in own]
+
+
+def _all_but_new_calls(ready: Sequence[Candidate]) -> list[int]:
+    """They may be what a side waits for, and yet overtake nobody."""
+    return [index for index, one in enumerate(ready) if one.turns or not one.is_actor_call] or [
+        *range(len(ready))
+    ]
 
 
 def from_plan(plan: Plan) -> Chooser:
     random = Random(plan.seed)
+    if plan.is_leapfrog:
+        return Leapfrog(random, plan)
     return (Straggler if plan.turns else random.choice((Uniform, Priorities)))(random, plan)
 
 
@@ -123,7 +179,7 @@ class Replay:
         self._choices = iter(choices)
         self._model = model or Schedule([], {}, set())
 
-    def pick(self, ready: Sequence[Candidate], turns: Mapping[int, int]) -> int:
+    def pick(self, ready: Sequence[Candidate], progress: Progress) -> int:
         if (choice := next(self._choices, None)) is not None:
             return choice if choice < len(ready) else 0
         steps = [self._model.steps.get((one.key, one.turns), math.inf) for one in ready]

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from tinyray._api import node_options, runtime, session
 from tinyray.testing._explore import loops, watchdog
-from tinyray.testing._explore.choosers import Chooser, Schedule
+from tinyray.testing._explore.choosers import Chooser, Progress, Schedule
 from tinyray.testing._explore.crashes import Crashes
 from tinyray.testing._explore.nodes import Nodes
 from tinyray.testing._explore.randomness import Randomness
@@ -38,7 +38,7 @@ class Result(NamedTuple):
     schedule: Schedule
     trace: list[str]
     steps: int
-    turns: Mapping[int, int]
+    progress: Progress
     crash_points: int
     is_abandoned: bool  # a thread would not come back to the scheduler
 
@@ -111,7 +111,7 @@ def run(scenario: Scenario, chooser: Chooser, random_seed: int) -> Result:
         scheduler.schedule,
         trace,
         scheduler.steps,
-        scheduler.turns,
+        scheduler.progress,
         sessions.crashes.points,
         bool(stuck),
     )

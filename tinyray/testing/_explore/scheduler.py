@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from tinyray.testing._explore.activities import Activity, Condition, Process, always, never
-from tinyray.testing._explore.choosers import Chooser, Schedule
+from tinyray.testing._explore.choosers import Chooser, Progress, Schedule
 from tinyray.testing._explore.clock import Clock
 from tinyray.testing._explore.randomness import Randomness
 from tinyray.testing._explore.threads import RunOver, Thread, local
@@ -45,7 +45,7 @@ class Scheduler:
         self.trace = Trace()
         self.schedule = Schedule([], {}, set())
         self.steps = 0
-        self.turns: Counter[int] = Counter()  # by group
+        self.progress = Progress({}, Counter(), Counter())
         self.reads = 0  # of the clock, in this step
         self.foreign_thread = ""  # the last that a library has started
         self.is_over = False
@@ -228,10 +228,13 @@ class Scheduler:
         else:
             # The natural order: go on, or else follow what the last activity has set off.
             ready.sort(key=lambda one: -math.inf if one is self.current else -one.ready_since)
-            self.schedule.choices.append(index := self._chooser.pick(ready, self.turns))
+            self.schedule.choices.append(index := self._chooser.pick(ready, self.progress))
             chosen = ready[index]
         self.schedule.steps[chosen.key, chosen.turns] = chosen.last_step = self.steps
-        self.turns[chosen.group] += 1
+        self.progress.turns[chosen.group] += 1
+        if not chosen.turns:
+            self.progress.names.setdefault(chosen.group, chosen.name.partition("#")[0])
+            self.progress.calls[chosen.group] += chosen.is_actor_call
         chosen.turns, chosen.ready_since = chosen.turns + 1, 0
         if chosen is not self.current and chosen is not self._lag:
             self.current, self._switch = chosen, next(self._switches)

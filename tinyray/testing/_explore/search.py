@@ -113,7 +113,7 @@ def _search(scenario: Scenario, runs: int, planner: Planner) -> None:
         rerun = functools.partial(run, scenario, random_seed=plan.seed)
         found = rerun(choosers.from_plan(plan))
         if not _has_failed(found):
-            planner.learn(found.turns, found.crash_points)
+            planner.learn(found.progress, found.crash_points)
             continue
         small = found if found.is_abandoned else shrink(found, rerun)
         is_short = small.schedule.switches <= _MOST_SWITCHES_IN_SEED

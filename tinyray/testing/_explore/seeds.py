@@ -24,7 +24,7 @@ class Replayed(NamedTuple):
 def encode(run: Replayed) -> int:
     numbers, last = [run.random_seed, run.crashes, isinstance(run.choices, Plan)], 0
     if isinstance(run.choices, Plan):
-        numbers += run.choices
+        numbers += run.choices[1:]
     else:
         for index, choice in enumerate(run.choices):
             if choice:
@@ -44,7 +44,7 @@ def decode(seed: int) -> Replayed:
         )
     random_seed, crashes, is_plan, *rest = (int(part, 9) for part in parts)
     if is_plan:
-        return Replayed(random_seed, crashes, Plan(*rest))
+        return Replayed(random_seed, crashes, Plan(random_seed, *rest))
     switches = dict(zip(itertools.accumulate(rest[::2]), rest[1::2], strict=True))
     choices = [switches.get(index, 0) for index in range(max(switches, default=-1) + 1)]
     return Replayed(random_seed, crashes, choices)
