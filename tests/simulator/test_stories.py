@@ -8,6 +8,7 @@ from tinyray._model.resources import Demand, GroupSlot
 from tinyray._simulator import faults, rules
 from tinyray._simulator.simulation import play
 from tinyray._simulator.user import ONE_CPU
+from tinyray._simulator.worker import ProgramError
 from tinyray._wire import calls, rpc
 from tinyray._wire import messages as m
 from tinyray.exceptions import RaySystemError
@@ -347,6 +348,29 @@ async def a_worker_dies_just_after_a_cancel_has_cut_its_writing_short(world):
         (worker,) = world.workers
         worker.crash()
         world.network.tamper = None
+
+    await run_job(world, program)
+
+
+async def end_after(user, seconds, fails):
+    await trio.sleep(seconds)
+    if fails:
+        raise ProgramError
+
+
+@story
+async def a_failure_is_fetched_just_after_it_has_woken_its_nursery(world):
+    """The nursery found no failure after all, and ended without waiting for its other task."""
+
+    async def fetch(user, ref):
+        with pytest.raises(ProgramError):
+            await user.get(ref)
+
+    async def program(user):
+        for _ in range(5):
+            async with user.nursery(timeout=5):
+                await user.submit(end_after, 0.3, False)
+                user.core.loop.spawn(fetch, user, await user.submit(end_after, 0.1, True))
 
     await run_job(world, program)
 

@@ -79,18 +79,25 @@ class Canceller:
     async def supervise(self, nursery: NurseryScope, timeout: float | None) -> None:
         """Return when the nursery's body has ended, and nothing that it started is left."""
 
-        async def end_normally() -> None:
+        async def end_normally() -> bool:
             await nursery.changes.until(lambda: nursery.body_ended)
             await self.end(nursery, "await")
-            if not nursery.has_failed():
-                await self.end(nursery, "retire")
+            if nursery.has_failed():
+                return False
+            await self.end(nursery, "retire")
+            return True
+
+        async def fail() -> bool:
+            await nursery.changes.until(nursery.has_failed)
+            return False
 
         nursery.is_timed |= timeout is not None
         try:
             with trio.move_on_after(math.inf if timeout is None else timeout) as clock:
-                await race(end_normally, lambda: nursery.changes.until(nursery.has_failed))
+                while not (has_ended := await race(end_normally, fail)) and not nursery.has_failed():
+                    pass  # another thread or async task has just fetched the failure
             nursery.timed_out = clock.cancelled_caught
-            if nursery.timed_out or nursery.has_failed():
+            if nursery.timed_out or not has_ended or nursery.has_failed():
                 with commit:
                     self._network.catch_up()  # a failure that has already happened still counts
                     nursery.stop()
