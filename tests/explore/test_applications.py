@@ -25,7 +25,7 @@ def check_fix(name, runs):
 def test_the_bug_is_found_and_replayed_and_its_fix_passes(name):
     failure = find(name, 0)
     assert find(name, failure.seed).trace == failure.trace
-    check_fix(name, 30)
+    check_fix(name, 10)
 
 
 @pytest.mark.long

@@ -1,6 +1,7 @@
 """What `explore` reports, and what it refuses."""
 
 import asyncio
+import bdb
 import contextlib
 import functools
 import os
@@ -146,6 +147,15 @@ def test_real_io_that_blocks_is_refused_with_its_line(timeout, monkeypatch):
 def test_a_bad_argument_is_named(options):
     with pytest.raises((TypeError, ValueError), match=next(iter(options))):
         explore(lambda: None, **options)
+
+
+@pytest.mark.parametrize("error", [bdb.BdbQuit(), pytest.exit.Exception()])
+def test_quitting_a_debugger_in_a_task_ends_the_search(error):
+    def stop():
+        raise error
+
+    with pytest.raises(type(error)):
+        explore(lambda: tinyray.wait([run.remote(stop)]))
 
 
 def test_a_scenario_that_needs_arguments_is_refused():

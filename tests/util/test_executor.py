@@ -40,6 +40,7 @@ def test_cancel_ends_a_running_call_and_frees_its_place(board):
 
 
 @pytest.mark.portable
+@pytest.mark.unsimulated
 def test_a_task_that_waits_on_a_future_lends_its_cpu():
     assert fetch(run.options(num_cpus=2).remote(lambda: Executor().submit(abs, -3).result())) == 3
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bdb
 import contextlib
 import inspect
 from collections import deque
@@ -21,6 +22,7 @@ from tinyray.testing._explore.scheduler import Scheduler
 from tinyray.testing._explore.trace import here, origin_of, show, show_error
 from tinyray.testing._explore.work import NO_ARGUMENTS, Call, Outcome, Work, current_call
 
+_PYTEST_EXIT = "_pytest.outcomes.Exit"  # what `quit` raises in pytest's debugger
 _BACKLOG = 16  # with more calls than this outstanding, the program is not merely polling
 
 
@@ -165,6 +167,11 @@ class Calls:
         return item
 
     def raised(self, call: Call, error: BaseException) -> Outcome:
+        if (
+            isinstance(error, bdb.BdbQuit)
+            or f"{type(error).__module__}.{type(error).__name__}" == _PYTEST_EXIT
+        ):
+            self._scheduler.abort(error)
         self._scheduler.check_thread()  # if the run is over, that is what the error means
         if isinstance(error, GeneratorClosed):
             return Outcome("is closed", cancelled())

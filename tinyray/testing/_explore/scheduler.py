@@ -175,8 +175,10 @@ class Scheduler:
             self.wait(never)
 
     def refuse(self, what: str) -> NoReturn:
+        self.abort(UncontrolledError(f"explore() cannot control this: {what}{place_of(sys._getframe())}"))
+
+    def abort(self, error: BaseException) -> NoReturn:
         """End the run, since the application might swallow an exception."""
-        error = UncontrolledError(f"explore() cannot control this: {what}{place_of(sys._getframe())}")
         was_over = self.is_over
         self.end(error)
         if local.scheduler is not self:

@@ -9,7 +9,7 @@ from tinyray.testing._explore.run import Result
 from tinyray.testing._explore.trace import origin_of
 
 _MOST_RUNS = 400
-_MOST_STEPS = 100_000
+_MOST_STEPS = 40_000
 
 
 def is_same_failure(one: Result, other: Result) -> bool:

@@ -29,7 +29,7 @@ from tinyray.testing._explore.trace import here, is_users
 
 _READS_IN_A_SPIN = 1000  # of the clock, after which a thread is taken to be waiting for it
 _SPIN_SECONDS = 0.01
-_THREAD_POOLS = ("concurrent.futures.thread", "concurrent.futures.process", "multiprocessing.dummy")
+_THREAD_POOLS = ("concurrent.futures.", "tinyray.")  # whose threads do the application's own work
 _HARMLESS_SIGNALS = (0, signal.SIGCHLD, signal.SIGCONT, signal.SIGWINCH, signal.SIGURG)
 
 _real_getpid, _real_kill, _real_start = os.getpid, os.kill, threading.Thread.start
@@ -165,7 +165,9 @@ def _start_thread(thread: threading.Thread) -> None:
     if scheduler := local.scheduler:
         # A library's housekeeping, such as tqdm's monitor, is let be for as long as it keeps off tinyray.
         caller = sys._getframe(1)
-        if is_users(caller.f_code.co_filename) or caller.f_globals.get("__name__") in _THREAD_POOLS:
+        if is_users(caller.f_code.co_filename) or caller.f_globals.get("__name__", "").startswith(
+            _THREAD_POOLS
+        ):
             scheduler.refuse("the application starts a thread of its own")
         scheduler.foreign_thread = f"a thread that a library has started{here()}"
     local.scheduler = None  # it really waits for the thread to begin
