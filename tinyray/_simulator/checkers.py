@@ -42,6 +42,7 @@ class Checkers:
         self.killed: dict[str, float] = {}  # the first incarnation of each actor that is spared
         self.broken_links: dict[Process, None] = {}  # callers who may have given up on a call that runs
         self.registered: dict[str, None] = {}  # actors whose creation was acknowledged
+        self.raised: set[bytes] = set()  # calls whose retry goes behind those that were sent meanwhile
         self.running_calls: Counter[Process] = Counter()
         self.generators = GeneratorChecker(world)
         self.groups = GroupChecker(world)
@@ -104,7 +105,7 @@ class Checkers:
         self.world.history.note(process, "runs", task_id)
         self.running_calls[process] += 1
         is_serial = actor and actor[0].max_concurrency == 1 and not actor[0].concurrency_groups
-        if is_serial and self._by_id[caller_id] not in self.broken_links:
+        if is_serial and task_id not in self.raised and self._by_id[caller_id] not in self.broken_links:
             if task_id < (latest := self._latest_calls.get((process, caller_id), b"")):
                 self._fail(ORDER, process, "runs", task_id, "after", latest)
             self._latest_calls[process, caller_id] = task_id

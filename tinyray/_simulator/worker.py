@@ -19,6 +19,7 @@ from tinyray._simulator.machine import Process
 from tinyray._simulator.network import MemoryTransport, Socket
 from tinyray._simulator.user import User
 from tinyray._wire import messages as m
+from tinyray._wire.calls import RETRYABLE
 from tinyray._wire.directory import Directory
 from tinyray._wire.loop import Loop
 from tinyray._wire.rpc import Caller, serve
@@ -152,6 +153,8 @@ class SimulatedWorker:
             self._checkers.groups.exits(self._process)
             await self._control.announce_exit()
         else:
+            if flags & RETRYABLE:
+                self._checkers.raised.add(call.task_id)
             if call.terms:
                 self._checkers.finished(user)
                 user.let_go()
