@@ -85,7 +85,7 @@ class NormalTaskSubmitter:
         self._sends_ahead = not (me.depth or me.actor or demand.spread)
         self._steady_ticks = 0  # since a lease came, or tasks came back
         self._has_taken_back = False  # lately
-        self._run_began = self._sent_singly = 0  # a run of submissions ends with a wait, or with a tick
+        self._run_began = self._sent_singly = 0  # a run of submissions ends with a wait, or with a pause
         self._last_closed: Lease | None = None
 
     def add(self, task: Task) -> None:
@@ -104,8 +104,13 @@ class NormalTaskSubmitter:
         if len(waiting) % BATCH_TASKS == 1 or (
             len(waiting) <= _MAX_SEARCHES and batch_size(task) < _MAX_SEARCHES
         ):
-            self._send_ahead(short_too=len(waiting) == 1 and self._may_send_singly())
-            self._search_for_leases()
+            is_short = batch_size(task) >= _MAX_SEARCHES
+            if len(waiting) == 1 and self._may_send_singly():
+                self._send_ahead(short_too=True)
+            elif not is_short:
+                self._send_ahead(short_too=False)
+            if waiting or not is_short:
+                self._search_for_leases()
         if not self._is_ticking:
             self._keep_ticking()
 
@@ -251,7 +256,9 @@ class NormalTaskSubmitter:
             await trio.sleep(TICK_SECONDS)
             with commit:
                 quiet_ticks = 0 if self._was_used else quiet_ticks + 1
-                self._was_used, self._sent_singly = False, 0
+                self._was_used = False
+                if quiet_ticks:
+                    self._sent_singly = 0
                 self._steady_ticks += 1
                 self._review_leases()
                 self._send_ahead(short_too=False)

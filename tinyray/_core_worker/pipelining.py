@@ -87,6 +87,8 @@ def _longest_queue_for(task: Task, short_too: bool) -> int:
 
 def _how_many_fit(task: Task) -> int:
     """Of such tasks in a socket. What does not fit is copied once more, and sent by another thread."""
+    if type(task.arguments) is bytes and not task.dependencies:
+        return 2 + _AHEAD_BYTES // (1 + len(task.arguments))
     values = (task.arguments, *(ref._payload for _, ref in task.dependencies))
     return 2 + _AHEAD_BYTES // (1 + sum(size_of(value) for value in values if type(value) is not Stored))
 
