@@ -104,9 +104,9 @@ def passed_handle(seconds: float, count: int = 500) -> list[float]:
 
 def placement_groups(seconds: float, count: int = 200) -> list[float]:
     def step() -> None:
-        for _ in range(count):
-            group = tinyray.util.placement_group([{"CPU": 1}])
-            check(group.wait(30), True)
+        groups = [tinyray.util.placement_group([{"CPU": 0.001}]) for _ in range(count)]
+        check([group.wait(30) for group in groups], [True] * count)
+        for group in groups:
             tinyray.util.remove_placement_group(group)
 
     return duration_ms(step, seconds)
