@@ -24,7 +24,8 @@ def test_init_starts_it_on_loopback_and_shutdown_ends_it(shutdown_after, capsys)
     assert "<title>tinyray</title>" in read_url(url, "/")
     with socket.create_connection(("127.0.0.1", urlsplit(url).port)):  # a silent visitor holds nothing up
         tinyray.shutdown()
-    assert (listening(), set(threading.enumerate())) == (ports, threads)
+    assert listening() == ports
+    assert set(threading.enumerate()) <= threads  # one of an earlier test's may have ended meanwhile
 
 
 def test_a_port_that_is_taken_fails_init_cleanly(shutdown_after):
