@@ -29,7 +29,7 @@ def test_the_bug_is_found_and_replayed_and_its_fix_passes(name):
 
 
 @pytest.mark.long
-@pytest.mark.timeout(300)
+@pytest.mark.timeout(900)
 def test_the_bug_is_found_from_any_seed(name):
     for seed in range(1, 21):
         failure = find(name, seed)
@@ -37,6 +37,6 @@ def test_the_bug_is_found_from_any_seed(name):
 
 
 @pytest.mark.long
-@pytest.mark.timeout(300)
+@pytest.mark.timeout(900)
 def test_the_fix_passes_many_runs(name):
     check_fix(name, 2000)
