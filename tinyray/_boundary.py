@@ -191,6 +191,12 @@ def _run_waiting_handlers() -> None:
             _run_waiting_handlers()
 
 
+def let_commit_end() -> None:
+    """Wait for another thread's, which may have begun too early to see what was just queued."""
+    with lock:  # no handler can run in here
+        pass
+
+
 def run_queued() -> None:
     with commit:
         pass

@@ -191,3 +191,15 @@ def test_a_cancel_that_races_with_completion_never_hits_another_task(session, fo
         assert fetch(others) == [number, number]
         with contextlib.suppress(TaskCancelledError):
             assert fetch(target) is None
+
+
+def test_force_is_refused_for_the_last_of_a_burst_of_calls(session, board):
+    actor = Puppet.remote()
+    actor.run.remote(board.pause, "busy")
+    board.wait("busy")
+    for size in (40, 41):
+        refs = [actor.keep.remote(1) for _ in range(size)]
+        with pytest.raises(ValueError, match="force"):
+            tinyray.cancel(refs[-1], force=True)
+    board.resume("busy")
+    assert fetch(refs[-1]) == 81

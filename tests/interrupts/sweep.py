@@ -105,6 +105,17 @@ def actor_call(size):
     fetch(actor.forget.remote())
 
 
+def call_in_a_burst(size):
+    actor = shared.actor
+    for mark in range(40):
+        actor.keep.remote(mark)
+    second = yield lambda: actor.keep.remote(value(size, 40))
+    actor.keep.remote(41)
+    marks = [np.max(item) for item in fetch(actor.kept.remote())]
+    assert marks == [*range(42)] or (second is None and marks == [*range(40), 41])
+    fetch(actor.forget.remote())
+
+
 def put(size):
     ref = yield lambda: tinyray.put([value(size), shared.stored])
     assert ref is None or is_value(fetch(ref)[0], size)
@@ -194,7 +205,7 @@ def nursery(size):
 
 
 OPERATIONS = [remote, actor_call, put, get, get_error, wait, cancel, create_actor, kill]
-OPERATIONS += [generator, start_generator, nursery, put_in_a_burst, get_a_quick_reply]
+OPERATIONS += [generator, start_generator, nursery, call_in_a_burst, put_in_a_burst, get_a_quick_reply]
 shared = types.SimpleNamespace()
 
 

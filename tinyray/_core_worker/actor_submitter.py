@@ -74,6 +74,11 @@ class GroupQueue:
         elif self._in_order or task.state is QUEUED:
             self.waiting.append(task)
 
+    def has_backlog(self) -> bool:
+        return self.in_flight >= (_FEW if self._run_began == self._me.waits else _BATCH) and (
+            self._is_serial or self._is_pump_due
+        )
+
     def _send_with_others(self, task: Task) -> None:
         """The actor has plenty to do, so this can wait for a batch to fill, or for the next reply."""
         self.waiting.append(task)

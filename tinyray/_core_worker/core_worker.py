@@ -14,7 +14,7 @@ from typing import Any, TypeVar, cast
 
 import trio
 
-from tinyray._boundary import check_may_block, commit, is_inside
+from tinyray._boundary import check_may_block, commit, is_inside, run_queued
 from tinyray._core_worker.blockers import blocker_of_object
 from tinyray._core_worker.identity import Identity
 from tinyray._core_worker.parts import Parts
@@ -144,6 +144,8 @@ class CoreWorker(Parts):
             if ref._owner is not self.me.peer or (task and (task.link or task.descendants_on)):
                 orders.append(self.loop.submit(self.canceller.cancel, ref, force, recursive))
 
+        if force and not is_inside():
+            run_queued()  # the task may be among that
         if force and (task := self.tasks.find(ref)) and task.plan.code is None:
             raise ValueError("force=True is not supported for actor tasks: use kill() to end the actor")
         self.loop.commit(order)

@@ -114,6 +114,9 @@ class NormalTaskSubmitter:
         if not self._is_ticking:
             self._keep_ticking()
 
+    def has_backlog(self) -> bool:
+        return self._is_ticking and len(self.waiting) > _MAX_SEARCHES
+
     def _may_send_singly(self) -> bool:
         """Only the first of a long run of short tasks, since each costs a system call and a wake-up."""
         if self._run_began != self._me.waits:

@@ -1,4 +1,7 @@
-"""The step from `.remote()` to a submitted task: a user stage that pickles, and then one commit."""
+"""The step from `.remote()` to a submitted task: a user stage that pickles, and then one commit.
+
+A commit is a third of that cost. So a task that would only join a long queue leaves its own to the next one.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from tinyray._boundary import commit, is_inside
+from tinyray._boundary import commit, is_inside, later, let_commit_end, run_queued
 from tinyray._core_worker.generator import ObjectRefGenerator
 from tinyray._core_worker.parts import Parts
 from tinyray._core_worker.ref import Ref
@@ -19,6 +22,7 @@ from tinyray._objects.serialization import dump_error
 from tinyray.exceptions import RaySystemError
 
 _READ_EVERY = 64  # submissions, so that workers stay fed during a long run of them
+_COMMIT_EVERY = 16  # submissions that would only join a queue
 
 
 class Route:
@@ -57,6 +61,17 @@ class Route:
             result = ObjectRefGenerator(task.stream, self._waits, result)
         if is_inside():  # a finalizer's call is no child of whatever it has cut into
             core.loop.commit(functools.partial(self._start, task, result, None))
+        elif (
+            (submitter := self._submitter)
+            and submitter.has_backlog()
+            and task.id[-1] % _COMMIT_EVERY
+            and not (self._admit or dependencies or task.stream)
+            and core.scopes.is_at_root()
+        ):
+            later(functools.partial(self._start, task, result, core.scopes.root))
+            let_commit_end()
+            if not submitter.has_backlog():
+                run_queued()
         else:
             with commit:
                 if self._admit:

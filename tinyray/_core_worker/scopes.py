@@ -160,6 +160,10 @@ class Scopes:
             raise Aborted
         return nursery
 
+    def is_at_root(self) -> bool:
+        """Whether the caller is in no nursery and no call. It needs no commit."""
+        return not (self.only_call or current_nursery.get() or current_call.get())
+
     def current(self) -> TaskScope | None:
         if current_nursery.get() and (nursery := self.nursery()):
             return nursery

@@ -77,6 +77,9 @@ class Submitter(Protocol):
     def add(self, task: Task) -> None:
         """A new task, which may still be waiting for arguments."""
 
+    def has_backlog(self) -> bool:
+        """Whether a new task would only wait, and a commit is sure to come before its turn."""
+
     def unblock(self, task: Task) -> None:
         """Its last argument has come."""
 
