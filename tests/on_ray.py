@@ -5,6 +5,7 @@ As a program, it starts Ray and then pytest. As a plugin of that pytest, it make
 
 import itertools
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -28,6 +29,8 @@ def main(arguments):
         RAY_worker_niceness="0",  # at Ray's own 15, workers starve on a busy machine
         PYTHONPATH=str(Path(__file__).resolve().parent.parent),
     )
+    # A shell's background job ignores SIGINT. Ray's workers would inherit that, and ignore every cancel.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     import ray
 
     # Ray is no descendant of pytest, whose check for leaked processes would count Ray's idle workers.
