@@ -65,7 +65,7 @@ class GroupQueue:
     def add(self, task: Task) -> None:
         actor = self.actor
         if actor.usable_link and task.state is QUEUED:
-            if not self.waiting and self.in_flight < (_FEW if self._run_began == self._me.waits else _BATCH):
+            if not self.waiting and not self._has_plenty():
                 actor.usable_link.send((task,))
             else:
                 self._send_with_others(task)
@@ -75,9 +75,10 @@ class GroupQueue:
             self.waiting.append(task)
 
     def has_backlog(self) -> bool:
-        return self.in_flight >= (_FEW if self._run_began == self._me.waits else _BATCH) and (
-            self._is_serial or self._is_pump_due
-        )
+        return self._has_plenty() and (self._is_serial or self._is_pump_due)
+
+    def _has_plenty(self) -> bool:
+        return self.in_flight >= (_FEW if self._run_began == self._me.waits else _BATCH)
 
     def _send_with_others(self, task: Task) -> None:
         """The actor has plenty to do, so this can wait for a batch to fill, or for the next reply."""
