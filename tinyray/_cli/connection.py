@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from random import Random
 from typing import Any, TypeVar
 
 import click
 import trio
 
+from tinyray._cli.seconds import Seconds
 from tinyray._cli.tables import printable_lines
 from tinyray._node.registry import find_cluster
 from tinyray._observe.finding import find_any_cluster
+from tinyray._observe.listing import DEFAULT_SECONDS, partial_answer
 from tinyray._wire.loop import open_loop
 from tinyray._wire.messages import Request
 from tinyray._wire.rpc import Caller, transport_towards
@@ -37,6 +39,13 @@ address_option = click.option(
     metavar="HOST:PORT",
     help="The cluster's head. By default TINYRAY_ADDRESS, or else the cluster on this host.",
 )
+timeout_option = click.option(
+    "--timeout",
+    type=Seconds(3600, allows_zero=False),
+    default=DEFAULT_SECONDS,
+    show_default=True,
+    help="How long each process may take to answer.",
+)
 
 
 def looks_at_a_cluster(command: Callable[..., None]) -> Callable[..., None]:
@@ -54,12 +63,17 @@ def looks_at_a_cluster(command: Callable[..., None]) -> Callable[..., None]:
             raise click.UsageError("give --address or --pid, not both")
         try:
             command(find_any_cluster(address, pid), **options)
-        except (BrokenPipeError, KeyError, IndexError):
+        except (BrokenPipeError, KeyError, IndexError):  # click handles the first, and the others are bugs
             raise
         except (OSError, ValueError, LookupError, ImportError, RayError) as error:
             raise click.ClickException(printable_lines(str(error))) from None
 
     return run
+
+
+def warn_of_unanswered(unanswered: Iterable[str]) -> None:
+    for who in unanswered:
+        click.echo(f"Warning: {partial_answer(who)}", err=True)
 
 
 def ask(

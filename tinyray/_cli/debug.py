@@ -10,8 +10,7 @@ import time
 
 import click
 
-from tinyray._cli.connection import ask, looks_at_a_cluster
-from tinyray._cli.state import timeout_option
+from tinyray._cli.connection import ask, looks_at_a_cluster, timeout_option, warn_of_unanswered
 from tinyray._cli.tables import echo_table, printable
 from tinyray._observe import views
 from tinyray._observe.survey import survey
@@ -32,13 +31,12 @@ def debug_command(address: str, name: str | None, timeout: float) -> None:
     ID is the breakpoint's, the task's or the actor's id, or the worker's pid. Ctrl-D leaves it stopped.
     """
     found = survey(address, ("breakpoints",), timeout)
-    for who in found.unanswered:
-        click.echo(f"Warning: the answer is partial, without {who}", err=True)
+    warn_of_unanswered(found.unanswered)
     stop: m.Row | None = _choose(views.breakpoints(found), name)
     while stop:
         worker = found.peers[stop["worker_id"]].address
         click.echo(printable(f"Attached to {stop['name']} in pid {stop['pid']}."), err=True)
-        if not _talk(worker, stop):
+        if not _relay(worker, stop):
             return
         stop = _next_stop(worker, stop)
     click.echo("It is no longer stopped.", err=True)
@@ -60,8 +58,8 @@ def _choose(stops: list[m.Row], name: str | None) -> m.Row:
     return stops[number]
 
 
-def _talk(worker: str, stop: m.Row) -> bool:
-    """Say whether the call has gone on, or else whether this debugger has left it."""
+def _relay(worker: str, stop: m.Row) -> bool:
+    """Pass lines between the terminal and pdb. True if the call goes on, False if it stays stopped."""
     session_id, line = os.urandom(8).hex(), ""
     for sequence in itertools.count():
         try:
@@ -86,13 +84,13 @@ def _next_stop(worker: str, last: m.Row) -> m.Row | None:
     give_up = time.monotonic() + _NEXT_STOP_SECONDS
     while time.monotonic() < give_up:
         try:
-            said = ask(worker, m.Inspect(("breakpoints",)), _REPLY_SECONDS)
+            report = ask(worker, m.Inspect(("breakpoints",)), _REPLY_SECONDS)
         except click.ClickException:
             break
-        for stop in said["breakpoints"]:
+        for stop in report["breakpoints"]:
             if stop["task_id"] == last["task_id"] and stop["breakpoint_id"] != last["breakpoint_id"]:
                 return {**last, **stop}
-        if last["task_id"] and all(call["task_id"] != last["task_id"] for call in said["running"]):
+        if last["task_id"] and all(call["task_id"] != last["task_id"] for call in report["running"]):
             break
         time.sleep(_POLL_SECONDS)
     return None

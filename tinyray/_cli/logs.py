@@ -9,8 +9,7 @@ import sys
 import click
 import trio
 
-from tinyray._cli.connection import looks_at_a_cluster
-from tinyray._cli.state import timeout_option
+from tinyray._cli.connection import looks_at_a_cluster, timeout_option
 from tinyray._cli.tables import printable
 from tinyray._observe.logs import LogReader
 from tinyray._wire.loop import open_loop

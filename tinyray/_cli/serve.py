@@ -120,7 +120,7 @@ def shutdown(address: str, yes: bool) -> None:
 
 
 class _AliasOnDemand:
-    """Turns the alias on when the application imports `ray`. One that does not keeps tinyray's own ways."""
+    """Turns the alias on when the application imports `ray`. Any other runs without the alias."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if name != "ray" or tinyray.is_initialized() or os.environ.get("TINYRAY_ENGINE") == "ray":

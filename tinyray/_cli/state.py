@@ -4,28 +4,19 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Sequence
 
 import click
 
-from tinyray._cli.connection import looks_at_a_cluster
+from tinyray._cli.connection import looks_at_a_cluster, timeout_option, warn_of_unanswered
 from tinyray._cli.records import cell, echo_records
-from tinyray._cli.seconds import Seconds
 from tinyray._cli.tables import printable, printable_lines
 from tinyray._observe import views
-from tinyray._observe.listing import DEFAULT_LIMIT, DEFAULT_SECONDS, read_list
+from tinyray._observe.listing import DEFAULT_LIMIT, read_list
 from tinyray._observe.phrases import stack_title
 from tinyray._observe.survey import survey
 from tinyray._observe.why import explain
 
 _json_option = click.option("--json", "as_json", is_flag=True, help="For programs.")
-timeout_option = click.option(
-    "--timeout",
-    type=Seconds(3600, allows_zero=False),
-    default=DEFAULT_SECONDS,
-    show_default=True,
-    help="How long each process may take to answer.",
-)
 
 
 @click.command("list", context_settings={"token_normalize_func": lambda word: word.replace("_", "-")})
@@ -76,7 +67,7 @@ def dump_command(address: str, as_json: bool, timeout: float) -> None:
             click.echo(f"\nThe pool of node {pool['node_id']} has {len(pool['idle_workers'])} idle:")
             echo_records("workers", pool["workers"])
             echo_records("leases", pool["leases"])
-    _name_the_silent(state["unanswered"])
+    warn_of_unanswered(state["unanswered"])
 
 
 @click.command("why")
@@ -91,7 +82,7 @@ def why_command(address: str, name: str, as_json: bool, timeout: float) -> None:
     """
     answer = explain(address, name, timeout)
     click.echo(json.dumps(answer, indent=2) if as_json else printable_lines(answer["explanation"]))
-    _name_the_silent(answer["unanswered"])
+    warn_of_unanswered(answer["unanswered"])
 
 
 @click.command("stack")
@@ -106,7 +97,7 @@ def stack_command(address: str, worker: str | None, as_json: bool, timeout: floa
     if worker:
         with_pid = [row for row in rows if str(row["pid"]) == worker]
         rows = with_pid or [row for row in rows if row["worker_id"].startswith(worker.lower())]
-    _name_the_silent(found.unanswered)
+    warn_of_unanswered(found.unanswered)
     if worker and not rows:
         raise LookupError(f"no worker has the pid or id {worker!r}: `tinyray list workers` shows them")
     if as_json:
@@ -117,8 +108,3 @@ def stack_command(address: str, worker: str | None, as_json: bool, timeout: floa
     for row in rows:
         click.echo(printable_lines(stack_title(row)))
         click.echo(printable_lines(row["stacks"]))
-
-
-def _name_the_silent(unanswered: Sequence[str]) -> None:
-    for who in unanswered:
-        click.echo(f"Warning: the answer is partial, without {who}", err=True)

@@ -25,11 +25,11 @@ from tinyray._wire.loop import open_loop
 from tinyray._wire.messages import Row
 
 _SCRIPTS = ("dom.js", "cells.js", "timeline.js", "views.js", "main.js")  # one module, in this order
-_PATIENCE_SECONDS = 2
+_ANSWER_SECONDS = 2
 _TASKS_IN_THE_TABLE = 11_000  # of each process, which remembers 10,000 calls and 1,000 errors
 _TASKS_IN_A_SCRAPE = 300
 _LONGEST_REUSE_SECONDS = 3
-_REUSE_FACTOR = 4
+_REUSE_FACTOR = 4  # a survey is reused for this many times as long as it took
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 
@@ -88,7 +88,7 @@ class Dashboard:
             start = trio.current_time()
             if self._reusable and self._reusable[0] == question and start < self._reusable[1]:
                 return self._reusable[2]
-            survey = await take_survey(self._address, topics, _PATIENCE_SECONDS, limit, prefix)
+            survey = await take_survey(self._address, topics, _ANSWER_SECONDS, limit, prefix)
             if "workers" in topics:
                 self._cpu.measure(survey)
             reuse = min(_LONGEST_REUSE_SECONDS, _REUSE_FACTOR * (trio.current_time() - start))
@@ -101,7 +101,7 @@ class Dashboard:
     async def _show_alive(self, request: Request) -> Response:
         """It asks only the head, and waits behind no survey."""
         try:
-            await take_survey(self._address, (), _PATIENCE_SECONDS)
+            await take_survey(self._address, (), _ANSWER_SECONDS)
         except ConnectionError as error:
             return _json({"head": "gone" if isinstance(error, HeadGone) else "silent"})
         return _json({"head": "alive"})
@@ -122,16 +122,14 @@ class Dashboard:
         survey = await self._survey(details.TOPICS, prefix=id_ if kind == "task" else "")
         try:
             async with open_loop() as loop:
-                tail = LogReader(loop, self._address, _PATIENCE_SECONDS).tail
+                tail = LogReader(loop, self._address, _ANSWER_SECONDS).tail
                 return _json(await details.describe(survey, kind, id_, tail), survey)
         except details.Unknown as error:
             return PlainTextResponse(str(error), 404)
 
     async def _show_metrics(self, request: Request) -> Response:
         async with self._surveying:
-            survey = await take_survey(
-                self._address, exposition.TOPICS, _PATIENCE_SECONDS, _TASKS_IN_A_SCRAPE
-            )
+            survey = await take_survey(self._address, exposition.TOPICS, _ANSWER_SECONDS, _TASKS_IN_A_SCRAPE)
         return Response(exposition.render(survey), media_type=exposition.CONTENT_TYPE)
 
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from tinyray._observe.survey import Survey
 
 _SHORTEST_SECONDS = 0.5  # the kernel counts in hundredths
-_LONGEST_SECONDS = 15  # an older look says nothing of the present
+_LONGEST_SECONDS = 15  # an older sample says nothing of the present
 
 
-class _Look(NamedTuple):
+class _Sample(NamedTuple):
     time: float
     cpu_seconds: float
     percent: float | None
@@ -18,21 +18,21 @@ class _Look(NamedTuple):
 
 class CpuMeter:
     def __init__(self) -> None:
-        self._looks: dict[str, _Look] = {}
+        self._samples: dict[str, _Sample] = {}
 
     def measure(self, survey: Survey) -> None:
         """Add `cpu_percent` to each worker's row. It is None at first sight, and 100 for one busy core."""
-        earlier, self._looks = self._looks, {}
+        earlier, self._samples = self._samples, {}
         for report in survey.raylets.values():
             for row in report["workers"]:
                 row["cpu_percent"] = None
                 if row["cpu_seconds"] is not None:
-                    now = _Look(survey.taken_at, row["cpu_seconds"], None)
-                    look = self._looks[row["worker_id"]] = _compare(earlier.get(row["worker_id"]), now)
-                    row["cpu_percent"] = look.percent
+                    now = _Sample(survey.taken_at, row["cpu_seconds"], None)
+                    sample = self._samples[row["worker_id"]] = _compare(earlier.get(row["worker_id"]), now)
+                    row["cpu_percent"] = sample.percent
 
 
-def _compare(before: _Look | None, now: _Look) -> _Look:
+def _compare(before: _Sample | None, now: _Sample) -> _Sample:
     if before is None or (seconds := now.time - before.time) > _LONGEST_SECONDS:
         return now
     if seconds < _SHORTEST_SECONDS:

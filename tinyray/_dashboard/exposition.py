@@ -59,7 +59,7 @@ def _of_cluster(survey: Survey) -> Iterator[Metric]:
 
 
 def _of_users(survey: Survey) -> Iterator[Metric]:
-    """Processes can disagree on what a name means. The first stands, or the whole scrape would be invalid."""
+    """If two metrics of one name disagree, only the first is kept. Both would make the scrape invalid."""
     families: dict[str, tuple[Series, dict[Series, Sequence[float]]]] = {}
     taken: set[str] = set()
     conflicts = 0

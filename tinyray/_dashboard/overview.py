@@ -7,6 +7,7 @@ from collections import Counter
 
 from tinyray._dashboard import tables
 from tinyray._observe import views
+from tinyray._observe.shortage import demand_key
 from tinyray._observe.survey import Survey
 from tinyray._observe.why import Explainer
 from tinyray._wire.messages import Row
@@ -68,10 +69,8 @@ class Overview:
         classes = {actor["actor_id"]: actor["class_name"] for actor in survey.gcs["actors"]}
         self._first_seen = {}
         for task in tasks:
-            bar, key = (
-                {field: task[field] for field in _BAR_FIELDS},
-                (task["task_id"], task["attempt_number"]),
-            )
+            bar = {field: task[field] for field in _BAR_FIELDS}
+            key = task["task_id"], task["attempt_number"]
             if task["state"] == "RUNNING" and task["start_time_ms"]:
                 self._first_seen[key] = task["start_time_ms"]
             elif not task["end_time_ms"] and task["worker_id"] in survey.silent.keys() - stuck:
@@ -84,20 +83,20 @@ class Overview:
 
 
 def _waiting(survey: Survey, tasks: list[Row], pending: Counter[tuple[str, str]]) -> list[Row]:
-    """One of each name and demand speaks for the others."""
+    """A row for each name, state and demand of the work that waits. The first of each is explained."""
     alike: dict[tuple[str, ...], list[Row]] = {}
     for task in tasks:
         if task["state"].startswith("PENDING"):
-            alike.setdefault(("task", task["name"], task["state"], _demand(task)), []).append(task)
+            alike.setdefault(("task", task["name"], task["state"], demand_key(task)), []).append(task)
     for actor in survey.gcs["actors"]:
         if actor["state"] in _WAITING_ACTORS and not actor["worker_id"]:
-            alike.setdefault(("actor", actor["class_name"], actor["state"], _demand(actor)), []).append(actor)
+            key = "actor", actor["class_name"], actor["state"], demand_key(actor)
+            alike.setdefault(key, []).append(actor)
     for group in survey.gcs["placement_groups"]:
         if group["state"] in ("PENDING", "RESCHEDULING"):
             name = group["name"] or "a placement group"
-            alike.setdefault(("placement_group", name, group["state"], repr(group["bundles"])), []).append(
-                group
-            )
+            key = "placement_group", name, group["state"], repr(group["bundles"])
+            alike.setdefault(key, []).append(group)
     if not alike:
         return []
     explainer, variants = Explainer(survey), Counter(key[:3] for key in alike)
@@ -113,12 +112,3 @@ def _waiting(survey: Survey, tasks: list[Row], pending: Counter[tuple[str, str]]
         }
         for (kind, name, state, _), some in list(alike.items())[:_MAX_NAMED]
     ]
-
-
-def _demand(work: Row) -> str:
-    return repr(
-        [
-            work[key]
-            for key in ("required_resources", "placement_group_id", "required_node_id", "label_selectors")
-        ]
-    )

@@ -43,12 +43,16 @@ class StateList(list[StateRecord]):
 
     @property
     def caveats(self) -> list[str]:
-        caveats = [f"the answer is partial, without {who}" for who in self.unanswered]
+        caveats = [partial_answer(who) for who in self.unanswered]
         if self.total > len(self):
             caveats.append(f"the answer is truncated to {len(self)} of {self.total} records: raise the limit")
         if self.omitted:
             caveats.append(f"the answer is truncated: {self.omitted} records were not read: raise the limit")
         return caveats
+
+
+def partial_answer(who: str) -> str:
+    return f"the answer is partial, without {who}"
 
 
 def check_filters(filters: object) -> list[Filter]:
@@ -68,11 +72,12 @@ def read_list(address: str, kind: str, filters: list[Filter], limit: int, second
     from tinyray._observe.views import KINDS
 
     wanted = [str(value).lower() for field, how, value in filters if (field, how) == ("task_id", "=")]
-    is_plain = kind == "tasks" and not filters  # then the rest need only be counted, which is far quicker
-    most = limit if is_plain else max(limit, _ROWS_OF_EACH_PROCESS)
+    # Without a filter, the tasks past the limit need only be counted, which is far quicker.
+    only_counts_the_rest = kind == "tasks" and not filters
+    most = limit if only_counts_the_rest else max(limit, _ROWS_OF_EACH_PROCESS)
     found = survey(address, KINDS[kind].topics, seconds, most, wanted[0] if wanted else "")
     answer = _select(found, kind, filters, limit)
-    if is_plain:
+    if only_counts_the_rest:
         answer.total, answer.omitted = answer.total + answer.omitted, 0
     return answer
 
@@ -89,11 +94,9 @@ def _select(survey: Survey, kind: str, filters: list[Filter], limit: int) -> Sta
         text = str(value).lower()
         rows = [row for row in rows if (str(row[field]).lower() == text) == (predicate == "=")]
     answer = StateList(map(to_record, rows[:limit]))
-    answer.total, answer.omitted, answer.unanswered = (
-        len(rows),
-        KINDS[kind].omitted(survey),
-        survey.unanswered,
-    )
+    answer.total = len(rows)
+    answer.omitted = KINDS[kind].omitted(survey)
+    answer.unanswered = survey.unanswered
     return answer
 
 

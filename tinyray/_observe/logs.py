@@ -11,14 +11,14 @@ from typing import NamedTuple
 import trio
 
 from tinyray._observe import views
-from tinyray._observe.phrases import listed
+from tinyray._observe.listing import partial_answer
+from tinyray._observe.lookup import TASK_ID_DIGITS, ambiguous, bare_name, not_found
 from tinyray._observe.survey import Survey, take_survey
 from tinyray._wire import messages as m
 from tinyray._wire.loop import Loop
 from tinyray._wire.rpc import Caller, transport_towards
 from tinyray._wire.transport import ChannelClosed, NobodyListens, Rejected
 
-_TASK_ID_DIGITS = 48
 _FOLLOW_PAUSE_SECONDS = 0.25
 _TOPICS = {
     "worker": ("logs",),
@@ -35,7 +35,7 @@ class Subject(NamedTuple):
 
 class Text(NamedTuple):
     text: str
-    is_remark: bool = False  # ours, and no part of the log
+    is_remark: bool = False  # a note from tinyray, which is no part of the log
 
 
 def kept_logs(survey: Survey, subject: Subject) -> list[m.Row]:
@@ -58,9 +58,8 @@ class LogReader:
 
     async def find(self, name: str) -> Subject:
         """`name` is an id or the start of one, a ref's or a handle's repr, a pid or an actor's name."""
-        in_repr = re.fullmatch(r"\w+\(.*?([0-9a-f]{32,})\)", name := name.strip())
-        if not (text := (in_repr[1] if in_repr else name).lower()[:_TASK_ID_DIGITS]):
-            raise LookupError("the id is empty")
+        name = name.strip()
+        text = bare_name(name).lower()[:TASK_ID_DIGITS]
         found = await take_survey(self._address, ("logs", "actors", "jobs"), self._seconds)
         matches = _matches(found, name, text)
         if not matches and re.fullmatch("[0-9a-f]+", text):
@@ -68,10 +67,9 @@ class LogReader:
             ids = {task["task_id"] for task in views.tasks(found)}
             matches = {Subject("task", id_) for id_ in ids if id_.startswith(text)}
         if len(matches) > 1:
-            raise LookupError(f"{name!r} could be {listed(' '.join(one) for one in sorted(matches))}")
+            raise ambiguous(name, sorted(matches))
         if not matches:
-            silent = "".join(f" It may belong to {who}." for who in found.unanswered)
-            raise LookupError(f"no worker, actor, task or job is known as {name!r}.{silent}")
+            raise not_found(f"no worker, actor, task or job is known as {name!r}.", found.unanswered)
         return matches.pop()
 
     async def read(self, subject: Subject, *, follow: bool) -> AsyncGenerator[Text]:
@@ -79,12 +77,12 @@ class LogReader:
         while True:
             prefix = subject.id if subject.kind == "task" else ""
             found = await take_survey(self._address, _TOPICS[subject.kind], self._seconds, prefix=prefix)
-            for remark in _gaps(found, subject):
+            for remark in _remarks_on_missing_logs(found, subject):
                 if remark not in self._remarks:
                     self._remarks.add(remark)
                     yield Text(remark, is_remark=True)
             is_last = not follow
-            if follow and not _lives(found, subject):
+            if follow and not _is_alive(found, subject):
                 follow = False  # one more round, for what came in the same moment
             for log in kept_logs(found, subject):
                 while (offset := self._offsets.get(id_ := log["worker_id"], 0)) < log["bytes"]:
@@ -124,8 +122,8 @@ class LogReader:
 
 
 def _matches(survey: Survey, name: str, text: str) -> set[Subject]:
-    logs = [row for report in survey.raylets.values() for row in report["logs"]]
-    living = [row for report in survey.raylets.values() for row in report["workers"]]
+    logs = list(views.from_raylets(survey, "logs"))
+    living = list(views.from_raylets(survey, "workers"))
     actors = list(survey.gcs["actors"])
     named = [Subject("actor", actor["actor_id"]) for actor in actors if actor["name"] == name]
     with_pid = [
@@ -139,24 +137,24 @@ def _matches(survey: Survey, name: str, text: str) -> set[Subject]:
         if row[f"{kind}_id"]
     }
     by_id = {subject for subject in everything if subject.id.startswith(text)}
-    # Living actors come first, and then the latest to die.
+    # Of actors with one name, the GCS lists the living one first, and then the latest to die.
     return next(filter(None, [*with_pid, set(named[:1]), by_id]), set())
 
 
-def _lives(survey: Survey, subject: Subject) -> bool:
+def _is_alive(survey: Survey, subject: Subject) -> bool:
     kind, id_ = subject
     if kind == "task":
         return any(task["task_id"] == id_ and not task["end_time_ms"] for task in views.tasks(survey))
     if kind == "worker":
-        workers = (row for report in survey.raylets.values() for row in report["workers"])
+        workers = views.from_raylets(survey, "workers")
         return bool(survey.silent) or any(row["worker_id"] == id_ for row in workers)
     actors = (actor for actor in survey.gcs["actors"] if actor["state"] != "DEAD")
     jobs = (job for job in survey.gcs.get("jobs", ()) if job["status"] != "FINISHED")
     return any(row.get(f"{kind}_id") == id_ for row in (*actors, *jobs))
 
 
-def _gaps(survey: Survey, subject: Subject) -> list[str]:
-    remarks = [f"the answer is partial, without {who}" for who in survey.unanswered]
+def _remarks_on_missing_logs(survey: Survey, subject: Subject) -> list[str]:
+    remarks = [partial_answer(who) for who in survey.unanswered]
     rows = views.tasks(survey) if subject.kind == "task" else survey.gcs.get("actors", ())
     hosts = {row["node_id"] for row in rows if row.get(f"{subject.kind}_id") == subject.id}
     return remarks + [

@@ -8,6 +8,8 @@ from tinyray._model.resources import LabelTest, Selector, matches
 from tinyray._observe.phrases import listed
 from tinyray._wire.messages import Row
 
+_DEMAND_FIELDS = ("required_resources", "placement_group_id", "required_node_id", "label_selectors")
+
 
 def shortage(work: Row, rows: dict[str, dict[str, Row]]) -> str:
     """The rest of a sentence about a task or an actor. `rows` are by kind and id."""
@@ -53,6 +55,11 @@ def _held_by(short: list[str], workers: Iterable[Row], groups: Iterable[Row]) ->
         if group["state"] != "REMOVED" and any(name in short for name in reserved):
             holders.append(f"placement group {group['name'] or group['placement_group_id']}")
     return f", held by {listed(holders)}" if holders else ""
+
+
+def demand_key(work: Row) -> str:
+    """It is the same for tasks, actors and leases that need the same of a node."""
+    return repr([work[field] for field in _DEMAND_FIELDS])
 
 
 def allowed_nodes(work: Row, nodes: Iterable[Row]) -> list[Row]:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterator
 import trio
 
 from tinyray._observe import why
-from tinyray._observe.shortage import allowed_nodes, explain_group, lacking, shortage
+from tinyray._observe.shortage import allowed_nodes, demand_key, explain_group, lacking, shortage
 from tinyray._observe.survey import Survey, take_survey
 from tinyray._observe.views import nodes
 from tinyray._wire import messages as m
@@ -19,13 +19,12 @@ from tinyray.exceptions import RayError
 
 WAIT_SECONDS = 10.0
 
-_LOOKS = 5  # in that time
+_CHECKS = 5  # in `WAIT_SECONDS`
 _ANSWER_SECONDS = 3
 _TASKS_OF_EACH_PROCESS = 1000
 _MOST_WARNINGS = 20
-_IDLE_SHARE = 20  # on a large cluster, looking takes at most one part in this of the time
+_IDLE_SHARE = 20  # a pause is this many times as long as the check, which is slow on a large cluster
 _EXPLAINED_FROM = tuple(topic for topic in why.TOPICS if topic != "objects")  # those are slow to find
-_WHAT_IT_ASKS = ("required_resources", "placement_group_id", "required_node_id", "label_selectors")
 
 
 async def warn_of_starvation(directory: Directory, job_id: str, warn: Callable[[str], None]) -> None:
@@ -35,16 +34,16 @@ async def warn_of_starvation(directory: Directory, job_id: str, warn: Callable[[
     while len(warned) < _MOST_WARNINGS:
         start = trio.current_time()
         with contextlib.suppress(OSError, RayError):
-            starved = await _look(directory, job_id)
+            starved = await _find_starved(directory, job_id)
             since = {id_: since.get(id_, start) for id_ in starved}
             for id_, work in starved.items():
                 if start - since[id_] >= WAIT_SECONDS and _demand(work) not in warned:
                     warned.add(_demand(work))
                     warn(await _explain(directory.gcs_address, job_id, work))
-        await trio.sleep(max(WAIT_SECONDS / _LOOKS, _IDLE_SHARE * min(1, trio.current_time() - start)))
+        await trio.sleep(max(WAIT_SECONDS / _CHECKS, _IDLE_SHARE * min(1, trio.current_time() - start)))
 
 
-async def _look(directory: Directory, job_id: str) -> dict[str, Row]:
+async def _find_starved(directory: Directory, job_id: str) -> dict[str, Row]:
     views = [view for view in await directory.call_gcs(m.ListNodes(False)) if view.alive]
     if all(view.load.available == view.info.resources and not view.load.waiting for view in views):
         return {}
@@ -77,7 +76,7 @@ def _starved(survey: Survey, job_id: str) -> Iterator[tuple[str, Row]]:
 
     def is_starved(needs: dict[str, float], places: list[tuple[str, str | None]]) -> bool:
         able = [place for place in places if not lacking(needs, totals.get(place, {}))]
-        return bool(able) and all(lacking(needs, _rest(totals[p], held.get(p, Counter()))) for p in able)
+        return bool(able) and all(lacking(needs, _remaining(totals[p], held.get(p, Counter()))) for p in able)
 
     verdicts: dict[Hashable, bool] = {}
     for report in survey.raylets.values():
@@ -93,7 +92,7 @@ def _starved(survey: Survey, job_id: str) -> Iterator[tuple[str, Row]]:
     everywhere = [(node["node_id"], None) for node in all_nodes if node["state"] == "ALIVE"]
     left: Counter[str] = Counter()
     for place in everywhere:
-        left.update(_rest(totals[place], held.get(place, Counter())))
+        left.update(_remaining(totals[place], held.get(place, Counter())))
     for group_id, group in groups.items():
         if group["state"] == "PENDING" and group["is_feasible"] and group["creator_job_id"] == job_id:
             bundles = [bundle["unit_resources"] for bundle in group["bundles"]]
@@ -102,13 +101,13 @@ def _starved(survey: Survey, job_id: str) -> Iterator[tuple[str, Row]]:
                 yield group_id, group | {"required_resources": bundles}
 
 
-def _rest(total: Counter[str], held: Counter[str]) -> dict[str, float]:
+def _remaining(total: Counter[str], held: Counter[str]) -> dict[str, float]:
     return {name: round(amount - held[name], 4) for name, amount in total.items()}
 
 
 def _demand(work: Row) -> Hashable:
     is_group = "bundles" in work
-    return repr(work["required_resources"] if is_group else [work[field] for field in _WHAT_IT_ASKS])
+    return repr(work["required_resources"]) if is_group else demand_key(work)
 
 
 async def _explain(address: str, job_id: str, work: Row) -> str:

@@ -29,7 +29,7 @@ _BRIEF_SECONDS = 1.0
 
 
 class HeadGone(ConnectionError):
-    """Nobody listens at its address, as against a head that is only silent."""
+    """Nobody listens at the head's address. A head that is only silent gives a plain `ConnectionError`."""
 
 
 @dataclass
@@ -39,7 +39,7 @@ class Survey:
     raylets: dict[str, Report] = field(default_factory=dict)  # by node
     clients: dict[str, Report] = field(default_factory=dict)  # by peer
     peers: dict[str, Peer] = field(default_factory=dict)  # also those that did not answer
-    silent: dict[str, str] = field(default_factory=dict)  # by id, how to name them
+    silent: dict[str, str] = field(default_factory=dict)  # by id: who did not answer, and why
     forced_stacks: dict[str, str] = field(default_factory=dict)
     taken_at: float = field(default_factory=time.time)
 
@@ -73,7 +73,7 @@ class _Surveyor:
         self._survey = Survey(request.topics)
         asked = _FROM_CLIENTS.intersection(request.topics)
         self._asks_clients = bool(asked)
-        # These two have most of their answer from the raylet, whether or not a worker speaks.
+        # For these two topics the raylet has most of the answer, so a silent worker gets less time.
         self._client_seconds = min(seconds, _BRIEF_SECONDS) if asked <= {"workers", "stacks"} else seconds
 
     async def run(self, address: str) -> Survey:

@@ -12,7 +12,7 @@ from tinyray._wire.messages import Row
 TOPICS = ("tasks", "events", "actors")
 
 _DETAILS = ("task_id", "attempt_number", "state", "actor_id", "job_id", "node_id", "error_type")
-_UNASKED = ("crashed,", "exited,", "idle,")  # causes of an exit that is no kill
+_NOT_KILLS = ("crashed,", "exited,", "idle,")  # how the message of such an exit starts
 
 
 class _Tracks:
@@ -77,6 +77,6 @@ def _mark(event: Row) -> str | None:
         return None
     if event["escalated"]:
         return "escalation to SIGKILL"
-    if event["message"].startswith(_UNASKED):
+    if event["message"].startswith(_NOT_KILLS):
         return None
     return {"EXITING": "kill", "GONE": "exit"}.get(event["state"])

@@ -11,7 +11,8 @@ from tinyray._observe.survey import Survey
 from tinyray._wire.messages import Row
 
 _NOT_KNOWN = dict.fromkeys(("in_flight_tasks", "in_flight_by_name", "owned_actors", "shared_objects"))
-_ASKERS = {
+# Who asked a worker to exit, for each cause of an exit.
+_ASKED_BY = {
     "killed": "a call of kill()",
     "out_of_scope": "its owner, on dropping the last handle",
     "exited": "the worker itself",
@@ -33,16 +34,16 @@ def nodes(survey: Survey) -> list[Row]:
 def workers(survey: Survey) -> list[Row]:
     actors = {actor["actor_id"]: actor for actor in survey.gcs.get("actors", ())}
     rows = []
-    for row in _from_raylets(survey, "workers"):
-        said = survey.clients.get(row["worker_id"], {})
+    for row in from_raylets(survey, "workers"):
+        report = survey.clients.get(row["worker_id"], {})
         actor = actors.get(row["actor_id"], {})
-        row = row | said.get("workers", _NOT_KNOWN)
+        row = row | report.get("workers", _NOT_KNOWN)
         row["class_name"] = actor.get("class_name")
-        row["running"] = [call["name"] for call in said.get("running", ())]
-        if said.get("is_constructing"):
+        row["running"] = [call["name"] for call in report.get("running", ())]
+        if report.get("is_constructing"):
             row["running"].append(f"{row['class_name']}.__init__")
         if order := row["exit"]:
-            asker = _ASKERS.get(order["cause"], "its raylet")
+            asker = _ASKED_BY.get(order["cause"], "its raylet")
             pid = order["cause"] == "killed" and actor.get("killed_by_pid")
             row["exit"] = order | {"asked_by": f"{asker} in pid {pid}" if pid else asker}
         rows.append(row)
@@ -63,8 +64,8 @@ def _join_tasks(survey: Survey) -> tuple[list[Row], Counter[tuple[str, str, str]
         for part in _task_reports(survey)
         for row in part["rows"]
     }
-    for said in survey.clients.values():
-        for call in said.get("running", ()):
+    for report in survey.clients.values():
+        for call in report.get("running", ()):
             key = call["task_id"], call["attempt_number"]
             as_sent = call["name"], call["type"], "SUBMITTED_TO_WORKER"
             if key not in rows and call["owner_id"] not in survey.clients:
@@ -74,11 +75,11 @@ def _join_tasks(survey: Survey) -> tuple[list[Row], Counter[tuple[str, str, str]
                 omitted[as_sent] -= 1
             elif key in rows and rows[key]["state"] == "SUBMITTED_TO_WORKER":
                 rows[key] |= {"state": "RUNNING", "start_time_ms": call["start_time_ms"]}
-    busy = {row["worker_id"] for row in _from_raylets(survey, "workers") if row["is_running_task"]}
+    busy = {row["worker_id"] for row in from_raylets(survey, "workers") if row["is_running_task"]}
     busy_and_silent = busy.intersection(survey.silent)
     for row in rows.values():
         if row["state"] == "SUBMITTED_TO_WORKER" and row["worker_id"] in busy_and_silent:
-            busy_and_silent.remove(row["worker_id"])  # the first that was sent is the one
+            busy_and_silent.remove(row["worker_id"])  # of the tasks sent to it, only the first can be running
             row["state"] = "RUNNING"
     return list(rows.values()), omitted
 
@@ -132,8 +133,8 @@ def objects(survey: Survey) -> list[Row]:
         row["object_size"] = max(row["object_size"], source["object_size"])
         return row
 
-    for peer_id, said in survey.clients.items():
-        for ref in said["objects"]["rows"]:
+    for peer_id, report in survey.clients.items():
+        for ref in report["objects"]["rows"]:
             row, pid = row_for(ref), survey.peers[peer_id].pid
             if peer_id == ref["owner_id"] or row["task_status"] == "NIL":
                 row["task_status"] = ref["task_status"]
@@ -183,8 +184,8 @@ def stacks(survey: Survey) -> list[Row]:
 def breakpoints(survey: Survey) -> list[Row]:
     return [
         stop | {"worker_id": worker_id, "pid": survey.peers[worker_id].pid}
-        for worker_id, said in survey.clients.items()
-        for stop in said.get("breakpoints", ())
+        for worker_id, report in survey.clients.items()
+        for stop in report.get("breakpoints", ())
     ]
 
 
@@ -232,8 +233,8 @@ KINDS = {
 
 
 def _task_reports(survey: Survey) -> list[Row]:
-    return [survey.gcs["tasks"], *(said["tasks"] for said in survey.clients.values())]
+    return [survey.gcs["tasks"], *(report["tasks"] for report in survey.clients.values())]
 
 
-def _from_raylets(survey: Survey, topic: str) -> Iterator[Row]:
+def from_raylets(survey: Survey, topic: str) -> Iterator[Row]:
     return (row for report in survey.raylets.values() for row in report[topic])

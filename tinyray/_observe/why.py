@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Iterable
 
 from tinyray._observe import views
+from tinyray._observe.lookup import TASK_ID_DIGITS, ambiguous, bare_name, not_found
 from tinyray._observe.phrases import error_summary, listed
 from tinyray._observe.shortage import explain_group, shortage
 from tinyray._observe.survey import Survey, survey
 from tinyray._wire.messages import Row
 
 TOPICS = ("nodes", "jobs", "workers", "actors", "tasks", "objects", "placement_groups", "events")
-_TASK_ID_DIGITS = 48  # an object's id starts with that of its task
 _LONGEST_CHAIN = 20
-_SILENT = "That process does not answer, so it is stopped or holds its GIL: see `tinyray stack`."
-_POSSESSIONS = {
+_NO_ANSWER = "That process does not answer, so it is stopped or holds its GIL: see `tinyray stack`."
+_OWNED_NOUNS = {
     "in_flight_tasks": "in-flight task",
     "owned_actors": "actor",
     "shared_objects": "shared object",
 }
-_HOLDS = {
+_HOLDER_PHRASES = {
     "LOCAL_REFERENCE": "a ref in pid {pid}",
     "ACTOR_HANDLE": "a handle in pid {pid}",
     "USED_BY_PENDING_TASK": "the pending task {by} of pid {pid}",
@@ -34,11 +33,8 @@ _HOLDS = {
 
 def explain(address: str, name: str, seconds: float) -> Row:
     """`name` is an id, the start of one, the repr of a ref or a handle, a worker's pid or an actor's name."""
-    in_repr = re.fullmatch(r"\w+\(.*?([0-9a-f]{32,})\)", name.strip())
-    name = in_repr[1] if in_repr else name.strip()
-    if not name:
-        raise LookupError("the id is empty")
-    found = survey(address, TOPICS, seconds, prefix=name[:_TASK_ID_DIGITS].lower())
+    name = bare_name(name)
+    found = survey(address, TOPICS, seconds, prefix=name[:TASK_ID_DIGITS].lower())
     if Explainer(found).is_blocked(name):  # so the tasks that it waits for are needed too
         found = survey(address, TOPICS, seconds)
     return Explainer(found).explain(name)
@@ -54,7 +50,7 @@ class Explainer:
             else {}
             for kind in ("node", "job", "worker", "actor", "task", "object", "placement_group")
         }
-        running = [call for said in found.clients.values() for call in said.get("running", ())]
+        running = [call for report in found.clients.values() for call in report.get("running", ())]
         self._running = {call["task_id"]: call for call in running}
         self._waits = {call["task_id"]: call["blocked"] for call in running if "blocked" in call}
         exits = (event for event in views.events(found) if event["state"] == "GONE")
@@ -62,7 +58,7 @@ class Explainer:
 
     def is_blocked(self, name: str) -> bool:
         kind, id_ = self._find(name)
-        return kind in ("task", "object") and id_[:_TASK_ID_DIGITS] in self._waits
+        return kind in ("task", "object") and id_[:TASK_ID_DIGITS] in self._waits
 
     def explain(self, name: str) -> Row:
         kind, id_ = self._find(name)
@@ -71,14 +67,16 @@ class Explainer:
         return {"kind": kind, "id": id_, "explanation": text, "unanswered": self._survey.unanswered}
 
     def describe(self, kind: str, id_: str) -> str:
+        """Each kind has a method of its name below."""
         text: str = getattr(self, f"_{kind}")(self.rows[kind][id_])
         return text
 
     def _find(self, name: str) -> tuple[str, str]:
         text = name.lower()
         every = [(kind, id_, row) for kind, rows in self.rows.items() for id_, row in rows.items()]
+        # A handle is an object with its actor's id, and would make that id ambiguous.
         every = [one for one in every if one[0] != "object" or one[1] not in self.rows["actor"]]
-        for fits in (
+        for fits in (  # the first test that anything passes decides
             lambda kind, id_, row: id_ == text,
             lambda kind, id_, row: kind == "worker" and str(row["pid"]) == name,
             lambda kind, id_, row: kind == "past_worker" and str(row["pid"]) == name,
@@ -91,11 +89,11 @@ class Explainer:
         ):
             found = [(kind, id_) for kind, id_, row in every if fits(kind, id_, row)]  # type: ignore[no-untyped-call]
             if len(found) > 1:
-                raise LookupError(f"{name!r} could be {listed(' '.join(one) for one in found)}")
+                raise ambiguous(name, found)
             if found:
                 return found[0]
-        silent = "".join(f" It may belong to {who}." for who in self._survey.unanswered)
-        raise LookupError(f"nothing is known by the id {name!r}: `tinyray list KIND` shows what is.{silent}")
+        message = f"nothing is known by the id {name!r}: `tinyray list KIND` shows what is."
+        raise not_found(message, self._survey.unanswered)
 
     def _task(self, task: Row, chain: tuple[str, ...] = ()) -> str:
         title, state = f"Task {task['name']}", task["state"]
@@ -110,7 +108,7 @@ class Explainer:
             worker = self.rows["worker"].get(task["worker_id"], {})
             if task["worker_id"] in self._survey.silent:
                 now = "is running in" if state == "RUNNING" else "was sent to"
-                return f"{title} {now} pid {task['worker_pid']}. {_SILENT}"
+                return f"{title} {now} pid {task['worker_pid']}. {_NO_ANSWER}"
             if state == "RUNNING":
                 return f"{title} is running in pid {task['worker_pid']}{self._blocked(task, chain)}"
             ahead = listed(worker.get("running", ()))
@@ -126,7 +124,7 @@ class Explainer:
     def _blocked(self, task: Row, chain: tuple[str, ...]) -> str:
         if not (wait := self._waits.get(task["task_id"])) or not wait["on"]:
             return "."
-        ids = list(dict.fromkeys(id_[:_TASK_ID_DIGITS] for id_ in wait["on"]))
+        ids = list(dict.fromkeys(id_[:TASK_ID_DIGITS] for id_ in wait["on"]))
         names = listed(self.rows["task"].get(id_, {}).get("name", f"object {id_[:12]}") for id_ in ids)
         text = f", which is blocked in get() or wait() at {wait['at']}, on {names}."
         return text + self._next_in((*chain, task["task_id"]), ids[0])
@@ -149,8 +147,9 @@ class Explainer:
                 self._worker(worker) if worker else "Its node has yet to confirm."
             )
         if state == "DEPENDENCIES_UNREADY":
-            said = self._survey.clients.get(actor["owner_id"], {}).get("objects", {})
-            return f"{title} {_awaited(said.get('missing_for_constructors', {}).get(actor['actor_id'], ()))}"
+            report = self._survey.clients.get(actor["owner_id"], {}).get("objects", {})
+            missing = report.get("missing_for_constructors", {}).get(actor["actor_id"], ())
+            return f"{title} {_awaited(missing)}"
         if state == "ALIVE" and not self._knows_objects:
             return f"{title} is alive in pid {actor['pid']}."
         if state == "ALIVE":
@@ -168,12 +167,12 @@ class Explainer:
         title, state = f"Worker {worker['pid']}", worker["state"]
         owned = [
             f"{worker[field]} {noun}{'s' * (worker[field] != 1)}"
-            for field, noun in _POSSESSIONS.items()
+            for field, noun in _OWNED_NOUNS.items()
             if worker[field]
         ]
         owns = f" It owns {listed(owned)}." if owned else ""
         if worker["worker_id"] in self._survey.silent:
-            owns = f" {_SILENT}"
+            owns = f" {_NO_ANSWER}"
         if order := worker["exit"]:
             step = "It has been sent SIGKILL, and is not yet reaped."
             if order["step"] != "sigkill":
@@ -201,7 +200,7 @@ class Explainer:
         return f"Worker {event['pid']} is gone: {event['message']}."
 
     def _object(self, row: Row) -> str:
-        task = self.rows["task"].get(row["object_id"][:_TASK_ID_DIGITS])
+        task = self.rows["task"].get(row["object_id"][:TASK_ID_DIGITS])
         if task and row["task_status"] == "PENDING":
             return f"The object has no value yet. {self._task(task)}"
         failure = f" {self._task(task)}" if task and row["task_status"] == "FAILED" else ""
@@ -227,5 +226,7 @@ def _awaited(missing: Iterable[tuple[int | str, str]]) -> str:
 
 
 def _holders(row: Row | None) -> str:
-    holds = [_HOLDS[hold["reference_type"]].format(**hold) for hold in (row["held_by"] if row else ())]
+    holds = [
+        _HOLDER_PHRASES[hold["reference_type"]].format(**hold) for hold in (row["held_by"] if row else ())
+    ]
     return f"it is kept by {listed(holds)}" if holds else "no process that answered holds it"
