@@ -65,8 +65,8 @@ class GraphRun:
         self._options_by_key = _annotated_options(graph)
         self._tasks: dict[str, Any] = {}
         self._fixed_limit = most_running
-        self._counted_limit = (0, 0.0)  # and until when it holds
-        self._running: dict[Any, tuple[Any, Any]] = {}  # each task's key and value, by the ref that ends it
+        self._counted_limit = (0, 0.0)  # the limit, and when to count again
+        self._running: dict[Any, tuple[Any, Any]] = {}  # key and value, by each task's second result
         self._state: dict[str, Any] = {}
         _check_no_shared_disk(self._graph)
 
@@ -146,7 +146,7 @@ class GraphRun:
         return dict(zip(refs, values, strict=True))
 
     def _cancel_running(self) -> None:
-        with contextlib.suppress(RayError, ValueError):  # its session has ended, and the tasks with it
+        with contextlib.suppress(RayError, ValueError):  # the tasks ended with their session
             while self._running:
                 cancel(ended := self._running.popitem()[0])
                 with contextlib.suppress(Exception):  # or its failure would be shown beside the one raised

@@ -58,33 +58,33 @@ class Call:
         self.keywords = keywords
         self.future = future
         self.context = contextvars.copy_context()  # so that it starts in its submitter's nursery
-        self.place: Any = None
+        self.actor: Any = None  # the one that runs it, in a pool of processes
         self.ref: Any = None
 
 
 class Dispatcher:
-    """A subclass says where calls run. Futures are settled on the runtime's thread, so must not block it."""
+    """A subclass says where calls run. Futures' callbacks run on the runtime's thread, and must not block."""
 
     def __init__(self) -> None:
-        self._lock = threading.RLock()  # entered directly, since an interrupt can leave a condition locked
+        self._lock = threading.RLock()  # not `with self._changed`, which an interrupt can leave locked
         self._changed = threading.Condition(self._lock)
         self._waiting: deque[Call] = deque()
         self._running: set[Call] = set()
 
-    def _take_place(self, call: Call) -> bool:
-        """Whether there is room for it. It is called under the lock."""
+    def _reserve_slot(self, call: Call) -> bool:
+        """Reserve room for the call, and say whether there was any. It is called under the lock."""
         raise NotImplementedError
 
     def _start(self, call: Call) -> Any:
         raise NotImplementedError
 
-    def _free_place(self, call: Call, error: BaseException | None) -> None:
-        """It is called under the lock."""
+    def _release_slot(self, call: Call, error: BaseException | None) -> None:
+        """Give back what `_reserve_slot` took. It is called under the lock."""
 
     def _interrupt(self, call: Call) -> None:
         raise NotImplementedError
 
-    def _explained(self, error: BaseException) -> BaseException:
+    def _error_for_user(self, error: BaseException) -> BaseException:
         return error
 
     def submit(self, calls: Iterable[Call]) -> None:
@@ -96,7 +96,7 @@ class Dispatcher:
         """End a call whose future has been cancelled, if it runs."""
         with self._lock:
             if call.ref is not None:
-                with contextlib.suppress(RaySystemError, ValueError):  # its session has ended, and it too
+                with contextlib.suppress(RaySystemError, ValueError):  # the call ended with its session
                     self._interrupt(call)
 
     def unfinished(self) -> list[Call]:
@@ -121,20 +121,20 @@ class Dispatcher:
                 for call in claimed:
                     self._finish(call, error, None)
                 if not isinstance(error, Exception) or is_interrupt(error):
-                    self._carry_on()
+                    self._start_or_fail_waiting()
                     raise
             else:
                 if call.future.cancelled():
                     self.cancel(call)
 
     def _claim_next(self, claimed: list[Call]) -> None:
-        """It answers through `claimed`, so that its caller has the call even after an interrupt."""
+        """Put the next call that can start into `claimed`. An interrupt could lose a returned value."""
         with self._lock:
             while self._waiting and self._waiting[0].future.cancelled():
                 self._waiting.popleft()
             if not self._waiting:
                 self._changed.notify_all()
-            elif self._take_place(self._waiting[0]):
+            elif self._reserve_slot(self._waiting[0]):
                 claimed += [self._waiting[0]]
                 del self._waiting[0]
                 self._running.update(claimed)
@@ -142,9 +142,9 @@ class Dispatcher:
     def _on_outcome(self, call: Call, outcome: Future[Any]) -> None:
         error = outcome.exception()
         self._finish(call, error, outcome.result() if error is None else None)
-        self._carry_on()
+        self._start_or_fail_waiting()
 
-    def _carry_on(self) -> None:
+    def _start_or_fail_waiting(self) -> None:
         if is_initialized():
             self._start_waiting()
         else:  # a call now would start a new session
@@ -153,7 +153,7 @@ class Dispatcher:
     def _finish(self, call: Call, error: BaseException | None, result: Any) -> None:
         with self._lock:
             call.ref, call.arguments = None, ()
-            self._free_place(call, error)
+            self._release_slot(call, error)
         if error is None:
             try:
                 result = result.open()
@@ -163,7 +163,7 @@ class Dispatcher:
             if error is None:
                 call.future.set_result(result)
             else:
-                call.future.set_exception(self._explained(error))
+                call.future.set_exception(self._error_for_user(error))
         with self._lock:
             self._running.discard(call)
             self._changed.notify_all()

@@ -87,7 +87,7 @@ class Processes(Dispatcher):
             self._is_closed = self._is_terminated = True
             actors = [*self.call_counts, *self._ending]
         self._start_waiting()
-        with contextlib.suppress(RaySystemError, ValueError):  # its session has ended, and they with it
+        with contextlib.suppress(RaySystemError, ValueError):  # the actors ended with their session
             for actor in actors:
                 kill(actor)
 
@@ -107,8 +107,8 @@ class Processes(Dispatcher):
                 raise
             self._fail_waiting(error)
 
-    def _carry_on(self) -> None:
-        super()._carry_on()
+    def _start_or_fail_waiting(self) -> None:
+        super()._start_or_fail_waiting()
         if not is_initialized():
             self._resize()
 
@@ -124,14 +124,14 @@ class Processes(Dispatcher):
 
     def _on_ready(self, actor: Any, ready: Future[Any]) -> None:
         if (error := ready.exception()) is not None:
-            self._fail_waiting(error)  # its successors would fail in the same way, without end
+            self._fail_waiting(error)  # or new actors would be started, and fail, for ever
         with self._lock:
             if error is None:
                 self._idle.append(actor)
             else:
                 del self.call_counts[actor]
                 self._changed.notify_all()
-        self._carry_on()
+        self._start_or_fail_waiting()
 
     def _retire(self, actor: Any) -> None:
         def ended(_: object) -> None:
@@ -146,22 +146,22 @@ class Processes(Dispatcher):
         except (RayError, ValueError):  # its session has ended
             ended(None)
 
-    def _take_place(self, call: Call) -> bool:
+    def _reserve_slot(self, call: Call) -> bool:
         if self._idle:
-            call.place = self._idle[0]
-            del self._idle[0]  # not by a call, after which an interrupt could land
-        return call.place is not None
+            call.actor = self._idle[0]
+            del self._idle[0]  # with `popleft()`, an interrupt just after it would lose the actor
+        return call.actor is not None
 
     def _start(self, call: Call) -> Any:
-        return call.place.run.remote(*call.arguments, **call.keywords)
+        return call.actor.run.remote(*call.arguments, **call.keywords)
 
     def _interrupt(self, call: Call) -> None:
-        kill(call.place)
+        kill(call.actor)
 
-    def _free_place(self, call: Call, error: BaseException | None) -> None:
-        if (actor := call.place) is None:
+    def _release_slot(self, call: Call, error: BaseException | None) -> None:
+        if (actor := call.actor) is None:
             return
-        call.place = None
+        call.actor = None
         self.call_counts[actor] += 1
         has_died = isinstance(error, RayActorError) and not isinstance(error, RayTaskError)
         if has_died or call.future.cancelled() or self.call_counts[actor] == self._most_calls:

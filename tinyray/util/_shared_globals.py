@@ -2,7 +2,8 @@
 
 A function of the script is pickled with the globals that it uses, and normally gets a dict of its own for
 them. Here all functions of a module share one dict. A global that the process has changed, by assignment
-or in place, stays as it is from then on, and so does a class. The others follow the sender.
+or in place, stays as it is from then on, and so does a class. Every other global takes the value
+that the sender has at each call.
 """
 
 from __future__ import annotations
@@ -30,7 +31,7 @@ class SharingPickler(CopyPickler):
     def reducer_override(self, value: Any) -> Any:
         if issubclass(type(value), type):
             self._sent.add(value)
-            # Never a pickle for reuse, whose methods would have globals of their own.
+            # Skip `ValuePickler`'s cached pickle of a class, whose methods would get globals of their own.
             return super(ValuePickler, self).reducer_override(value)
         reduced = super().reducer_override(value)
         if type(value) is not FunctionType or reduced is NotImplemented:
@@ -61,13 +62,15 @@ class SharedGlobals:
         self._received: dict[tuple[str, str], tuple[object, bytes | None]] = {}  # value and fingerprint
         self._arriving: dict[tuple[str, str], object] = {}
         self._classes: set[type] = set()  # those that came from the sender
-        self._class_prints: dict[type, bytes | None] = {}  # of those among them that are still unchanged
+        self._class_fingerprints: dict[
+            type, bytes | None
+        ] = {}  # of those among them that are still unchanged
 
     def open(self, captured: Captured) -> Any:
-        for cls, fingerprint in list(self._class_prints.items()):
+        for cls, fingerprint in list(self._class_fingerprints.items()):
             if _class_fingerprint(cls) != fingerprint:
                 classes.keep(cls)
-                del self._class_prints[cls]
+                del self._class_fingerprints[cls]
         earlier = {*classes.copies(), *self._classes}
         _loading.globals = self
         try:
@@ -78,7 +81,9 @@ class SharedGlobals:
                 self._received[key] = value, _fingerprint(value)
             new = set(classes.copies()) - earlier
             self._classes |= new
-            self._class_prints = {cls: _class_fingerprint(cls) for cls in (*self._class_prints, *new)}
+            self._class_fingerprints = {
+                cls: _class_fingerprint(cls) for cls in (*self._class_fingerprints, *new)
+            }
 
     def accepted(self, module: str, offered: dict[str, Any]) -> dict[str, Any]:
         accepted = {name: value for name, value in offered.items() if self._is_unchanged(module, name)}
@@ -97,7 +102,7 @@ class SharedGlobals:
 
 
 class _ResultPickler(CopyPickler):
-    """Only names the sender's classes, whose methods may by now reach a global that will not pickle."""
+    """Sends the sender's classes back by id: their methods may by now use a global that will not pickle."""
 
     def __init__(self, known: set[type]) -> None:
         super().__init__()
@@ -110,6 +115,8 @@ class _ResultPickler(CopyPickler):
 
 
 class _FingerprintPickler(ValuePickler):
+    """Its pickles are hashed, never loaded. So `slice` can stand in, to write a class or function by id."""
+
     def reducer_override(self, value: Any) -> Any:
         if value is not slice and issubclass(type(value), type):
             return slice, (id(value),)

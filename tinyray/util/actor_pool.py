@@ -84,7 +84,7 @@ class ActorPool:
 
     def _start_over(self, fn: _Starter, values: Iterable[Any]) -> None:
         while self._started:  # earlier values still run, but nobody waits for them
-            self._employ(self._started.popleft().actor)
+            self._give_next_value(self._started.popleft().actor)
         for value in values:
             self.submit(fn, value)
 
@@ -123,7 +123,7 @@ class ActorPool:
         if index is None:
             if not may_give_up:
                 raise TimeoutError(f"Timed out: no result came within {timeout} s")
-            self._employ(self._started.popleft().actor)
+            self._give_next_value(self._started.popleft().actor)
             raise TimeoutError(
                 f"Timed out: no result came within {timeout} s, so the oldest call is given up and ignored"
             )
@@ -135,13 +135,13 @@ class ActorPool:
                 raise call.error
             return get(call.result)
         except ActorDiedError as error:
-            has_died = type(error) is ActorDiedError  # and is no error that the method passed on
+            has_died = type(error) is ActorDiedError  # a subclass comes from the method, whose actor lives
             raise
         finally:
             if not has_died:
-                self._employ(call.actor)
+                self._give_next_value(call.actor)
 
-    def _employ(self, actor: Any) -> None:
+    def _give_next_value(self, actor: Any) -> None:
         """Give a free actor the oldest waiting value, if there is one."""
         if not self._pending_submits:
             self._idle_actors.append(actor)
@@ -149,7 +149,7 @@ class ActorPool:
         waiting = self._pending_submits.popleft()
         try:
             self._started.append(_Started(actor, waiting.fn(actor, waiting.value())))
-        except Exception as error:  # it comes out in this value's turn, and not in place of another's result
+        except Exception as error:  # raised when this value's result is asked for, and not before
             if is_interrupt(error):
                 raise
             self._started.append(_Started(actor, None, error))
@@ -164,7 +164,7 @@ class ActorPool:
     def push(self, actor: Any) -> None:
         if actor in (*self._idle_actors, *(call.actor for call in self._started)):
             raise ValueError(f"{actor!r} is already in this pool")
-        self._employ(actor)
+        self._give_next_value(actor)
 
 
 def _first_finished(calls: list[_Started], timeout: float | None) -> int | None:

@@ -46,7 +46,7 @@ def _map_chunk(function: Callable[..., Any], chunk: list[tuple[Any, ...]]) -> li
     return list(itertools.starmap(function, chunk))
 
 
-def _as_at_home(error: BaseException) -> BaseException:
+def _with_remote_traceback(error: BaseException) -> BaseException:
     """As from the standard executor, a call's error has its own text, and the traceback as its cause."""
     if isinstance(error, RayTaskError):
         error.__cause__ = RemoteTraceback(f"\n{error.traceback_str}")
@@ -63,18 +63,18 @@ class _Tasks(Dispatcher):
         self._lender = SerialThread("tinyray-executor-lender")
 
     capture = staticmethod(capture)
-    _explained = staticmethod(_as_at_home)
+    _error_for_user = staticmethod(_with_remote_traceback)
 
     def close(self) -> None:
         pass
 
-    def _take_place(self, call: Call) -> bool:
+    def _reserve_slot(self, call: Call) -> bool:
         return self._limit is None or len(self._running) < self._limit
 
     def _start(self, call: Call) -> Any:
         call.ref = self._task.remote(*call.arguments)
         if get_runtime_context().get_task_id():
-            # A task may wait on futures in ways that we never see, while it holds the CPU that they need.
+            # A task may block on the future without tinyray knowing, and hold the CPU that the call needs.
             self._lender.hand(functools.partial(contextvars.copy_context().run, _lend_cpu, call))
         return call.ref
 
@@ -83,16 +83,17 @@ class _Tasks(Dispatcher):
 
 
 def _lend_cpu(call: Call) -> None:
+    """While a task is in `wait`, other tasks may use its CPU."""
     if (ref := call.ref) is not None:
         with contextlib.suppress(RayError, ValueError):  # its session or its nursery has ended
             wait([ref], fetch_local=False)
 
 
 class _OwnProcesses(Processes):
-    def _explained(self, error: BaseException) -> BaseException:
+    def _error_for_user(self, error: BaseException) -> BaseException:
         if type(error) is ActorDiedError:
             return BrokenProcessPool(f"a process of the executor has died: {error}")
-        return _as_at_home(error)
+        return _with_remote_traceback(error)
 
 
 class _Future(_futures.Future[Any]):
@@ -106,14 +107,14 @@ class _Future(_futures.Future[Any]):
         super().add_done_callback(_Future._on_done)  # type: ignore[arg-type]
 
     def _on_done(self) -> None:
-        call, self.call = self.call, None  # which would keep the result in a circle
+        call, self.call = self.call, None  # a reference cycle would keep the result alive
         if call and self.cancelled():
             self.set_running_or_notify_cancel()  # wakes `wait` and `as_completed`
             self._dispatcher.cancel(call)
 
     def result(self, timeout: float | None = None) -> Any:
         if timeout is None and (call := self.call):
-            _lend_cpu(call)  # on the Ray engine, only the task's own thread can
+            _lend_cpu(call)  # on the Ray engine, only a wait on the task's own thread lends it
         return super().result(timeout)
 
     def add_done_callback(self, fn: Callable[[Any], object]) -> None:

@@ -26,11 +26,10 @@ _Function = Callable[..., Any]
 
 _CHUNKS_PER_PROCESS = 4
 
-
 _keys = itertools.count()
 
 
-class _Preparer:
+class _ChunkCapturer:
     """Captures the chunks of one map."""
 
     def __init__(self, processes: Processes, function: _Function) -> None:
@@ -44,7 +43,7 @@ class _Preparer:
         if all(
             type(args) is tuple and not kwargs and ATOMS.issuperset(map(type, args)) for args, kwargs in calls
         ):
-            # They cannot change, and share nothing with the function, which is pickled once for all chunks.
+            # Such arguments cannot change or be part of the function, so one pickle of it serves all chunks.
             self._captured = self._captured or self._processes.capture(
                 (run_chunk, self._function), "the call"
             )
@@ -169,7 +168,7 @@ class Pool:
         on_error: Callback,
         is_single: bool,
     ) -> AsyncResult:
-        calls = [*map(_Preparer(self._dispatcher, func).call, chunks)]
+        calls = [*map(_ChunkCapturer(self._dispatcher, func).call, chunks)]
         result = AsyncResult([call.future for call in calls], callback, on_error, is_single, self._callbacks)
         self._dispatcher.submit(calls)
         return result
@@ -178,8 +177,10 @@ class Pool:
         self, func: _Function, items: Iterable[Any], size: int | None, in_order: bool
     ) -> ResultIterator:
         inputs = chunked(zip(items), checks.whole("chunksize", 1 if size is None else size, least=1))
-        start = functools.partial(self._start, _Preparer(self._dispatcher, func))
-        stream = ResultIterator(inputs, start, self._forget, self._failed_item, 2 * self._processes, in_order)
+        start = functools.partial(self._start, _ChunkCapturer(self._dispatcher, func))
+        stream = ResultIterator(
+            inputs, start, self._end_input, self._failed_item, 2 * self._processes, in_order
+        )
         with self._lock:
             self._check_running()
             self._streams.add(stream)
@@ -189,11 +190,12 @@ class Pool:
             stream.feed()
         return stream
 
-    def _start(self, preparer: _Preparer, calls: Calls) -> Chunk:
-        self._dispatcher.submit([call := preparer.call(calls)])
+    def _start(self, capturer: _ChunkCapturer, calls: Calls) -> Chunk:
+        self._dispatcher.submit([call := capturer.call(calls)])
         return call.future
 
-    def _forget(self, stream: ResultIterator | None) -> None:
+    def _end_input(self, stream: ResultIterator | None) -> None:
+        """A closed pool lets its processes end only when no `imap` has input left."""
         with self._lock:
             self._streams.discard(stream)
             self._changed.notify_all()
@@ -205,19 +207,19 @@ class Pool:
         if self._is_closed:
             raise ValueError("Pool not running")
 
-    def _refuse_work(self) -> list[ResultIterator]:
+    def _mark_closed(self) -> list[ResultIterator]:
         with self._lock:
             self._is_closed = True
             return list(self._streams)
 
     def close(self) -> None:
         """Take no more work. The processes end when they have done what they were given."""
-        for stream in self._refuse_work():
+        for stream in self._mark_closed():
             stream.feed(to_the_end=True)
-        self._forget(None)
+        self._end_input(None)
 
     def terminate(self) -> None:
-        for stream in self._refuse_work():
+        for stream in self._mark_closed():
             stream.stop(ActorDiedError("the pool was terminated before it had read all of its input"))
         self._dispatcher.terminate()
 

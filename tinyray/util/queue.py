@@ -63,9 +63,9 @@ class Queue:
 
     def put(self, item: Any, block: bool = True, timeout: float | None = None) -> None:
         """Raises `Full` if there is no room in time."""
-        patience, attempt = _patience(block, timeout), _Attempt(self._live_actor)
+        seconds, attempt = _wait_seconds(block, timeout), _Attempt(self._live_actor)
         try:
-            was_added = get(attempt.call("offer", item, patience))
+            was_added = get(attempt.call("offer", item, seconds))
         except BaseException:
             attempt.abandon(_ABANDON_SECONDS)
             raise
@@ -73,9 +73,9 @@ class Queue:
             raise _no_room(1, self.maxsize)
 
     async def put_async(self, item: Any, block: bool = True, timeout: float | None = None) -> None:
-        patience, attempt = _patience(block, timeout), _Attempt(self._live_actor)
+        seconds, attempt = _wait_seconds(block, timeout), _Attempt(self._live_actor)
         try:
-            was_added = await attempt.call("offer", item, patience)
+            was_added = await attempt.call("offer", item, seconds)
         except BaseException:
             attempt.abandon(0)
             raise
@@ -91,16 +91,16 @@ class Queue:
 
     def get(self, block: bool = True, timeout: float | None = None) -> Any:
         """Raises `Empty` if no item comes in time."""
-        return self._read(1, _patience(block, timeout))[0]
+        return self._read(1, _wait_seconds(block, timeout))[0]
 
     async def get_async(self, block: bool = True, timeout: float | None = None) -> Any:
-        for read in _Reads(self._live_actor, _patience(block, timeout)):
+        for read in _Reads(self._live_actor, _wait_seconds(block, timeout)):
             try:
-                read.items = await read.call("lease", 1, read.patience)
+                read.items = await read.call("lease", 1, read.timeout)
                 if read.items is not None and await read.call("confirm"):
                     return read.items[0]
             except BaseException as error:
-                if (items := read.salvage(error, 0)) is not None:
+                if (items := read.recover(error, 0)) is not None:
                     return items[0]
                 raise
         raise _too_few(1)
@@ -116,11 +116,11 @@ class Queue:
     def _read(self, count: int, timeout: float | None) -> Any:
         for read in _Reads(self._live_actor, timeout):
             try:
-                read.items = get(read.call("lease", count, read.patience))
+                read.items = get(read.call("lease", count, read.timeout))
                 if read.items is not None and get(read.call("confirm")):
                     return read.items
             except BaseException as error:
-                if (items := read.salvage(error, _ABANDON_SECONDS)) is not None:
+                if (items := read.recover(error, _ABANDON_SECONDS)) is not None:
                     return items
                 raise
         raise _too_few(count)
@@ -135,7 +135,7 @@ class Queue:
             kill(actor)
 
 
-def _patience(block: bool, timeout: float | None) -> float | None:
+def _wait_seconds(block: bool, timeout: float | None) -> float | None:
     return checks.seconds("timeout", timeout) if block else 0
 
 
@@ -150,8 +150,8 @@ def _too_few(count: int) -> Empty:
 class _Attempt:
     """One try at a read or a write, which the actor knows by its token."""
 
-    def __init__(self, actor: Any, patience: float | None = None) -> None:
-        self.patience = patience
+    def __init__(self, actor: Any, timeout: float | None = None) -> None:
+        self.timeout = timeout
         self.items: list[Any] | None = None
         self._actor = actor
         self._token = os.urandom(12)
@@ -165,7 +165,7 @@ class _Attempt:
     def abandon(self, seconds: float) -> None:
         self._tell(seconds, "abandon", self.items)
 
-    def salvage(self, error: BaseException, seconds: float) -> list[Any] | None:
+    def recover(self, error: BaseException, seconds: float) -> list[Any] | None:
         """Give back the items of a read that `error` has cut short, or return them if the queue is gone."""
         if isinstance(error, RayActorError):
             return self.items
@@ -192,17 +192,17 @@ class _Reads:
     def __init__(self, actor: Any, timeout: float | None) -> None:
         self._actor = actor
         self._deadline = None if timeout is None else time.monotonic() + timeout
-        self._patience: float | None = None
+        self._seconds_left: float | None = None
 
     def __iter__(self) -> _Reads:
         return self
 
     def __next__(self) -> _Attempt:
-        if self._patience == 0:
+        if self._seconds_left == 0:
             raise StopIteration
         if self._deadline is not None:
-            self._patience = max(0, self._deadline - time.monotonic())
-        return _Attempt(self._actor, self._patience)
+            self._seconds_left = max(0, self._deadline - time.monotonic())
+        return _Attempt(self._actor, self._seconds_left)
 
 
 class _QueueActor(LeasingQueue):
@@ -214,7 +214,7 @@ class _QueueActor(LeasingQueue):
 
     async def get(self, timeout: float | None = None) -> Any:
         for read in _Reads(None, timeout):
-            if items := await self.lease(token := os.urandom(12), 1, read.patience):
+            if items := await self.lease(token := os.urandom(12), 1, read.timeout):
                 self.confirm(token)
                 return items[0]
         raise _too_few(1)
