@@ -62,7 +62,7 @@ class GeneratorChecker:
             self._paused_since.pop((task_id, process), None)
 
     def reader_left(self, task_id: bytes, how: str) -> None:
-        """It may still pause for the moment that it takes to find that out."""
+        """The generator must stop pausing, once the news has had time to reach it."""
         latest = trio.current_time() + SLACK_SECONDS / 2
 
         def check() -> None:

@@ -39,10 +39,10 @@ class Checkers:
     def __init__(self, world: Cluster) -> None:
         self.clients: dict[Process, SimulatedCore] = {}
         self.users: dict[Holder, LeaseTerms | None] = {}
-        self.killed: dict[str, float] = {}  # the first incarnation of each actor that is spared
+        self.killed: dict[str, float] = {}  # by actor, the first incarnation that may go on living
         self.broken_links: dict[Process, None] = {}  # callers who may have given up on a call that runs
         self.registered: dict[str, None] = {}  # actors whose creation was acknowledged
-        self.raised: set[bytes] = set()  # calls whose retry goes behind those that were sent meanwhile
+        self.raised: set[bytes] = set()  # calls that raised, whose retry may run after later calls
         self.running_calls: Counter[Process] = Counter()
         self.generators = GeneratorChecker(world)
         self.groups = GroupChecker(world)
@@ -84,7 +84,7 @@ class Checkers:
         core.on_write = lambda stored, parts: self._checksums.update({stored.key: _checksum(parts)})
         core.on_read, core.on_full = on_read, on_full
 
-    def is_written_off(self, process: Process) -> bool:
+    def counts_as_dead(self, process: Process) -> bool:
         """Dead, or on a node that the cluster takes for dead."""
         core = self.clients.get(process)
         return not process.is_alive or bool(core and not self.world.is_member(core.me.node.ref.id))
@@ -131,7 +131,7 @@ class Checkers:
             self.world.history.note(user.process, "constructs", actor[0], "incarnation", actor[1])
             if self._incarnations.setdefault((actor[0].id, actor[1]), user.process) is not user.process:
                 self._fail(ATTEMPTS, actor[0], "has incarnation", actor[1], "constructed twice")
-            self._demand_gone(actor[0].id, actor[1], "its next incarnation has started")
+            self._check_gone(actor[0].id, actor[1], "its next incarnation has started")
 
     def finished(self, user: Holder) -> None:
         self.check_held(user)
@@ -142,7 +142,7 @@ class Checkers:
 
         def check() -> None:
             if self.world.is_faultless:
-                self._demand_gone(actor_id, spared, "its deadline has passed")
+                self._check_gone(actor_id, spared, "its deadline has passed")
 
         self.world.timeline.after(grace + SLACK_SECONDS, check)
 
@@ -157,18 +157,18 @@ class Checkers:
         if (
             owner
             and self._is_freed(handle, self.clients[owner])
-            and not self._is_excused(handle, user, owner)
+            and not self._may_be_lost(handle, user, owner)
         ):
             self._fail(NAMES, user.process, "finds", handle.hex(), "though its last handle has gone")
 
     def kill_was_awaited(self, actor_id: str, spared: int) -> None:
-        self._demand_gone(actor_id, spared, "kill(wait=True) has returned")
+        self._check_gone(actor_id, spared, "kill(wait=True) has returned")
 
     def nursery_ended(self, tasks: list[bytes], actors: list[str]) -> None:
         for actor_id in actors:
-            self._demand_gone(actor_id, math.inf, "its nursery has ended")
+            self._check_gone(actor_id, math.inf, "its nursery has ended")
         for user in self.users:
-            if user.task_id in tasks and not self.is_written_off(user.process):
+            if user.task_id in tasks and not self.counts_as_dead(user.process):
                 self._fail(NURSERY, user.process, "still runs", user.task_id)
 
     def job_was_finished(self, job_id: str) -> None:
@@ -180,11 +180,11 @@ class Checkers:
     def check_held(self, user: Holder) -> None:
         for ref in (*user.refs, *(handle.ref for handle in user.handles)):
             owner = self._by_id.get(ref._owner.id)
-            if owner and self._is_freed(ref, self.clients[owner]) and not self._is_excused(ref, user, owner):
+            if owner and self._is_freed(ref, self.clients[owner]) and not self._may_be_lost(ref, user, owner):
                 self._fail(IN_USE, user.process, "holds", ref._id, "which has been freed")
 
     def _is_freed(self, ref: Ref, owner: SimulatedCore) -> bool:
-        is_handle = len(ref._id) != OBJECT_ID_BYTES  # which even its owner may have found by name
+        is_handle = len(ref._id) != OBJECT_ID_BYTES  # even its owner may have found it by name
         if (is_handle or ref._owner is not owner.me.peer) and owner.references.find(ref._id) is None:
             return True
         stored = ref._payload
@@ -196,16 +196,16 @@ class Checkers:
             for node in homes
         )
 
-    def _is_excused(self, ref: Ref, user: Holder, owner: Process) -> bool:
-        """A ref on its way is pinned only by its sender, and so is lost if that one is."""
+    def _may_be_lost(self, ref: Ref, user: Holder, owner: Process) -> bool:
+        """A ref on its way is pinned only by its sender, so any holder's failure may rightly lose it."""
         return any(
-            self.is_written_off(process) or process in self.broken_links or self.clients[process].me.ended
+            self.counts_as_dead(process) or process in self.broken_links or self.clients[process].me.ended
             for process in (owner, user.process, *self._holders[ref._id])
         )
 
-    def _demand_gone(self, actor_id: str, before: float, when: str) -> None:
+    def _check_gone(self, actor_id: str, before: float, when: str) -> None:
         for process in self.hosts_of(actor_id, before):
-            if not self.is_written_off(process):
+            if not self.counts_as_dead(process):
                 self._fail(KILLS, actor_id, "still lives in", process, "though", when)
 
     def _on_request(self, receiver: Process, request: object) -> None:

@@ -28,12 +28,12 @@ def held_by_circles(cores: Iterable[SimulatedCore]) -> set[bytes]:
             unvisited += held - seen
             seen |= held
     reach = {id_: _reachable(id_, holds) for id_ in owners}
-    circled = (
+    in_circles = (
         id_
         for id_ in owners
         if any(id_ in reach[other] and owners[other] != owners[id_] for other in reach[id_])
     )
-    return {held_id for id_ in circled for held_id in reach[id_]}
+    return {held_id for id_ in in_circles for held_id in reach[id_]}
 
 
 def _held_by(ref: Ref, core: SimulatedCore) -> Iterator[Ref]:

@@ -24,7 +24,7 @@ _START_SECONDS = (0.001, 0.005, 0.03)
 
 
 class Node:
-    """A host and its raylet, whose launcher this is."""
+    """A host and its raylet. It is also that raylet's launcher, and so starts its workers."""
 
     raylet: Raylet
 
@@ -73,7 +73,7 @@ class Node:
         return process
 
     async def end_job(self, job_id: str) -> None:
-        """It has no templates."""
+        """A real launcher ends the job's templates here. The simulator has none."""
 
     async def await_exit(self, pid: int) -> None:
         await self._world.processes[pid].wait()

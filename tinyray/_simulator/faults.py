@@ -1,6 +1,6 @@
 """What goes wrong in a simulated cluster.
 
-A fault strikes just as some frame is being sent, and prefers those who send and await it. At a moment
+A fault happens just as some frame is being sent, most often to its sender or its receiver. At a moment
 picked by the clock, nearly every exchange would be over or not yet begun.
 """
 
@@ -23,7 +23,7 @@ Fault = Callable[[World, Socket], None]
 
 _ODDS = (0, 0, 0, 0.05, 0.5)
 _DELAYS = (0.003, 0.03, 0.3)
-_AMBUSH_SECONDS = 0.4
+_FRAME_WAIT_SECONDS = 0.4
 
 
 def unreliable(random: Random) -> Tamper:
@@ -43,30 +43,30 @@ def unreliable(random: Random) -> Tamper:
     return tamper
 
 
-async def strike(world: World) -> None:
+async def inject(world: World) -> None:
     random, network = world.random, world.network
     odds = _FAULTS | _HEAD_FAULTS if world.head.storage else _FAULTS
     fault = random.choices(list(odds), list(odds.values()))[0]
     only_calls = random.random() < 0.4
-    spared = random.randrange(12 if only_calls else 50)
-    struck = trio.Event()
+    frames_to_skip = random.randrange(12 if only_calls else 50)
+    injected = trio.Event()
 
-    def ambush(socket: Socket, frame: Frame) -> None:
-        nonlocal spared
+    def on_send(socket: Socket, frame: Frame) -> None:
+        nonlocal frames_to_skip
         if socket.carries_calls or not only_calls:
-            spared -= 1
-        if spared < 0:
+            frames_to_skip -= 1
+        if frames_to_skip < 0:
             network.on_send = None
             world.is_faultless = False
             fault(world, socket)
-            struck.set()
+            injected.set()
 
-    network.on_send = ambush
-    with trio.move_on_after(_AMBUSH_SECONDS):
-        await struck.wait()
-    spared = -1  # the cluster has gone quiet, so a heartbeat will do
+    network.on_send = on_send
+    with trio.move_on_after(_FRAME_WAIT_SECONDS):
+        await injected.wait()
+    frames_to_skip = -1  # the cluster has gone quiet, so a heartbeat will do
     with trio.move_on_after(SETTINGS.heartbeat_interval):
-        await struck.wait()
+        await injected.wait()
     network.on_send = None
 
 

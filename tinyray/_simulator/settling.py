@@ -21,12 +21,12 @@ from tinyray._simulator.world import World
 from tinyray._wire import messages as m
 from tinyray.exceptions import RayError
 
-Complaints = Iterator[tuple[object, ...]]  # each starts with the rule that it breaks
+Violations = Iterator[tuple[object, ...]]  # each starts with the rule that it breaks
 
 _SPARE_NODE = {"CPU": 64, "slot": 64}
 _SPARE_STORE_BYTES = 16 << 20
 _PATIENCE_SECONDS = 25
-_FIRST_LOOK_SECONDS = 0.02
+_FIRST_PAUSE_SECONDS = 0.02
 
 
 async def settle(world: World) -> None:
@@ -47,15 +47,15 @@ async def settle(world: World) -> None:
     for actor in list(world.gcs.actors.living.values()):
         order = m.DestroyActor("the last", actor.spec.id, "killed", 0)
         world.head.loop.spawn(world.gcs.call_gcs, order)
-    await _until_no(world, _remains)
+    await _until_no(world, _leftovers)
 
 
-async def _until_no(world: World, *searches: Callable[[World], Complaints]) -> None:
-    deadline, pause = trio.current_time() + _PATIENCE_SECONDS, _FIRST_LOOK_SECONDS
+async def _until_no(world: World, *searches: Callable[[World], Violations]) -> None:
+    deadline, pause = trio.current_time() + _PATIENCE_SECONDS, _FIRST_PAUSE_SECONDS
     searches = (*searches, _unfinished_endings)
-    while complaint := next((found for search in searches for found in search(world)), None):
+    while violation := next((found for search in searches for found in search(world)), None):
         if trio.current_time() > deadline:
-            world.history.fail(str(complaint[0]), *complaint[1:])
+            world.history.fail(str(violation[0]), *violation[1:])
         if trio.current_time() > deadline - _PATIENCE_SECONDS / 2:
             gc.collect()  # an actor that calls itself can return a value that holds its own ref
         await trio.sleep(pause)
@@ -85,7 +85,7 @@ def _leases(node: Node) -> list[Lease]:
     return [*table.waiting.values(), *table.active.values()]
 
 
-def _unfinished_endings(world: World) -> Complaints:
+def _unfinished_endings(world: World) -> Violations:
     """Whatever was told to end has, while the long tasks still run."""
     checkers, gcs = world.checkers, world.gcs
     if not world.head.is_serving:
@@ -147,7 +147,7 @@ def _unfinished_endings(world: World) -> Complaints:
                 yield LEAKS, node.process, "keeps the pins of", client_id
 
 
-def _miscounted_resources(node: Node) -> Complaints:
+def _miscounted_resources(node: Node) -> Violations:
     table = node.raylet.scheduler.table
     allocations = [lease.allocation for lease in _leases(node) if lease.allocation]
     ledgers = [table.ledger, *(bundle for group in table.bundles.values() for bundle in group.values())]
@@ -161,7 +161,7 @@ def _miscounted_resources(node: Node) -> Complaints:
         yield RESOURCES, node.process, "has", node.resources, "but accounts for", dict(counted)
 
 
-def _unsettled_work(world: World) -> Complaints:
+def _unsettled_work(world: World) -> Violations:
     for process, core in world.checkers.clients.items():
         if process.is_alive:
             for task_id in core.tasks.pending:
@@ -177,7 +177,7 @@ def _unsettled_work(world: World) -> Complaints:
             yield SETTLES, actor.spec, "is still", actor.state
 
 
-def _unused_things(world: World) -> Complaints:
+def _unused_things(world: World) -> Violations:
     """Nobody holds a ref or runs a task, though the jobs go on."""
     actors = world.gcs.actors.living.values()
     for user in _living_users(world):
@@ -189,14 +189,14 @@ def _unused_things(world: World) -> Complaints:
                 yield LEAKS, node.process, "still has", lease.request, "which is", lease.state
     if any(actor.spec.detached and actor.spec.max_restarts for actor in actors):
         return  # it may need its constructor's arguments again
-    circled = held_by_circles(core for process, core in world.checkers.clients.items() if process.is_alive)
+    in_circles = held_by_circles(core for process, core in world.checkers.clients.items() if process.is_alive)
     for actor in actors:
-        if not actor.spec.detached and bytes.fromhex(actor.spec.id) not in circled:
+        if not actor.spec.detached and bytes.fromhex(actor.spec.id) not in in_circles:
             yield LEAKS, actor.spec, "outlives its last handle"
-    yield from _stored_objects(world, circled)
+    yield from _stored_objects(world, in_circles)
 
 
-def _stored_objects(world: World, excused_ids: Collection[bytes] = ()) -> Complaints:
+def _stored_objects(world: World, excused_ids: Collection[bytes] = ()) -> Violations:
     for node in _living_nodes(world):
         store = node.raylet.objects.store
         # A copy is freed by the node that it came from. With that node dead, it waits to be evicted.
@@ -209,7 +209,7 @@ def _stored_objects(world: World, excused_ids: Collection[bytes] = ()) -> Compla
             yield LEAKS, node.process, "still stores", list(store.blocks), "or a block that is pinned"
 
 
-def _remains(world: World) -> Complaints:
+def _leftovers(world: World) -> Violations:
     for process in (*world.workers, *(driver.process for driver in world.drivers)):
         if process.is_alive:
             yield LEAKS, process, "is still there"

@@ -15,7 +15,7 @@ from tinyray._simulator.head import SETTINGS
 from tinyray._simulator.history import History
 from tinyray._simulator.rules import SETTLES
 from tinyray._simulator.settling import settle
-from tinyray._simulator.workload import Style, improvise
+from tinyray._simulator.workload import Style, random_steps
 from tinyray._simulator.world import World
 from tinyray._wire.loop import open_loop
 
@@ -23,10 +23,10 @@ Story = Callable[[World], Awaitable[None]]
 
 _LONGEST_SECONDS = 300
 _LATENCIES = ((0.0,), (0.0,), (0.0, 0.0, 0.0, 0.002), (0.001,))
-_CRAMPED_STORE_BYTES = 256 << 10
+_SMALL_STORE_BYTES = 256 << 10
 _JOINING_SECONDS = 0.005
-_AFTERMATHS = (0.02, 0.02, 0.1, 0.1, 0.1, 0.3, 0.3, SETTINGS.node_timeout + 1)  # until the faults stop
-_LAST_LOOKS = 6  # for the programs to get on while messages still go astray
+_SECONDS_UNTIL_HEALING = (0.02, 0.02, 0.1, 0.1, 0.1, 0.3, 0.3, SETTINGS.node_timeout + 1)
+_EXTRA_PAUSES = 6  # so that busy programs go on for a while on the unreliable network
 
 
 def simulate(seed: int, *, nodes: int | None = None, traced: bool = False) -> History:
@@ -62,7 +62,7 @@ async def _random_story(world: World, size: int | None) -> None:
     world.network.latencies = random.choice(_LATENCIES)
     await world.start_head(durable=random.random() < 0.25)
     if random.random() < 0.25:
-        world.store_bytes, world.can_spill = _CRAMPED_STORE_BYTES, random.random() < 0.6
+        world.store_bytes, world.can_spill = _SMALL_STORE_BYTES, random.random() < 0.6
     count = size or random.choice((1, 2, 2, 3))
     await world.add_nodes(
         *({"CPU": random.randint(1, 2), "slot": random.randint(0, 1)} for _ in range(count))
@@ -76,11 +76,13 @@ async def _random_story(world: World, size: int | None) -> None:
     jobs = random.choice((1, 1, 2))
     for _ in range(jobs):
         steps = random.randint(6, 14) // jobs * (1 + count // 100)
-        world.start_job(world.nodes[0], functools.partial(improvise, style=Style.pick(random), steps=steps))
+        world.start_job(
+            world.nodes[0], functools.partial(random_steps, style=Style.pick(random), steps=steps)
+        )
     await trio.sleep(_JOINING_SECONDS)
     for _ in range(random.randint(0, 3)):
-        await faults.strike(world)
-    await trio.sleep(random.choice(_AFTERMATHS))
-    for _ in range(_LAST_LOOKS):
+        await faults.inject(world)
+    await trio.sleep(random.choice(_SECONDS_UNTIL_HEALING))
+    for _ in range(_EXTRA_PAUSES):
         if any(driver.is_busy and driver.process.is_alive for driver in world.drivers):
             await trio.sleep(0.1)

@@ -107,7 +107,7 @@ class User(Holder):
         )
         assert generator is not None
         self.generators.append(generator)
-        self.core.loop.spawn(self._drain_at_last, weakref.ref(generator))
+        self.core.loop.spawn(self._drain_at_the_end, weakref.ref(generator))
         return generator
 
     async def _submit(
@@ -169,7 +169,7 @@ class User(Holder):
             self.world.history.fail(ITEMS, ref._id, "is item", item[0], "but came as item", index)
         return item
 
-    async def _drain_at_last(self, find: Callable[[], Generator | None]) -> None:
+    async def _drain_at_the_end(self, find: Callable[[], Generator | None]) -> None:
         """A generator that is held and never read would rightly stay paused for ever."""
         await self.world.long_tasks_end.wait()
         generator = find()

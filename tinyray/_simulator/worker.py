@@ -67,7 +67,7 @@ class SimulatedWorker:
         self._actor: User | None = None
         checkers.watch(process, core)
         loop.spawn(serve, control, self._control.handlers())
-        loop.spawn(calls.serve, self._attend)
+        loop.spawn(calls.serve, self._read_calls)
         loop.spawn(directory.tell_node, boot.node.ref, m.RegisterWorker(peer))
 
     def construct(self, request: m.ConstructActor) -> None:
@@ -108,7 +108,7 @@ class SimulatedWorker:
                 return True
         return False
 
-    async def _attend(self, socket: Socket) -> None:
+    async def _read_calls(self, socket: Socket) -> None:
         caller = inbox.Caller(self.inbox, socket)
         with contextlib.suppress(ChannelClosed):
             while True:

@@ -1,4 +1,4 @@
-"""Programs that make themselves up as they go.
+"""Programs whose steps are picked at random as they run.
 
 None can deadlock: work depends only on older refs, and a wait inside a program has a timeout.
 """
@@ -44,7 +44,7 @@ class Style(NamedTuple):
         return cls(tuple(usual * random.choice((0, 1, 1, 3)) + (usual > 3) for usual in _STEPS.values()))
 
 
-async def improvise(user: User, style: Style, steps: int) -> None:
+async def random_steps(user: User, style: Style, steps: int) -> None:
     for step in user.world.random.choices(list(_STEPS), style.weights, k=steps):
         await user.process.scheduled()
         with contextlib.suppress(RayError):
@@ -54,7 +54,7 @@ async def improvise(user: User, style: Style, steps: int) -> None:
 
 async def work(user: User, style: Style, steps: int, ending: str, *things: object) -> object:
     _keep(user, things)
-    await improvise(user, style, steps)
+    await random_steps(user, style, steps)
     if ending == "sleep":
         await _pause(user, style, 0)
     elif ending == "long":
@@ -290,7 +290,7 @@ async def _reserve(user: User, style: Style, steps: int) -> None:
 
 async def _nest(user: User, style: Style, steps: int) -> None:
     async with user.nursery(timeout=0.2):
-        await improvise(user, style, steps)
+        await random_steps(user, style, steps)
 
 
 _STEPS = {
