@@ -132,7 +132,9 @@ class _Joint:
         # Not the user's, which may be frozen: `contextlib` sets the `__traceback__` of whatever passes.
         BaseException.__setattr__(self, name, value)
         if name in vars(self) and name != "cause" and "cause" in vars(self):
-            vars(vars(self)["cause"])[name] = value  # which is what travels if a task raises this again
+            vars(vars(self)["cause"])[name] = (
+                value  # the cause is what is pickled if a task raises this again
+            )
 
 
 @_functools.lru_cache(maxsize=256)
@@ -140,7 +142,7 @@ def _joint_class(cause_class: type[BaseException]) -> type[BaseException]:
     names = {"__module__": __name__, "__reduce_ex__": object.__reduce_ex__, "__init__": cause_class.__init__}
 
     def new(cls: type[BaseException], *args: object, **kwargs: object) -> BaseException:
-        """`type(error)(...)` makes the user's class, as it does at home. Real Ray makes a subclass."""
+        """`type(error)(...)` makes the user's class. Only a subclass, as Ray makes, gets its own."""
         return cause_class(*args, **kwargs) if cls.__bases__[0] is _Joint else _blank(cls, *args)
 
     if not _is_compiled(cause_class):
@@ -212,6 +214,7 @@ def _validation_error(
 
 
 def _blank(cls: type[BaseException], *group_parts: object) -> BaseException:
+    """An instance on which no `__new__` or `__init__` that is written in Python has run."""
     layout: _typing.Any = cls
     while not isinstance(vars(layout).get("__new__"), _types.BuiltinFunctionType):
         layout = layout.__base__
@@ -270,7 +273,7 @@ def _restore_task_error(function_name: str, traceback_str: str, cause: bytes, *c
     try:
         for pickled in chain:
             BaseException.__setattr__(link, "__cause__", link := _pickle.loads(pickled))
-    except Exception as problem:  # the traceback's text tells of the rest
+    except Exception as problem:  # the traceback's text still shows the rest of the chain
         if _is_interrupt(problem):
             raise
     return RayTaskError(function_name, traceback_str, restored).as_instanceof_cause()

@@ -28,7 +28,7 @@ def is_aliased() -> bool:
 
 
 def fill_in(name: str) -> None:
-    """In place, since a lazy importer already holds the module."""
+    """Turn the stub in `on_path` into the alias's `ray`: in place, since a lazy importer may hold it."""
     from tinyray._compat.alias.importer import RayFinder
 
     install()

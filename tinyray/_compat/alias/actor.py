@@ -25,6 +25,8 @@ def method(*targets: Any, **given: Any) -> Any:
 
 
 class _WeakHandle(ActorHandle[Any]):
+    """A handle that does not keep its actor alive."""
+
     def __init__(self, handle: ActorHandle[Any]) -> None:
         ref = handle._actor_ref
         self._actor_interface, self._held = handle._actor_interface, (weakref.ref(ref), ref._worker, ref._id)
@@ -38,7 +40,7 @@ class _WeakHandle(ActorHandle[Any]):
 
     def __getattr__(self, name: str) -> ActorMethod:
         found = super().__getattr__(name)
-        vars(self).pop(name, None)  # a method that was kept would keep the actor
+        vars(self).pop(name, None)  # a cached method would keep the actor alive
         return found
 
 

@@ -24,8 +24,8 @@ _TUNING = re.compile(
     | enable_object_reconstruction | ray_debugger_external""",
     re.VERBOSE,
 )
-_NOT_HERE = {"tracing_startup_hook", "env_vars", "autoscaling_config", "worker_path", "setup_worker_path"}
-_SPILLS = "automatic_object_spilling_enabled"
+_UNSUPPORTED = {"tracing_startup_hook", "env_vars", "autoscaling_config", "worker_path", "setup_worker_path"}
+_SPILLING_SWITCH = "automatic_object_spilling_enabled"
 # Entries of `_system_config` that are a time, a size or a count.
 _TUNING_ENTRY = re.compile(r".*_(ms|us|s|seconds|milliseconds|size|bytes|threshold|fraction|limit|workers)")
 
@@ -38,13 +38,14 @@ def translate(given: dict[str, Any], unknown: Callable[[str], Exception]) -> dic
         if name == "system_config":
             arguments = _system_config(value or {}) | arguments
         elif name in native:
-            arguments |= {} if value is None else {name: value}
-        elif name in _NOT_HERE:
+            if value is not None:
+                arguments[name] = value
+        elif name in _UNSUPPORTED:
             if value:
                 raise unsupported(f"the argument {spelling}")
         elif not _TUNING.fullmatch(name) and not (name == "local_mode" and not value):
             raise unknown(spelling)
-    return {name: value for name, value in arguments.items() if value is not None}
+    return arguments
 
 
 def _system_config(config: Any) -> dict[str, Any]:
@@ -58,8 +59,8 @@ def _system_config(config: Any) -> dict[str, Any]:
                 raise unsupported(f"spilling to {spilling['type']!r}")
             folders = spilling["params"]["directory_path"]
             arguments["object_spilling_directory"] = folders if isinstance(folders, str) else folders[0]
-        elif key != _SPILLS and not _TUNING_ENTRY.fullmatch(key):
+        elif key != _SPILLING_SWITCH and not _TUNING_ENTRY.fullmatch(key):
             logger.warning("_system_config[%r] has no effect: `ray` is tinyray here", key)
-    if not config.get(_SPILLS, True):
+    if not config.get(_SPILLING_SWITCH, True):
         arguments["object_spilling_directory"] = False
     return arguments

@@ -147,7 +147,7 @@ class ClassNode(DAGNode):
             return super().__getattr__(name)
         if name.startswith("__") and name != "__call__":  # pickle and copy look for theirs
             raise AttributeError(name)
-        getattr(self._target._class.cls, name)
+        getattr(self._target._class.cls, name)  # raises if the class has no such method
         return _UnboundMethod(self, name, {})
 
     def _has(self, name: str) -> bool:
@@ -248,7 +248,8 @@ def bind(target: Any, /, *args: Any, **kwargs: Any) -> Any:
         return FunctionNode(target, args, kwargs)
     if isinstance(target, ActorClass):
         return ClassNode(target, args, kwargs)
-    target._route or target._find_route()
+    if not target._route:
+        target._find_route()
     target._signature.check(args, kwargs)
     node, count = ClassMethodNode(target, args, kwargs), target._options.get("num_returns", 1)
     if isinstance(count, int) and count > 1:

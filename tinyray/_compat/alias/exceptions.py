@@ -1,4 +1,4 @@
-"""The errors of Ray's that only the alias raises, or nobody. Programs name them in `except` clauses."""
+"""Ray's errors that tinyray lacks. Most are never raised, but programs name them in `except` clauses."""
 
 from tinyray import exceptions as _ours
 from tinyray.exceptions import ObjectLostError, RayError, RaySystemError

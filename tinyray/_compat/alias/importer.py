@@ -75,8 +75,8 @@ _SOURCES = {
     "ray.worker": "_compat.alias.worker _compat.alias.top",
 }
 
-# Libraries probe these modules for features, so they have only what they list here beyond their sources.
-# In any other module, a name that we lack can be imported, and raises when it is used.
+# A name that tinyray lacks can usually be imported, and raises only when it is used. But libraries probe
+# these modules for features, so in them that holds only for the names that are listed here.
 _ABSENT = {
     "ray": """_common _private air autoscaler client client_builder ClientBuilder core cpp_function
         cross_language dashboard data experimental internal java_actor_class java_function job_submission

@@ -55,20 +55,20 @@ def _total() -> dict[str, Counter[str]]:
     }
 
 
-def _is_simulated() -> bool:
+def _is_exploring() -> bool:
     """Under `testing.explore` there is a runtime, but no core worker and no group."""
     runtime.get()
     return worker.find() is None
 
 
 def available_resources() -> dict[str, float]:
-    if _is_simulated():
+    if _is_exploring():
         return runtime.get().resources(only_free=True)
     return to_quantities(sum(_available().values(), Counter()))
 
 
 def cluster_resources() -> dict[str, float]:
-    if _is_simulated():
+    if _is_exploring():
         return runtime.get().resources(only_free=False)
     return to_quantities(sum(_total().values(), Counter()))
 

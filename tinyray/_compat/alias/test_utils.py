@@ -108,6 +108,7 @@ async def async_wait_for_condition(
 
 
 def wait_for_assertion(assertion_predictor: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
+    """It passes once it no longer raises: the list makes any result true."""
     wait_for_condition(lambda **given: [assertion_predictor(**given)], *args, **kwargs)
 
 

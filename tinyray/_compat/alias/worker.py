@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeVar
 
 import tinyray
 from tinyray import is_initialized
@@ -18,6 +18,13 @@ __all__ = [
 ]
 
 BaseContext = RayContext
+
+_ID = TypeVar("_ID", bound=ids.BaseID)
+
+
+def _current_id(kind: type[_ID], getter: str) -> _ID:
+    found = is_initialized() and getattr(tinyray.get_runtime_context(), getter)()
+    return kind.from_hex(found) if found else kind.nil()
 
 
 class Worker:
@@ -41,29 +48,19 @@ class Worker:
 
     @property
     def actor_id(self) -> ids.ActorID:
-        found = self.connected and tinyray.get_runtime_context().get_actor_id()
-        return ids.ActorID.from_hex(found) if found else ids.ActorID.nil()
+        return _current_id(ids.ActorID, "get_actor_id")
 
     @property
     def current_task_id(self) -> ids.TaskID:
-        found = self.connected and tinyray.get_runtime_context().get_task_id()
-        return ids.TaskID.from_hex(found) if found else ids.TaskID.nil()
+        return _current_id(ids.TaskID, "get_task_id")
 
     @property
     def current_job_id(self) -> ids.JobID:
-        return (
-            ids.JobID.from_hex(tinyray.get_runtime_context().get_job_id())
-            if self.connected
-            else ids.JobID.nil()
-        )
+        return _current_id(ids.JobID, "get_job_id")
 
     @property
     def current_node_id(self) -> ids.NodeID:
-        return (
-            ids.NodeID.from_hex(tinyray.get_runtime_context().get_node_id())
-            if self.connected
-            else ids.NodeID.nil()
-        )
+        return _current_id(ids.NodeID, "get_node_id")
 
     @property
     def node_ip_address(self) -> str:

@@ -80,19 +80,20 @@ def start(arguments: dict[str, Any]) -> RayEngine:
 
 
 class _EngineSwitch:
+    """It is pickled with the user's code. Unpickling it turns the engine on in Ray's worker."""
+
     def __reduce__(self) -> tuple[Any, ...]:
         return attach, (_EngineSwitch,)
 
 
 def attach(token: Any) -> Any:
-    """In a worker of Ray's."""
     if runtime.active is None and current.find() is None:
         runtime.active = RayEngine(Settings().kill_timeout, owns_session=False)
     return token()
 
 
 class _Route:
-    worker = NotImplemented  # which is no core worker, so that it serves one call
+    worker = NotImplemented  # it matches no core worker, so each call asks for a new route
 
     def __init__(self, function: _Function, options: Options) -> None:
         self._remote = hosting.function_on_ray(function, options, _EngineSwitch())
@@ -141,7 +142,7 @@ class RayEngine:
     def get(self, refs: Any, timeout: float | None) -> Any:
         raw = to_ray(refs)
         try:
-            return _waited(lambda seconds: ray.get(raw, timeout=seconds), timeout)
+            return _wait_for(lambda seconds: ray.get(raw, timeout=seconds), timeout)
         except ray.exceptions.GetTimeoutError:
             raise
         except ray.exceptions.RayError as error:
@@ -161,7 +162,7 @@ class RayEngine:
                 raise GetTimeoutError
 
         with contextlib.suppress(GetTimeoutError):
-            _waited(attempt, timeout)
+            _wait_for(attempt, timeout)
         chosen = dict.fromkeys([ref for ref in refs if to_ray(ref) in ready][:num_returns])
         return list(chosen), [ref for ref in refs if ref not in chosen]
 
@@ -265,13 +266,13 @@ def _on_ray(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         return from_ray(function(*map(to_ray, args), **kwargs))
 
 
-def _waited(attempt: Any, timeout: float | None) -> Any:
+def _wait_for(attempt: Any, timeout: float | None) -> Any:
     with long_waits.watched(timeout):
         return _in_slices(attempt, timeout)
 
 
 def _in_slices(attempt: Any, timeout: float | None) -> Any:
-    """A wait in a nursery comes up for air, so that it can be unwound when the nursery fails."""
+    """In a nursery, wait in short steps, so that the wait can raise soon after the nursery fails."""
     deadline = math.inf if timeout is None else time.monotonic() + timeout
     while nursery.current():
         try:

@@ -26,7 +26,7 @@ POLL_SECONDS = 0.05
 _current: ContextVar[RayNursery | None] = ContextVar("nursery", default=None)
 
 
-class Items:
+class ReadAhead:
     """Ray puts a generator's error only in its last item, so a nursery reads ahead of the user."""
 
     def __init__(self, raw: Any) -> None:
@@ -51,13 +51,14 @@ class Call:
     raw: Any  # a ref that is ready when the call has ended
     actor: Any
     proxies: list[weakref.ref[Any]]
-    items: Items | None = None
+    items: ReadAhead | None = None
     error: BaseException | None = None
     is_delivered: bool = False
     is_shared: bool = False  # a ref to it has left this process
 
     @property
-    def is_out_of_reach(self) -> bool:
+    def is_unreachable(self) -> bool:
+        """No ref to the call is left, so nobody can fetch its error."""
         return not self.is_shared and all(proxy() is None for proxy in self.proxies)
 
 
@@ -195,7 +196,7 @@ class RayNursery:
             if (
                 self._body_failed
                 or self.is_stopping
-                or any(was_body_over or c.is_out_of_reach for c in unseen)
+                or any(was_body_over or c.is_unreachable for c in unseen)
             ):
                 break
             if was_body_over and not self.pending:
@@ -214,7 +215,7 @@ class RayNursery:
         if not calls:
             return time.sleep(seconds / 10)
         for call in calls.values():
-            while call.items and call.is_out_of_reach and call.items.read():  # or back-pressure would stop it
+            while call.items and call.is_unreachable and call.items.read():  # or back-pressure would stop it
                 call.items.ahead.clear()
         for raw in ray.wait(list(calls), num_returns=len(calls), timeout=seconds, fetch_local=False)[0]:
             call = calls[raw]

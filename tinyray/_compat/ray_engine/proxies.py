@@ -86,7 +86,7 @@ class RayRef(Proxy, ObjectRef[Any]):
 class RayGenerator(Proxy, ObjectRefGenerator):
     def __init__(self, raw: Any) -> None:
         self._raw = raw
-        self._ahead = nursery.Items(raw)
+        self._ahead = nursery.ReadAhead(raw)
 
     def _take(self, end: type[Exception]) -> Any:
         """None if the next step would block."""
@@ -108,7 +108,7 @@ class RayGenerator(Proxy, ObjectRefGenerator):
     async def __anext__(self) -> Any:
         if self._call is None:
             return RayRef(await anext(self._raw))
-        while (ref := self._take(StopAsyncIteration)) is None:  # Ray's own step cannot have a second reader
+        while (ref := self._take(StopAsyncIteration)) is None:  # the nursery reads it too, so no `anext`
             await asyncio.sleep(nursery.POLL_SECONDS / 10)
             nursery.current()
         return ref
