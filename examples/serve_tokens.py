@@ -79,7 +79,7 @@ class Model:
             positions = (mask.cumsum(1) - 1).clamp(min=0)[:, -tokens.shape[1] :]
             with torch.inference_mode():
                 output = self.model(tokens, attention_mask=mask, position_ids=positions, cache=cache)
-            tokens, cache = output.logits[:, -1:].argmax(-1), output.past_key_values
+            tokens, cache = output.logits[:, -1:].argmax(-1), output.cache
             mask = torch.cat([mask, torch.ones_like(tokens)], 1)
             yield tokens[:, 0].tolist()
 
