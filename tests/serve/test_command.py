@@ -42,6 +42,33 @@ def app(arguments: Arguments):
     return Hello.bind(arguments.count)
 """
 
+TYPED = """
+import typing
+import pydantic
+from tinyray import serve
+
+if typing.TYPE_CHECKING:
+    from collections.abc import Mapping
+    from tinyray.serve import Application
+
+class Arguments(pydantic.BaseModel):
+    count: int
+
+@serve.deployment
+class Hello:
+    def __init__(self, count):
+        self.count = count
+
+    def __call__(self):
+        return repr(self.count)
+
+def from_a_model(arguments: Arguments) -> Application:
+    return Hello.bind(arguments.count)
+
+def from_a_dict(arguments: Mapping[str, str]):
+    return Hello.bind(arguments["count"])
+"""
+
 
 @pytest.fixture
 def command(tmp_path, python):
@@ -69,6 +96,18 @@ def test_what_it_deploys_outlives_it_and_imports_from_its_folder(cluster, comman
     command("--address", cluster.address, "--non-blocking").succeed()
     assert web.request(port).text == "hello"
     assert serve.status().applications["default"].status == "RUNNING"
+
+
+@pytest.mark.parametrize(("builder", "text"), [("from_a_model", "2"), ("from_a_dict", "'2'")])
+def test_a_builders_annotations_may_name_what_only_a_type_checker_imports(
+    cluster, python, tmp_path, builder, text
+):
+    postponing = "" if sys.version_info >= (3, 14) else "from __future__ import annotations"
+    (tmp_path / "typed.py").write_text(postponing + TYPED)
+    port = web.start()
+    options = "--app-dir", tmp_path, "--address", cluster.address, "--non-blocking"
+    python("-m", "tinyray", "serve", "run", f"typed:{builder}", "count=2", *options).succeed()
+    assert web.request(port).text == text
 
 
 @pytest.mark.long
