@@ -68,7 +68,7 @@ class Groups:
         return {
             m.CreateGroup: self._create,
             m.RemoveGroup: self._remove,
-            m.GetGroup: self._get,
+            m.GetGroup: lambda request: self.view(request.group_id),
             m.FindGroup: lambda request: self._find(request.namespace, request.name),
             m.ListGroups: lambda _: (*self.removed.values(), *(g.view for g in self.living.values())),
             m.AwaitGroupReady: self._await_ready,
@@ -77,9 +77,6 @@ class Groups:
     async def view(self, group_id: str) -> GroupView | None:
         await self._table.saved(group_id)
         return group.view if (group := self.living.get(group_id)) else self.removed.get(group_id)
-
-    async def _get(self, request: m.GetGroup) -> GroupView | None:
-        return await self.view(request.group_id)
 
     def _find(self, namespace: str, name: str) -> GroupView | None:
         group = self._names.get((namespace, name))

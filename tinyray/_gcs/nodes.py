@@ -31,6 +31,10 @@ class Node:
     silent_seconds: float = 0.0
     died: trio.Event = field(default_factory=trio.Event)
 
+    @property
+    def death_reason(self) -> str:
+        return "it left" if self.workers_are_gone else "it fell silent"
+
 
 class Nodes:
     def __init__(
@@ -120,9 +124,7 @@ class Nodes:
 
     def _declare_dead(self, node: Node) -> None:
         node.alive = False
-        events.record(
-            "node", node.info.ref.id, "DEAD", "it left" if node.workers_are_gone else "it fell silent"
-        )
+        events.record("node", node.info.ref.id, "DEAD", node.death_reason)
         self._table.put(node.info.ref.id, NodeRow(node.info, False, node.workers_are_gone))
         self._loop.spawn(self._announce_death, node)
         self.changes.notify()

@@ -57,14 +57,13 @@ def report(
 
 def _node(node: Node) -> m.Row:
     info = node.info
-    ending = "it left" if node.workers_are_gone else "it fell silent"
     return {
         "node_id": info.ref.id,
         "node_ip": info.ip,
         "node_name": info.hostname,
         "is_head_node": info.is_head,
         "state": "ALIVE" if node.alive else "DEAD",
-        "state_message": None if node.alive else ending,
+        "state_message": None if node.alive else node.death_reason,
         "is_draining": node.alive and node.load.is_draining,
         "pid": info.arena.pid,
         "labels": info.labels,

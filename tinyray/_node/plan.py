@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import select
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -14,7 +13,7 @@ from typing import NamedTuple, NoReturn
 
 from tinyray._model.resources import Amounts
 from tinyray._node.logs import open_log
-from tinyray._process import syscalls
+from tinyray._process import descriptors, syscalls
 
 DEFAULT_PORT = 6379
 NODE_MODULE = "tinyray._node.main"
@@ -74,10 +73,8 @@ def start_node(plan: NodePlan, tag: str = "") -> Started:
                 pass_fds=(fd, writer),
                 start_new_session=True,
             )
-        poller = select.poll()
-        poller.register(report)
         try:
-            if not poller.poll(_START_SECONDS * 1000):
+            if not descriptors.wait_readable(reader, _START_SECONDS):
                 raise StartFailed(f"the node did not start within {_START_SECONDS} s: see {log}")
             outcome = json.loads(report.readline() or json.dumps(f"the node exited at once: see {log}"))
             if isinstance(outcome, str):

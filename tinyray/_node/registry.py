@@ -6,13 +6,12 @@ import contextlib
 import json
 import logging
 import os
-import select
 import signal
 import time
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from tinyray._process import procfs, syscalls
+from tinyray._process import descriptors, procfs, syscalls
 from tinyray._wire.access import home, private_folder
 
 ADDRESS_VARIABLE = "TINYRAY_ADDRESS"
@@ -110,10 +109,4 @@ def _signal_and_wait(pidfds: Collection[int], signals: tuple[int, ...], seconds:
         for number in signals:
             with contextlib.suppress(ProcessLookupError):
                 syscalls.pidfd_send_signal(fd, number)
-
-    def has_ended(fd: int) -> bool:
-        poller = select.poll()
-        poller.register(fd)
-        return bool(poller.poll(max(0, deadline - time.monotonic()) * 1000))
-
-    return [fd for fd in pidfds if not has_ended(fd)]
+    return [fd for fd in pidfds if not descriptors.wait_readable(fd, deadline - time.monotonic())]

@@ -46,6 +46,13 @@ def break_when_unacknowledged(sock: socket.socket, milliseconds: int) -> None:
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, milliseconds)
 
 
+def wait_readable(fd: int, seconds: float | None) -> bool:
+    """False if the time ran out. A pidfd is readable once its process has exited."""
+    poller = select.poll()
+    poller.register(fd, select.POLLIN)
+    return bool(poller.poll(None if seconds is None else max(0, seconds) * 1000))
+
+
 def has_hung_up(fd: int) -> bool:
     """Whether a socket's peer has closed it, even if there is data left to read. A closed one is -1."""
     if fd < 0:

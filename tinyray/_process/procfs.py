@@ -19,21 +19,29 @@ def all_pids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 
 
+def read(pid: int, name: str) -> bytes:
+    """One of a process's files. Empty if the process is gone."""
+    try:
+        with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
+            return file.read()
+    except OSError:
+        return b""
+
+
+def stat_fields(pid: int) -> list[bytes]:
+    """Those after the name, so the first is the state, which proc(5) numbers 3."""
+    return read(pid, "stat").rpartition(b")")[2].split()
+
+
 def command_line(pid: int) -> list[str]:
     """Empty once it has exited."""
-    try:
-        return os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")[:-1]
-    except OSError:
-        return []
+    return os.fsdecode(read(pid, "cmdline")).split("\0")[:-1]
 
 
 def birth(pid: int) -> int | None:
     """In clock ticks since the boot, or None once it has exited."""
-    try:
-        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-    except OSError:
-        return None
-    return None if fields[0] in (b"Z", b"X") else int(fields[19])
+    fields = stat_fields(pid)
+    return None if not fields or fields[0] in (b"Z", b"X") else int(fields[19])
 
 
 def shares_user_and_network(pid: int) -> bool:

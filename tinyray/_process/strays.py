@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import os
-import select
 import time
 from collections.abc import Callable, Set
 from dataclasses import dataclass
 
-from tinyray._process import birth, keeper, syscalls
+from tinyray._process import birth, descriptors, keeper, syscalls
 
 _PATIENCE_SECONDS = 0.5
 
@@ -60,8 +59,6 @@ class Strays:
 
 def _reap_by(pid: int, deadline: float) -> None:
     fd = syscalls.pidfd_open(pid)
-    poller = select.poll()
-    poller.register(fd)
-    poller.poll(max(0, deadline - time.monotonic()) * 1000)
+    descriptors.wait_readable(fd, deadline - time.monotonic())
     os.close(fd)
     os.waitpid(pid, os.WNOHANG)

@@ -13,7 +13,6 @@ import functools
 import gc
 import marshal
 import os
-import select
 import socket
 import sys
 import threading
@@ -21,7 +20,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import NoReturn
 
-from tinyray._process import birth, keeper, procfs, syscalls
+from tinyray._process import birth, descriptors, keeper, procfs, syscalls
 
 _FORK_SAFE_THREADS = ("jemalloc_bg_thd",)  # pyarrow's allocator, which has handlers for a fork
 _MAX_MESSAGE_BYTES = 4096
@@ -95,9 +94,7 @@ def _fork_orphan() -> bool:
     parent_fd = syscalls.pidfd_open(os.getpid())
     if os.fork():
         os._exit(0)
-    poller = select.poll()
-    poller.register(parent_fd)
-    poller.poll()
+    descriptors.wait_readable(parent_fd, None)
     os.close(parent_fd)
     return True
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import os
 
-from tinyray._process.procfs import command_line
+from tinyray._process.procfs import command_line, stat_fields
 
 _ARG_START_FIELD = 48  # in /proc/PID/stat, counted from 1; the end comes next
 _MOST_NAMES = 1000
@@ -21,8 +22,7 @@ class Title:
     """It takes over the memory of the original arguments, of which Python has its own copy."""
 
     def __init__(self) -> None:
-        with open("/proc/self/stat", "rb", buffering=0) as stat:
-            fields = stat.read().rpartition(b")")[2].split()[_ARG_START_FIELD - 3 :]
+        fields = stat_fields(os.getpid())[_ARG_START_FIELD - 3 :]
         start, end = map(int, fields[:2] or (0, 0))
         area = (ctypes.c_char * (end - start)).from_address(start) if start else bytearray(1)
         self._area = memoryview(area).cast("B")

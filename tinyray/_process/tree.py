@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import select
 import signal
 import socket
 import subprocess
@@ -12,6 +11,7 @@ import sys
 import threading
 
 from tinyray._process import keeper, machine, syscalls
+from tinyray._process.descriptors import wait_readable
 from tinyray._process.forks import closed_in_forks
 
 _WORKER_MODULE = "tinyray._worker.main"
@@ -81,7 +81,7 @@ class ProcessTree:
     def await_sweep(self) -> None:
         """If the spawner has died, wait until the keeper has ended what it left."""
         with self._lock:
-            if self._control.fileno() >= 0 and _is_ready(self._control.fileno(), 0.1):
+            if self._control.fileno() >= 0 and wait_readable(self._control.fileno(), 0.1):
                 self._await_keeper()
 
     def own_pids(self) -> list[int]:
@@ -101,7 +101,8 @@ class ProcessTree:
         with self._control, contextlib.suppress(OSError):
             self._control.shutdown(socket.SHUT_WR)
             self._await_keeper()
-            _is_ready(self._control.fileno(), _EXIT_PATIENCE_SECONDS)  # the spawner may outlive its keeper
+            # The spawner may outlive its keeper.
+            wait_readable(self._control.fileno(), _EXIT_PATIENCE_SECONDS)
 
     def _await_keeper(self) -> None:
         if self._keeper.poll() is not None:
@@ -109,7 +110,7 @@ class ProcessTree:
         fd = syscalls.pidfd_open(self._keeper.pid)
         try:
             os.killpg(self._keeper.pid, signal.SIGCONT)  # the group is the keeper and the spawner
-            if not _is_ready(fd, _EXIT_PATIENCE_SECONDS):
+            if not wait_readable(fd, _EXIT_PATIENCE_SECONDS):
                 os.killpg(self._keeper.pid, signal.SIGKILL)
             self._keeper.wait()
         finally:
@@ -118,9 +119,3 @@ class ProcessTree:
 
 def absolute_sys_path() -> tuple[str, ...]:
     return tuple(os.path.abspath(entry) for entry in sys.path)
-
-
-def _is_ready(fd: int, seconds: float) -> bool:
-    poller = select.poll()
-    poller.register(fd, select.POLLIN)
-    return bool(poller.poll(seconds * 1000))

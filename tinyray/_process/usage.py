@@ -5,9 +5,8 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterable
-from pathlib import Path
 
-from tinyray._process import birth, keeper
+from tinyray._process import birth, keeper, procfs
 
 _PARENT, _TIMES = 1, slice(11, 15)  # fields of /proc/PID/stat, after the name
 
@@ -22,7 +21,7 @@ def process_trees(workers: Iterable[int]) -> dict[int, list[int]]:
     """Each worker, its descendants, and those whose parents have exited and left them to the spawner."""
     trees = {pid: [pid] for pid in workers}
     by_mark = {birth.mark_of(pid): tree for pid, tree in trees.items()}
-    for spawner in {int(stat[_PARENT]) for stat in map(_stat, trees) if stat}:
+    for spawner in {int(stat[_PARENT]) for stat in map(procfs.stat_fields, trees) if stat}:
         no_mark = None, birth.mark_of(spawner)
         for pid in keeper.children(spawner):
             if pid not in trees and (mark := birth.mark_of(pid)) in by_mark and mark not in no_mark:
@@ -40,35 +39,25 @@ def memory_bytes(pids: Iterable[int]) -> int:
     """
     total = 0
     for pid in pids:
-        rollup = _read(pid, "smaps_rollup")
+        rollup = procfs.read(pid, "smaps_rollup")
         total += _kilobytes(rollup, b"Pss_Anon")
         if _kilobytes(rollup, b"Pss_Shmem"):
-            total += sum(map(int, _SHARED.findall(_read(pid, "smaps"))))
+            total += sum(map(int, _SHARED.findall(procfs.read(pid, "smaps"))))
     return 1024 * total
 
 
 def most_memory_bytes(pids: Iterable[int]) -> int:
     """At least `memory_bytes`, from counters. That walks every page, at some milliseconds a gigabyte."""
-    statuses = (_read(pid, "status") for pid in pids)
+    statuses = (procfs.read(pid, "status") for pid in pids)
     return 1024 * sum(_kilobytes(status, b"RssAnon") + _kilobytes(status, b"RssShmem") for status in statuses)
 
 
 def cpu_seconds(pids: Iterable[int]) -> float:
     """Children that they have reaped count too."""
-    return sum(int(ticks) for pid in pids for ticks in _stat(pid)[_TIMES]) / os.sysconf("SC_CLK_TCK")
-
-
-def _stat(pid: int) -> list[bytes]:
-    return _read(pid, "stat").rpartition(b")")[2].split()
+    ticks = sum(int(field) for pid in pids for field in procfs.stat_fields(pid)[_TIMES])
+    return ticks / os.sysconf("SC_CLK_TCK")
 
 
 def _kilobytes(text: bytes, field: bytes) -> int:
     found = re.search(rb"^" + field + rb":\s+(\d+) kB", text, re.M)
     return int(found[1]) if found else 0
-
-
-def _read(pid: int, name: str) -> bytes:
-    try:
-        return Path(f"/proc/{pid}/{name}").read_bytes()
-    except OSError:  # the process is gone
-        return b""

@@ -188,5 +188,9 @@ def _split(value: Any, count: int) -> Sequence[Any]:
             raise
         values = (value,)
     if len(values) != count:
-        raise ValueError(f"num_returns={count} needs that many values, and the call gave {len(values)}")
+        raise wrong_count(count, len(values))
     return values
+
+
+def wrong_count(wanted: int, given: int) -> ValueError:
+    return ValueError(f"num_returns={wanted} needs that many values, and the call gave {given}")

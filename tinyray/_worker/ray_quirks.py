@@ -13,7 +13,7 @@ from tinyray._core_worker.ref import DynamicObjectRefGenerator
 from tinyray._core_worker.task import CANCELLED
 from tinyray._model.payloads import Failure
 from tinyray._objects.serialization import dump_error
-from tinyray._worker.execution import Executor, Outcome
+from tinyray._worker.execution import Executor, Outcome, wrong_count
 from tinyray._worker.inbox import Call
 from tinyray._worker.tracebacks import describe
 from tinyray.exceptions import RayError
@@ -38,9 +38,7 @@ class RayExecutor(Executor):
             for item in itertools.islice(items, count):
                 values.append(item)
             if len(values) < count:
-                raise ValueError(
-                    f"num_returns={count} needs that many values, and the call gave {len(values)}"
-                )
+                raise wrong_count(count, len(values))
         except Exception as error:
             failure, flags, _ = self.raised(call, error)
             if flags or not values:
