@@ -25,7 +25,7 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import NoReturn
 
-from tinyray._process import birth, keeper, strays, template
+from tinyray._process import child_setup, keeper, strays, template
 
 FORK, KILL, SIGNAL, TEMPLATE = range(4)
 
@@ -119,7 +119,7 @@ class _Spawner:
         worker: _Worker | None
         order, key, *arguments = marshal.loads(data)
         if order in (FORK, TEMPLATE):
-            worker = raylet.workers[key] = _Worker(raylet, key, birth.new_mark())
+            worker = raylet.workers[key] = _Worker(raylet, key, child_setup.new_mark())
             if order == TEMPLATE:
                 self._start_template(worker, fds)
             elif not self._ask_template(raylet.workers.get(arguments[0]), worker, fds):
@@ -154,11 +154,13 @@ class _Spawner:
         return min(waits, default=None)
 
     def _start_worker(self, worker: _Worker, fds: list[int]) -> None:
-        self._fork(worker, fds, 3, lambda me: birth.become_worker(me, worker.mark, fds, self._entry.main))
+        self._fork(
+            worker, fds, 3, lambda me: child_setup.become_worker(me, worker.mark, fds, self._entry.main)
+        )
 
     def _start_template(self, worker: _Worker, fds: list[int]) -> None:
         def serve(me: int) -> None:
-            birth.settle(me, worker.mark, b"tinyray-warm")
+            child_setup.attach_to_spawner(me, worker.mark, b"tinyray-warm")
             template.serve(theirs, me, lambda: self._entry.warm_up(fds[0]))
 
         try:
@@ -228,7 +230,7 @@ class _Spawner:
         source.template.sock.close()
         for unborn in [unborn for unborn in self._unborn.values() if unborn.source is source]:
             del self._unborn[unborn.worker.mark]
-            unborn.worker.mark = birth.new_mark()  # so that one that was half born is a stray
+            unborn.worker.mark = child_setup.new_mark()  # so that one that was half born is a stray
             self._start_worker(unborn.worker, unborn.fds)
 
     def _reap(self) -> None:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Set
 from dataclasses import dataclass
 
-from tinyray._process import birth, descriptors, keeper, syscalls
+from tinyray._process import child_setup, descriptors, keeper, syscalls
 
 _PATIENCE_SECONDS = 0.5
 
@@ -36,7 +36,7 @@ class Strays:
         while True:
             children = (pid for pid in keeper.children(os.getpid()) if pid not in known)
             killed, trackers = keeper.kill_orphans(
-                [p for p in children if birth.mark_of(p) not in marks], dead
+                [p for p in children if child_setup.mark_of(p) not in marks], dead
             )
             for pid in killed:
                 _reap_by(pid, give_up)

@@ -20,7 +20,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import NoReturn
 
-from tinyray._process import birth, descriptors, keeper, procfs, syscalls
+from tinyray._process import child_setup, descriptors, keeper, procfs, syscalls
 
 _FORK_SAFE_THREADS = ("jemalloc_bg_thd",)  # pyarrow's allocator, which has handlers for a fork
 _MAX_MESSAGE_BYTES = 4096
@@ -55,7 +55,7 @@ class Template:
                 yield message
 
 
-def serve(sock: socket.socket, spawner: int, warm_up: Callable[[], birth.Entry]) -> NoReturn:
+def serve(sock: socket.socket, spawner: int, warm_up: Callable[[], child_setup.Entry]) -> NoReturn:
     """In the template. `warm_up` loads the libraries, and returns what each worker is to run."""
     try:
         with open(os.devnull, "wb") as nowhere:  # the driver has shown what these imports print
@@ -75,7 +75,7 @@ def serve(sock: socket.socket, spawner: int, warm_up: Callable[[], birth.Entry])
             os._exit(0)
         mark = marshal.loads(data)
         if _fork_orphan():
-            birth.become_worker(spawner, mark, fds, entry, functools.partial(_announce, sock, mark))
+            child_setup.become_worker(spawner, mark, fds, entry, functools.partial(_announce, sock, mark))
         for fd in fds:
             os.close(fd)
 

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterable
 
-from tinyray._process import birth, keeper, procfs
+from tinyray._process import child_setup, keeper, procfs
 
 _PARENT, _TIMES = 1, slice(11, 15)  # fields of /proc/PID/stat, after the name
 
@@ -20,11 +20,11 @@ _SHARED = re.compile(
 def process_trees(workers: Iterable[int]) -> dict[int, list[int]]:
     """Each worker, its descendants, and those whose parents have exited and left them to the spawner."""
     trees = {pid: [pid] for pid in workers}
-    by_mark = {birth.mark_of(pid): tree for pid, tree in trees.items()}
+    by_mark = {child_setup.mark_of(pid): tree for pid, tree in trees.items()}
     for spawner in {int(stat[_PARENT]) for stat in map(procfs.stat_fields, trees) if stat}:
-        no_mark = None, birth.mark_of(spawner)
+        no_mark = None, child_setup.mark_of(spawner)
         for pid in keeper.children(spawner):
-            if pid not in trees and (mark := birth.mark_of(pid)) in by_mark and mark not in no_mark:
+            if pid not in trees and (mark := child_setup.mark_of(pid)) in by_mark and mark not in no_mark:
                 by_mark[mark].append(pid)
     for tree in trees.values():
         for pid in tree:

@@ -18,11 +18,12 @@ from tinyray._model.claims import Claims
 from tinyray._model.specs import WorkerBoot
 from tinyray._process import notes, syscalls
 from tinyray._process.machine import check_spare_descriptors
-from tinyray._process.pipes import OutputPipes
 from tinyray._process.spawner import FORK, SIGNAL, TEMPLATE
 from tinyray._process.tree import ProcessTree
+from tinyray._raylet.child import Child
 from tinyray._raylet.launching import Exit
-from tinyray._raylet.templates import Child, Templates
+from tinyray._raylet.pipes import OutputPipes
+from tinyray._raylet.templates import Templates
 from tinyray._wire.codec import encode
 from tinyray._wire.loop import Loop
 

@@ -10,9 +10,9 @@ import trio
 
 from tinyray._model.lines import MarkedLines
 from tinyray._process.notes import FATAL_SIGNALS
-from tinyray._process.pipes import OutputPipes
 from tinyray._raylet.launching import Exit
 from tinyray._raylet.logs import WorkerLogs
+from tinyray._raylet.pipes import OutputPipes
 from tinyray._raylet.streams import Piece, Stream
 from tinyray._raylet.workers import Worker
 from tinyray._wire import messages as m

@@ -6,7 +6,6 @@ import json
 import logging
 import math
 import signal
-import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
@@ -14,10 +13,8 @@ import trio
 
 from tinyray._model.environments import READ_AT_START, Environment
 from tinyray._model.specs import WorkerBoot
-from tinyray._process.spawner import KILL
-from tinyray._raylet.launching import Exit
+from tinyray._raylet.child import Child
 from tinyray._wire.loop import Loop
-from tinyray._wire.waits import Changes
 
 _MOST_TEMPLATES = 8
 _IDLE_SECONDS = 60
@@ -25,29 +22,6 @@ _LEAST_SETUP_SECONDS = 30  # under a shorter limit, the time of the imports coul
 _HARMLESS_FIELDS = {"env_vars", "working_dir", "py_modules", "excludes", "preload_modules", "config"}
 
 logger = logging.getLogger("tinyray")
-
-
-class Child:
-    """One of the spawner's: a worker or a template."""
-
-    def __init__(self, order: Callable[..., None], key: int) -> None:
-        self.key = key
-        self._order = order
-        self._exit: Exit | None = None
-        self._changes = Changes()
-
-    def kill_after(self, seconds: float) -> None:
-        if self._exit is None:
-            self._order((KILL, self.key, time.monotonic() + seconds), [])
-
-    def exited(self, status: Exit) -> None:
-        self._exit = status
-        self._changes.notify()
-
-    async def wait(self) -> Exit:
-        while self._exit is None:
-            await self._changes.next()
-        return self._exit
 
 
 @dataclass(eq=False)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import queue
-from collections.abc import Callable
 
 from tinyray._wire import messages as m
 from tinyray._wire.loop import Loop
@@ -93,6 +92,3 @@ class Breakpoints:
     async def exchange(self, request: m.Debug) -> m.DebugReply:
         stop = self._stops.get(request.breakpoint_id)
         return await stop.exchange(request) if stop else m.DebugReply("", "over")
-
-
-Announce = Callable[[m.Row], None]

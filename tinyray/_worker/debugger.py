@@ -6,11 +6,14 @@ import dis
 import os
 import pdb
 import sys
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
 from tinyray._wire.messages import Row
-from tinyray._worker.breakpoints import Announce, Breakpoints
+from tinyray._worker.breakpoints import Breakpoints
+
+Announce = Callable[[Row], None]
 
 _OUR_FOLDER = os.path.dirname(os.path.abspath(__file__)) + os.sep
 _NOT_THE_USERS = ("tinyray.*", "asyncio.*", "trio.*")

@@ -46,6 +46,6 @@ def set_up(runner: MainThread, shared_fd: int) -> None:
     if capture := os.environ.get(CAPTURE_VARIABLE):
         me.await_output = functools.partial(output.await_shown, shared_fd)
     if capture == CAPTURE_RECORDS:
-        from tinyray._worker.records import forward_records
+        from tinyray._worker.log_records import forward_records
 
         forward_records(core.loop, core.directory, me.peer, me.job.driver)

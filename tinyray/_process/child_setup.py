@@ -30,7 +30,7 @@ def mark_of(pid: int) -> int | None:
         return None
 
 
-def settle(spawner: int, mark: int, name: bytes) -> None:
+def attach_to_spawner(spawner: int, mark: int, name: bytes) -> None:
     os.setpgid(0, 0)
     keeper.prctl(keeper.PR_SET_PDEATHSIG, signal.SIGKILL)
     keeper.set_name(name)
@@ -45,7 +45,7 @@ def become_worker(
 ) -> NoReturn:
     try:
         shared_fd, *streams = fds
-        settle(spawner, mark, b"tinyray-worker")
+        attach_to_spawner(spawner, mark, b"tinyray-worker")
         if announce:
             announce()
         procfs.volunteer_for_oom_killer()
