@@ -36,7 +36,7 @@ _FAILURES: tuple[Cause, ...] = (
 )
 _REPORTED_RESTARTS = 3  # and then the 10th, the 100th and so on
 _MAX_STORED_BYTES = 128 << 20
-_UNBORN = (ActorState.DEPENDENCIES_UNREADY, ActorState.PENDING_CREATION)  # which is news to nobody
+_UNCREATED = (ActorState.DEPENDENCIES_UNREADY, ActorState.PENDING_CREATION)  # no caller is told of these
 
 _FORGOTTEN = ActorView(
     2**62, ActorState.DEAD, 0, death=Death("crashed", detail="the cluster has no record of it")
@@ -243,7 +243,7 @@ class Actors:
         if actor is None:
             return _FORGOTTEN
         actor.has_callers |= request.has_calls
-        while actor in self._changes and (actor.version <= request.version or actor.state in _UNBORN):
+        while actor in self._changes and (actor.version <= request.version or actor.state in _UNCREATED):
             await self._changes[actor].next()
         view = actor.view
         await self._table.saved(request.actor_id)

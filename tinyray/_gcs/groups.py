@@ -38,7 +38,7 @@ _POLL_SECONDS = 0.05  # a raylet does not see a lease fall idle, so it has to be
 class Group:
     view: GroupView
     created_at: float
-    turn: int
+    arrival: int
     reserving: trio.CancelScope = field(default_factory=trio.CancelScope)  # until it is removed
     changes: Changes = field(default_factory=Changes)
 
@@ -52,7 +52,7 @@ class Groups:
         self._nodes = nodes
         self._jobs = jobs
         self._planner = Planner()
-        self._turns = itertools.count()
+        self._arrivals = itertools.count()
         self._plans: dict[Group, Plan] = {}  # while raylets are being ordered to follow them
         self._names: dict[tuple[str, str], Group] = {}
         self._watched: dict[object, None] = {}
@@ -91,13 +91,13 @@ class Groups:
                     f"{spec.namespace!r}: fetch it with get_placement_group(), or choose another name"
                 )
             group = self._add(GroupView(spec, "PENDING", ("",) * len(spec.bundles)), is_resumed=False)
-            self._planner.add(group.view, group.turn)
+            self._planner.add(group.view, group.arrival)
             self._plan()
         await self._table.saved(spec.id)
 
     def _add(self, view: GroupView, *, is_resumed: bool) -> Group:
         spec = view.spec
-        group = self.living[spec.id] = Group(view, trio.current_time(), next(self._turns))
+        group = self.living[spec.id] = Group(view, trio.current_time(), next(self._arrivals))
         self._update(group)
         if view.state == "REMOVED":
             group.reserving.cancel()
@@ -137,10 +137,10 @@ class Groups:
         with group.reserving:
             if is_resumed and group.view.state != "REMOVED":
                 await self._order(group, self._nodes.all, group.view.nodes)
-                self._settle(group, group.view.nodes)
+                self._record_nodes(group, group.view.nodes)
             while True:
                 await group.changes.until(lambda: group in self._plans and group.view.state != "REMOVED")
-                self._settle(group, await self._reserve(group, self._plans[group]))
+                self._record_nodes(group, await self._reserve(group, self._plans[group]))
         plan = self._plans.pop(group, ())
         await self._order(group, self._nodes.all if is_resumed else (*group.view.nodes, *plan), ())
         self.removed[spec.id] = self.living.pop(spec.id).view
@@ -170,15 +170,16 @@ class Groups:
     async def _move_after_death(self, node_id: str) -> None:
         await self._nodes.death(node_id)
         for group in self.living.values():
-            if node_id in group.view.nodes and group not in self._plans:  # those settle when they are done
-                self._settle(group, group.view.nodes)
+            if node_id in group.view.nodes and group not in self._plans:  # a plan records its own outcome
+                self._record_nodes(group, group.view.nodes)
 
     async def _reserve(self, group: Group, plan: Plan) -> tuple[str, ...]:
         """Return where the bundles are now."""
         before = group.view.nodes
         asked = [node for node, old in zip(plan, before, strict=True) if not old]
         agreed = await self._order(group, asked, plan)
-        if any(before) or all(node in agreed for node in asked):  # work may already run in a mended part
+        # A rescheduled group keeps whatever was agreed, since work may already run there.
+        if any(before) or all(node in agreed for node in asked):
             return tuple(
                 old or (node if node in agreed else "") for node, old in zip(plan, before, strict=True)
             )
@@ -186,7 +187,7 @@ class Groups:
         await trio.sleep(_POLL_SECONDS)  # sums can promise room that no single GPU has
         return before
 
-    def _settle(self, group: Group, nodes: tuple[str, ...]) -> None:
+    def _record_nodes(self, group: Group, nodes: tuple[str, ...]) -> None:
         view = group.view
         if view.state != "REMOVED":
             self._plans.pop(group, None)
@@ -198,7 +199,7 @@ class Groups:
             for node_id in filter(None, nodes):
                 self._watch(self._move_after_death, node_id)
             if state != "CREATED":
-                self._planner.add(group.view, group.turn)
+                self._planner.add(group.view, group.arrival)
             self._nodes.changes.notify()  # which planning waits on, and so does work that could move there
 
     def _is_alive(self, node_id: str) -> bool:

@@ -49,7 +49,7 @@ class Journal:
         self._stamp = self._confirmed = Stamp(epoch, 0)
         self._outage = ""
         self._admitted_bytes = 0  # and not yet written
-        self._turn = trio.Lock()  # a storage takes one call at a time
+        self._storage_lock = trio.Lock()  # a storage takes one call at a time
         self._work = Changes()
         self._progress = Changes()
 
@@ -98,8 +98,8 @@ class Journal:
 
     async def _shortage(self, size: int) -> str:
         assert self._storage is not None
-        async with self._turn:
-            with _patience(size := size + self._admitted_bytes):
+        async with self._storage_lock:
+            with _deadline_for(size := size + self._admitted_bytes):
                 return await self._storage.shortage(size)
 
     async def outage(self) -> str:
@@ -113,7 +113,7 @@ class Journal:
             with trio.move_on_after(RENEWAL_SECONDS):
                 await self._work.until(lambda: self._unsaved)
             try:
-                async with self._turn:
+                async with self._storage_lock:
                     await self._write()
             except (StorageUnreachable, trio.TooSlowError) as error:
                 reason = _reason(error)
@@ -129,12 +129,12 @@ class Journal:
         changes = {key: pack(key, self.rows[key]) if key in self.rows else None for key in self._unsaved}
         size = sum(len(data) for data in changes.values() if data)
         stamp = self._stamp = Stamp(self.epoch, self._stamp.sequence + 1)
-        with _patience(size):
+        with _deadline_for(size):
             before = await self._storage.write(stamp, changes)
         if before >= stamp:
             self.superseded.set()
         elif before < self._confirmed:
-            await self._mend()
+            await self._rewrite_everything()
         else:
             if self._outage:
                 logger.warning("storage is reachable again")
@@ -143,7 +143,7 @@ class Journal:
             self._unsaved = {key: last for key, last in self._unsaved.items() if last > serial}
             self._progress.notify()
 
-    async def _mend(self) -> None:
+    async def _rewrite_everything(self) -> None:
         """Storage has lost writes, as a Redis does that restarts without persistence."""
         assert self._storage is not None
         logger.warning("storage has lost writes that it had confirmed, so everything is written again")
@@ -160,7 +160,7 @@ class Journal:
         self._confirmed = Stamp()
 
 
-def _patience(size: int) -> AbstractContextManager[object]:
+def _deadline_for(size: int) -> AbstractContextManager[object]:
     return trio.fail_after(_PATIENCE_SECONDS + size / _SLOWEST_BYTES_PER_SECOND)
 
 

@@ -27,7 +27,7 @@ class _Shortage(NamedTuple):
 
 class Planner:
     def __init__(self) -> None:
-        self.waiting: dict[str, tuple[int, GroupView]] = {}  # with their turns
+        self.waiting: dict[str, tuple[int, GroupView]] = {}  # each with its number in order of arrival
         self._queues: WaitingQueues[str] = WaitingQueues(lambda group_id: self.waiting[group_id][:1])
         self._rooms: Rooms = {}  # what the last round left
 
@@ -35,9 +35,9 @@ class Planner:
     def waits_for_room(self) -> bool:
         return any(queue.obstacle != _INFEASIBLE for queue in self._queues.queues.values())
 
-    def add(self, view: GroupView, turn: int) -> None:
+    def add(self, view: GroupView, arrival: int) -> None:
         self.discard(view.spec.id)
-        self.waiting[view.spec.id] = turn, view
+        self.waiting[view.spec.id] = arrival, view
         self._queues.add(view.spec.id)
 
     def discard(self, group_id: str) -> None:

@@ -16,7 +16,7 @@ from tinyray._core_worker.threads import CallbackThread
 from tinyray._model.lines import MarkedLines
 from tinyray._model.log_options import CAPTURE_VARIABLE
 from tinyray._model.recent import Recent
-from tinyray._node.folding import Folder
+from tinyray._node.folding import LineFolder
 from tinyray._wire import messages as m
 from tinyray._wire.loop import Loop
 from tinyray._wire.rpc import Handlers
@@ -51,7 +51,7 @@ class Console:
         self._shown: Recent[tuple[str, int], int] = Recent()
         self._records: Recent[tuple[str, int], None] = Recent()
         self._streams = {1: MarkedLines(), 2: MarkedLines()}
-        self._folder = Folder()
+        self._folder = LineFolder()
         self._is_expiring = False
         self._folds = CAPTURE_VARIABLE not in os.environ and not any(
             os.environ.get(name, "").strip().lower() in ("0", "false") for name in _FOLDING_VARIABLES
@@ -131,12 +131,12 @@ class Console:
             self._hand(write)
 
     def _hand(self, work: Callable[[], None]) -> None:
-        def in_the_clear() -> None:
+        def run_without_overlay() -> None:
             pause: Pause = next(reversed(_overlays), contextlib.nullcontext)
             with pause():
                 work()
 
-        self.thread.hand(in_the_clear)
+        self.thread.hand(run_without_overlay)
 
     async def _written(self) -> None:
         done = Doorbell(self._loop)

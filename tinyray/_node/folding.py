@@ -26,7 +26,7 @@ class _Seen:
         self.mark = ""  # of the latest copy
 
 
-class Folder:
+class LineFolder:
     """A line that only one worker repeats is never folded."""
 
     def __init__(self) -> None:

@@ -107,13 +107,13 @@ class JobMember(ABC, Generic[C]):
             return RaySystemError("this job has been ended by its cluster")
 
         await trio.sleep(_LOOK_AGAIN_SECONDS)  # a test's job is often over sooner, and need not pay for this
-        error = await race(job_ended, self._head_lost, self._outlive_nodes)
+        error = await race(job_ended, self._head_lost, self._move_when_node_dies)
         if not core.me.ended:
             self.is_cut_off = True
             core.abandon(error)
             core.loop.stop(error)  # which ends every wait on the cluster
 
-    async def _outlive_nodes(self) -> NoReturn:
+    async def _move_when_node_dies(self) -> NoReturn:
         """Move whenever this driver's node dies. If no other comes in time, the GCS ends the job."""
         core, directory = self.core, self.core.directory
         while True:

@@ -41,7 +41,7 @@ class _Raylet:
 
 @dataclass
 class _Worker:
-    """Or a template, which is killed and reaped in the same way."""
+    """A worker, or a template, which is killed and reaped in the same way."""
 
     raylet: _Raylet
     key: int
@@ -53,7 +53,7 @@ class _Worker:
 
 
 @dataclass
-class _Unborn:
+class _Requested:
     """A worker that a template has been asked for. Should that fail, the spawner forks it itself."""
 
     worker: _Worker
@@ -68,7 +68,7 @@ class _Spawner:
         self._owner_fd = owner_fd
         self._entry = entry
         self._workers: dict[int, _Worker] = {}
-        self._unborn: dict[int, _Unborn] = {}  # by mark
+        self._requested: dict[int, _Requested] = {}  # by mark
         self._strays = strays.Strays()
         self._selector = selectors.PollSelector()
         self._signals, signals_in = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -91,7 +91,7 @@ class _Spawner:
                     if not self._attach():
                         return
                 elif isinstance(key.data, template.Template):
-                    self._hear_of_births(key.data)
+                    self._read_new_workers(key.data)
                 elif events & selectors.EVENT_READ:
                     self._obey(key.data)
                 else:
@@ -134,16 +134,16 @@ class _Spawner:
         """Kill who is due, and return the time to the next deadline."""
         now = time.monotonic()
         waits = self._strays.kill_overdue(now)
-        self._hear_of_awaited_births()
-        for unborn in list(self._unborn.values()):
-            if unborn.worker.deadline is not None:  # should it be born after all, it is a stray
-                _close_all(self._unborn.pop(unborn.worker.mark).fds)
-                self._report_unstarted(unborn.worker, signal.SIGKILL, "")
-            elif unborn.deadline > now:
-                waits.append(unborn.deadline - now)
-            elif unborn.source.template:
-                unborn.source.template.failure = f"no worker came within {_TEMPLATE_PATIENCE_SECONDS} s"
-                unborn.source.deadline = 0
+        self._read_all_new_workers()
+        for requested in list(self._requested.values()):
+            if requested.worker.deadline is not None:  # if the template forks it after all, it is a stray
+                _close_all(self._requested.pop(requested.worker.mark).fds)
+                self._report_unstarted(requested.worker, signal.SIGKILL, "")
+            elif requested.deadline > now:
+                waits.append(requested.deadline - now)
+            elif requested.source.template:
+                requested.source.template.failure = f"no worker came within {_TEMPLATE_PATIENCE_SECONDS} s"
+                requested.source.deadline = 0
         for worker in self._workers.values():
             if worker.deadline is not None and not worker.killed:
                 if worker.deadline <= now:
@@ -195,7 +195,7 @@ class _Spawner:
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             _close_all({*self._own_fds, *(key.fd for key in self._selector.get_map().values())})
-            _close_all(fd for unborn in self._unborn.values() for fd in unborn.fds)
+            _close_all(fd for requested in self._requested.values() for fd in requested.fds)
             become()
         except BaseException:
             traceback.print_exc()
@@ -205,38 +205,38 @@ class _Spawner:
     def _ask_template(self, source: _Worker | None, worker: _Worker, fds: list[int]) -> bool:
         if not (source and source.template and len(fds) == 3 and source.template.order(worker.mark, fds)):
             return False
-        self._unborn[worker.mark] = _Unborn(
+        self._requested[worker.mark] = _Requested(
             worker, fds, source, time.monotonic() + _TEMPLATE_PATIENCE_SECONDS
         )
         return True
 
-    def _hear_of_awaited_births(self) -> None:
-        for source in filter(None, {unborn.source.template for unborn in self._unborn.values()}):
-            self._hear_of_births(source)
+    def _read_all_new_workers(self) -> None:
+        for source in filter(None, {requested.source.template for requested in self._requested.values()}):
+            self._read_new_workers(source)
 
-    def _hear_of_births(self, source: template.Template) -> None:
-        for mark, pid in source.births():
-            if unborn := self._unborn.pop(mark, None):
-                _close_all(unborn.fds)
-                unborn.worker.pid = pid
-                self._workers[pid] = unborn.worker
-            else:  # it was killed before it was born
+    def _read_new_workers(self, source: template.Template) -> None:
+        for mark, pid in source.new_workers():
+            if requested := self._requested.pop(mark, None):
+                _close_all(requested.fds)
+                requested.worker.pid = pid
+                self._workers[pid] = requested.worker
+            else:  # it was killed before the template forked it, so `_reap` has to end it as a stray
                 signal.raise_signal(signal.SIGCHLD)
 
     def _template_gone(self, source: _Worker) -> None:
         assert source.template is not None
-        self._hear_of_births(source.template)
+        self._read_new_workers(source.template)
         self._selector.unregister(source.template.sock)
         source.template.sock.close()
-        for unborn in [unborn for unborn in self._unborn.values() if unborn.source is source]:
-            del self._unborn[unborn.worker.mark]
-            unborn.worker.mark = child_setup.new_mark()  # so that one that was half born is a stray
-            self._start_worker(unborn.worker, unborn.fds)
+        for requested in [requested for requested in self._requested.values() if requested.source is source]:
+            del self._requested[requested.worker.mark]
+            requested.worker.mark = child_setup.new_mark()  # so a copy from the template is a stray
+            self._start_worker(requested.worker, requested.fds)
 
     def _reap(self) -> None:
         ended = []
         while child := _reap_any():
-            self._hear_of_awaited_births()  # this may be one whose birth is still unread
+            self._read_all_new_workers()  # this child may be a new worker whose report is still unread
             if worker := self._workers.pop(child.si_pid, None):
                 del worker.raylet.workers[worker.key]
                 ended.append((worker, child))
@@ -249,7 +249,7 @@ class _Spawner:
             for raylet, exit_ in reports:
                 self._report(raylet, exit_)
 
-        marks = {worker.mark for worker in self._workers.values()} | self._unborn.keys()
+        marks = {worker.mark for worker in self._workers.values()} | self._requested.keys()
         self._strays.end(frozenset(worker.pid for worker, _ in ended), self._workers.keys(), marks, report)
 
     def _report_unstarted(self, worker: _Worker, number: int | None, error: str) -> None:

@@ -41,7 +41,7 @@ class Template:
             return False
         return True
 
-    def births(self) -> Iterator[tuple[int, int]]:
+    def new_workers(self) -> Iterator[tuple[int, int]]:
         while True:
             try:
                 message = marshal.loads(self.sock.recv(_MAX_MESSAGE_BYTES))

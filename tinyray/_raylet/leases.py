@@ -154,17 +154,17 @@ class LeaseTable:
     def schedule(self, now: float) -> bool:
         """Grant what can be granted. Say whether time alone could let more be."""
         while True:
-            turns = self._queues.take_while(self._may_move)
-            stuck = [(lease, hindrance) for lease in turns if (hindrance := self._try_reserve(lease, now))]
+            movable = self._queues.take_while(self._may_move)
+            stuck = [(lease, lack) for lease in movable if (lack := self._try_reserve(lease, now))]
             for lease, (obstacle, amount) in stuck:
                 self._queues.add(lease, obstacle, amount)
                 if isinstance(obstacle, Shortage):
                     lease.on_news(lease)
             before = len(self.active)
             short = [queue for queue in self._queues.queues.values() if isinstance(queue.obstacle, Shortage)]
-            patient = [self._reclaim_for(queue.items, now) for queue in short]
+            spared = [self._reclaim_for(queue.items, now) for queue in short]
             if len(self.active) == before:
-                return any(patient)
+                return any(spared)
 
     def available(self) -> dict[Ledger, Amounts]:
         """Of the node, and of each bundle that is in use. An idle lease can be taken back, so it is free."""

@@ -18,7 +18,7 @@ from tinyray._raylet.workers import Worker
 from tinyray._wire import messages as m
 from tinyray._wire.rpc import Handlers
 
-_MOST_LOGS_OF_THE_DEAD = 2000
+_MOST_DEAD_WORKERS = 2000
 _CHUNK_BYTES = 1 << 20
 
 logger = logging.getLogger("tinyray")
@@ -146,7 +146,7 @@ class WorkerLogs:
 
     def _trim(self) -> None:
         """The dead go first, in the order of their deaths, and then the older half of the largest log."""
-        while self._bytes > self._segments.total_bytes or len(self._dead) > _MOST_LOGS_OF_THE_DEAD:
+        while self._bytes > self._segments.total_bytes or len(self._dead) > _MOST_DEAD_WORKERS:
             if self._dead:
                 del self._dead[worker_id := next(iter(self._dead))]
                 log = self._logs.pop(worker_id)

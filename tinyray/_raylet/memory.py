@@ -16,13 +16,13 @@ from tinyray._raylet.victims import Use, choose_victim
 from tinyray._raylet.workers import Worker, WorkerState
 
 _FULL = 0.95  # of the host's or the cgroup's memory
-_BLAMELESS = 0.01  # of the same: workers that use less between them are left alone
+_NEGLIGIBLE = 0.01  # of the same: workers that use less between them are left alone
 _SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 1.0
 _FASTEST_BYTES_PER_SECOND = 8e9  # at which memory is taken to fill up, in choosing the pause
 _PAUSE_PER_CPU_SECOND = 20  # so that looking takes at most a twentieth of a CPU
 _ANSWER_SECONDS = 0.2
 _EXIT_SECONDS = 2  # for which the next victim is spared, while the last one's memory is given back
-_SHORTEST_HOLD_SECONDS, _LONGEST_HOLD_SECONDS = 1, 32
+_SHORTEST_TASK_LIMIT_SECONDS, _LONGEST_TASK_LIMIT_SECONDS = 1, 32
 _MOST_LISTED = 10
 
 logger = logging.getLogger("tinyray")
@@ -36,8 +36,8 @@ class MemoryMonitor:
         self._table = scheduler.table
         self._limit = limit
         self._starts: dict[Worker, tuple[int, float]] = {}  # the number of its task, and when that was seen
-        self._hold_seconds = 0
-        self._held_until = -math.inf
+        self._task_limit_seconds = 0
+        self._task_limits_end = -math.inf
 
     async def run(self) -> None:
         while True:
@@ -48,15 +48,15 @@ class MemoryMonitor:
             headroom = self._headroom()
             is_full = headroom < 0 and self._measure()[1] > 0
             cost = time.thread_time() - began
-            if is_full and await self._relieve():
+            if is_full and await self._kill_if_full():
                 continue
-            if self._table.task_limits and trio.current_time() >= self._held_until:
+            if self._table.task_limits and trio.current_time() >= self._task_limits_end:
                 self._table.task_limits.clear()
                 self._scheduler.reschedule()
             await trio.sleep(max(_SHORTEST_PAUSE_SECONDS, cost * _PAUSE_PER_CPU_SECOND))
             pause = min(headroom / _FASTEST_BYTES_PER_SECOND, _LONGEST_PAUSE_SECONDS)
             with trio.move_on_after(max(0, pause - _SHORTEST_PAUSE_SECONDS)):
-                await self._pool.starts.until(self._limited_workers)
+                await self._pool.starts.until(self._workers_with_max_memory)
 
     def _headroom(self) -> float:
         """Below zero if the node may be out of memory. It is quick, and errs on that side."""
@@ -67,12 +67,12 @@ class MemoryMonitor:
         trees = _trees(list(self._pool.workers.values()))
         return self._limit - sum(map(usage.most_memory_bytes, trees.values()))
 
-    def _limited_workers(self) -> list[Worker]:
+    def _workers_with_max_memory(self) -> list[Worker]:
         return [worker for worker in self._pool.workers.values() if worker.kind.max_memory]
 
     def _enforce_max_memory(self) -> None:
         # One that has yet to start its work would only be replaced, again and again.
-        at_work = [worker for worker in self._limited_workers() if _has_started(worker)]
+        at_work = [worker for worker in self._workers_with_max_memory() if _has_started(worker)]
         for worker, pids in _trees(at_work).items():
             limit = worker.kind.max_memory
             if usage.most_memory_bytes(pids) > limit and (used := usage.memory_bytes(pids)) > limit:
@@ -103,9 +103,9 @@ class MemoryMonitor:
             f"{_megabytes(used)} of the node's {_megabytes(total)} were in use, which is over {_FULL:.0%}. "
             f"Its workers used {_megabytes(ours)}, and the object store and other processes the rest"
         )
-        return sizes, math.ceil(used - _FULL * total) if ours > _BLAMELESS * total else 0, text
+        return sizes, math.ceil(used - _FULL * total) if ours > _NEGLIGIBLE * total else 0, text
 
-    async def _relieve(self) -> bool:
+    async def _kill_if_full(self) -> bool:
         """Kill one worker if the node is out of memory even without its idle ones. Say whether it did."""
         await self._scheduler.retire_idle_workers(_ANSWER_SECONDS)
         self._note_task_starts()
@@ -123,20 +123,20 @@ class MemoryMonitor:
                 return False
             others = sum(use.activity == "task" and use is not victim for use in uses)
             self._table.task_limits[lease.request.demand] = max(1, others)
-            self._hold_longer()
+            self._extend_task_limits()
         self._pool.end(worker, cause, 0, self._explain(summary, uses, victim))
         with trio.move_on_after(_EXIT_SECONDS):
             await worker.process.wait()
         return True
 
-    def _hold_longer(self) -> None:
-        """Fewer such tasks run at once for a time, which doubles if its end leads to another kill."""
+    def _extend_task_limits(self) -> None:
+        """Set when the limits on running tasks end. The time doubles if another kill soon follows."""
         now = trio.current_time()
-        is_repeat = now < self._held_until + _LONGEST_HOLD_SECONDS
-        self._hold_seconds = (
-            min(2 * self._hold_seconds, _LONGEST_HOLD_SECONDS) if is_repeat else _SHORTEST_HOLD_SECONDS
-        )
-        self._held_until = now + self._hold_seconds
+        if now < self._task_limits_end + _LONGEST_TASK_LIMIT_SECONDS:
+            self._task_limit_seconds = min(2 * self._task_limit_seconds, _LONGEST_TASK_LIMIT_SECONDS)
+        else:
+            self._task_limit_seconds = _SHORTEST_TASK_LIMIT_SECONDS
+        self._task_limits_end = now + self._task_limit_seconds
 
     def _use(self, worker: Worker, size: int, tally: Tally) -> Use:
         lease = self._table.by_worker.get(worker)

@@ -100,13 +100,13 @@ class ObjectService:
             return False
         if self._arena.is_read_by_a_fork(block.offset, block.size):
             if not self._read_by_forks:
-                self._loop.spawn(self._outwait_forks)
+                self._loop.spawn(self._reclaim_after_forks)
             self._read_by_forks[block] = None
             return False
         self._arena.release(block.offset, block.size)
         return True
 
-    async def _outwait_forks(self) -> None:
+    async def _reclaim_after_forks(self) -> None:
         """Nothing announces that a lock has gone."""
         while blocks := self._read_by_forks:
             await trio.sleep(_FORK_POLL_SECONDS * (1 + len(blocks) // 1000))
@@ -242,7 +242,7 @@ class ObjectService:
             if give_up or trio.current_time() < self._spilled_at + _SPILL_FREELY_SECONDS:
                 block = self._spill(stored, size, is_copy=is_copy)
                 break
-            give_up = await race(self._await_room, self._press_for_room)
+            give_up = await race(self._await_room, self._ask_clients_to_collect)
         block.pins += 1
         return block
 
@@ -271,7 +271,7 @@ class ObjectService:
         await self._changes.until(lambda: self.store.allocator.releases > releases)
         return False
 
-    async def _press_for_room(self) -> bool:
+    async def _ask_clients_to_collect(self) -> bool:
         await trio.sleep(_FREE_PATIENCE_SECONDS)
         if trio.current_time() > self._collected_at + _FREE_PATIENCE_SECONDS:
             self._collected_at = trio.current_time()

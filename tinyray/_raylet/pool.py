@@ -145,7 +145,7 @@ class WorkerPool:
                 output = WorkerOutput(worker, self._directory, self.logs)
                 output.start(relays)
                 async with trio.open_nursery() as watchdog:
-                    watchdog.start_soon(self._insist_on_start, worker)
+                    watchdog.start_soon(self._enforce_start_deadline, worker)
                     status = await worker.process.wait()
                     watchdog.cancel_scope.cancel()
                 if worker.order and worker.order.detail:
@@ -157,7 +157,7 @@ class WorkerPool:
                 relays.cancel_scope.relative_deadline = _LAST_OUTPUT_SECONDS
         self._changes.pop(worker).notify()
 
-    async def _insist_on_start(self, worker: Worker) -> None:
+    async def _enforce_start_deadline(self, worker: Worker) -> None:
         environment = worker.kind.environment
         seconds = environment.setup_seconds if environment else _START_SECONDS
         for _ in range(seconds):

@@ -36,7 +36,7 @@ from tinyray._wire.rpc import Caller, serve
 from tinyray._wire.transport import Transport
 from tinyray._wire.waits import keep_forgetting
 
-_FAREWELL_SECONDS = 1.0
+_UNREGISTER_SECONDS = 1.0
 
 logger = logging.getLogger("tinyray")
 
@@ -98,7 +98,7 @@ class Raylet:
         }
         self._directory = directory
         self._settings = settings
-        loop.spawn(self._stay_in_touch)
+        loop.spawn(self._send_heartbeats)
         ended = scheduler.table.ended, pool.deaths, clients.dead_workers
         loop.spawn(keep_forgetting, *ended, objects.store.freed, objects.store.unpinned)
 
@@ -110,7 +110,7 @@ class Raylet:
         await self.pool.end_all(self.pool.workers.values(), "node_died", grace)
         await self.pool.output_delivered(None)
         if tell_head:
-            with trio.move_on_after(_FAREWELL_SECONDS):  # a head that misses this notices the silence
+            with trio.move_on_after(_UNREGISTER_SECONDS):  # a head that misses this notices the silence
                 await self._directory.call_gcs(m.UnregisterNode(self.node.ref.id))
         self.stopped.set()
 
@@ -135,7 +135,7 @@ class Raylet:
 
         return await force_stacks(self.pool.workers.get(request.worker_id))
 
-    async def _stay_in_touch(self) -> None:
+    async def _send_heartbeats(self) -> None:
         reason = await self._head.send_heartbeats(self.scheduler)
         if not self.scheduler.is_stopping:
             logger.warning("node %s is ending its workers: %s", self.node.ref.id, reason)

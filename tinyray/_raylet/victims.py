@@ -36,5 +36,6 @@ def choose_victim(uses: Sequence[Use], excess: int) -> tuple[Use, Cause]:
     if victim.bytes > room:
         return victim, "out_of_memory" if victim.is_first else "memory_pressure"
     # Only tasks that are running can be counted on to end, and to free enough.
-    passing = sum(use.bytes for use in uses if use.activity == "task" and use is not victim)
-    return victim, "preempted" if passing >= max(excess, _NEGLIGIBLE * victim.bytes) else "memory_pressure"
+    freed_soon = sum(use.bytes for use in uses if use.activity == "task" and use is not victim)
+    will_fit = freed_soon >= max(excess, _NEGLIGIBLE * victim.bytes)
+    return victim, "preempted" if will_fit else "memory_pressure"

@@ -29,7 +29,7 @@ class Loop:
         self._pid = os.getpid()
         self._errands: dict[Errand[Any], None] = {}
         self._closed = False
-        self._farewell = RaySystemError("tinyray was shut down")
+        self._stop_error = RaySystemError("tinyray was shut down")
         self._deferred = contextlib.ExitStack()
 
     def defer(self, close: Callable[[], object]) -> None:
@@ -100,14 +100,14 @@ class Loop:
 
     def stop(self, error: RaySystemError | None = None) -> None:
         """Those who wait for an errand get `error`."""
-        self._farewell = error or self._farewell
+        self._stop_error = error or self._stop_error
         self.call_soon(self._nursery.cancel_scope.cancel)
 
     def _fail_errands(self) -> None:
         while self._errands:
             with contextlib.suppress(KeyError):
                 errand, _ = self._errands.popitem()
-                errand.finish(None, type(self._farewell)(*self._farewell.args))
+                errand.finish(None, type(self._stop_error)(*self._stop_error.args))
 
 
 class Errand(Generic[T]):

@@ -77,14 +77,15 @@ class Poller:
 
     def read(self, events: Events) -> None:
         for fd, _ in events:
-            if line := self._channels.get(fd):
+            if entry := self._channels.get(fd):
+                channel, deliver, end = entry
                 try:
-                    frames = line[0].receive_now()
+                    frames = channel.receive_now()
                 except ChannelClosed:
                     self._hang_up(fd)
-                    line[2]()
+                    end()
                 else:
-                    line[1](frames)
+                    deliver(frames)
             elif fd == self._alarm:
                 with suppress(BlockingIOError):
                     descriptors.clear_alarm(fd)

@@ -140,7 +140,7 @@ class Caller:
         call = _Call(next(self._numbers), address, request)
         try:
             self._send(call)
-            await self._insist(call, give_up_on)
+            await self._repeat_until_answered(call, give_up_on)
         finally:
             if call.connection:
                 call.connection.forget(call)
@@ -150,7 +150,7 @@ class Caller:
             raise _rebuild(*body)
         return cast(R, body)
 
-    async def _insist(self, call: _Call, give_up_on: tuple[type[ChannelClosed], ...]) -> None:
+    async def _repeat_until_answered(self, call: _Call, give_up_on: tuple[type[ChannelClosed], ...]) -> None:
         await call.attempt_ends()
         if call.reply:
             return  # the usual case, which does not pay for tenacity

@@ -127,7 +127,7 @@ class _Host:
             value = await self._main.executor.stream_async(call, value, self._main.flush)
         return self._main.executor.returned(call, value)
 
-    def _land(self, call: Call, cancel: Callable[[], object]) -> None:
+    def _deliver_cancel(self, call: Call, cancel: Callable[[], object]) -> None:
         if call.interrupt:
             call.was_interrupted, call.stops_children = True, False
             cancel()
@@ -171,7 +171,7 @@ class _AsyncioHost(_Host):
     async def _attempt(self, call: Call) -> Outcome | None:
         task = self._tasks[call]
         task.remove_done_callback(self._start_again)
-        call.interrupt = lambda: self._loop.call_soon_threadsafe(self._land, call, task.cancel)
+        call.interrupt = lambda: self._loop.call_soon_threadsafe(self._deliver_cancel, call, task.cancel)
         try:
             return await self._call(call)
         except BaseException as error:
@@ -199,7 +199,7 @@ class _TrioHost(_Host):
         token = trio.lowlevel.current_trio_token()
         try:
             with trio.CancelScope() as scope:
-                call.interrupt = lambda: token.run_sync_soon(self._land, call, scope.cancel)
+                call.interrupt = lambda: token.run_sync_soon(self._deliver_cancel, call, scope.cancel)
                 return await self._call(call)
         except BaseException as error:
             return self._main.raised(call, error)

@@ -17,7 +17,7 @@ from pathlib import Path
 from tinyray.exceptions import RuntimeEnvSetupError
 
 _UNUSED_KEPT = 8
-_CONTENT, _READY, _TURN = "content", "ready", "turn"
+_CONTENT, _READY, _LOCK = "content", "ready", "lock"
 
 
 class Cache:
@@ -29,12 +29,12 @@ class Cache:
         asked_at = time.monotonic()
         entry = self._hold(hashlib.blake2b(os.fsencode(key), digest_size=8).hexdigest())
         content = entry / _CONTENT
-        with open(entry / _TURN, "a+", encoding="utf-8") as turn:
-            fcntl.flock(turn, fcntl.LOCK_EX)
+        with open(entry / _LOCK, "a+", encoding="utf-8") as lock_file:
+            fcntl.flock(lock_file, fcntl.LOCK_EX)
             if (entry / _READY).exists():
                 return content
-            turn.seek(0)
-            failed_at, _, failure = turn.read().partition("\n")
+            lock_file.seek(0)
+            failed_at, _, failure = lock_file.read().partition("\n")
             if failure and float(failed_at) > asked_at:  # it was built for this worker too
                 raise RuntimeEnvSetupError(failure)
             shutil.rmtree(content, ignore_errors=True)  # its builder was killed
@@ -43,8 +43,8 @@ class Cache:
             except BaseException as error:
                 shutil.rmtree(content, ignore_errors=True)
                 if isinstance(error, RuntimeEnvSetupError):
-                    turn.truncate(0)
-                    turn.write(f"{time.monotonic()}\n{error}")
+                    lock_file.truncate(0)
+                    lock_file.write(f"{time.monotonic()}\n{error}")
                 raise
             (entry / _READY).touch()
         return content

@@ -55,12 +55,12 @@ def serve_on_threads(main: MainThread, spec: ActorSpec) -> None:
 
     groups = Groups(main, spec)
     with contextlib.ExitStack() as pools:
-        crews: list[tuple[deque[Call], int, list[None], Callable[[Callable[[], None]], object]]] = [
+        served: list[tuple[deque[Call], int, list[None], Callable[[Callable[[], None]], object]]] = [
             (groups.queues[name], limit, [], pools.enter_context(main.open_pool(limit)))
             for name, limit in groups.limits.items()
         ]
         while not main.is_exiting:
-            for queue, limit, busy, submit in crews:
+            for queue, limit, busy, submit in served:
                 for _ in range(min(len(queue), limit - len(busy))):
                     busy.append(None)
                     submit(functools.partial(work, queue, busy))
@@ -73,7 +73,7 @@ class Intake:
     def __init__(self, main: MainThread, limit: int) -> None:
         self.queue = main.inbox.queue
         self.limit = limit
-        self.fd = main.board.fileno()
+        self.fd = main.poller.fileno()
         self._main = main
 
     @property
@@ -88,7 +88,7 @@ class Intake:
         self._main.wake()
 
 
-class _FedIntake(Intake):
+class _GroupIntake(Intake):
     """A thread of its own reads the sockets, so that a group that blocks its loop holds up no other."""
 
     is_closed = False
@@ -111,10 +111,10 @@ class _FedIntake(Intake):
 
 
 @contextlib.contextmanager
-def open_intakes(main: MainThread, spec: ActorSpec) -> Iterator[list[_FedIntake]]:
+def open_intakes(main: MainThread, spec: ActorSpec) -> Iterator[list[_GroupIntake]]:
     """One for each group, the default first. They close together, when no call is running in any."""
     groups = Groups(main, spec)
-    intakes = [_FedIntake(main, limit, groups.queues[name]) for name, limit in groups.limits.items()]
+    intakes = [_GroupIntake(main, limit, groups.queues[name]) for name, limit in groups.limits.items()]
 
     def feed() -> None:
         try:

@@ -24,7 +24,7 @@ from tinyray._worker.cache import Cache
 from tinyray.exceptions import RuntimeEnvSetupError
 
 _WORKING_DIR = "RAY_RUNTIME_ENV_CREATE_WORKING_DIR"
-_STAND_IN = "tinyray-stand-in"
+_PLACEHOLDER = "tinyray-placeholder"
 _MAX_QUOTED_BYTES = 16 << 10
 
 # pip's settings, uv's variable for each, and what that puts between several values.
@@ -79,13 +79,13 @@ class Installation:
             options = [*(self._follow_pip_settings() if self._field == "pip" else ()), *self._options]
             Path(requirements := f"{work}/requirements.txt").write_text("\n".join(self._packages), "utf-8")
             self._run(uv, "venv", "--no-project", f"--python={sys.executable}", str(venv))
-            stand_ins = _list_node_packages(site_packages(venv))
+            placeholders = _add_placeholders(site_packages(venv))
             self._run(uv, "pip", "install", python, "-r", requirements, *options)
             if self._checks:
                 self._run(uv, "pip", "check", python)
-        for stand_in in stand_ins:
-            if (stand_in / _STAND_IN).exists():
-                shutil.rmtree(stand_in)
+        for placeholder in placeholders:
+            if (placeholder / _PLACEHOLDER).exists():
+                shutil.rmtree(placeholder)
         # A line of code, so that the node's own .pth files are read too.
         folders = [*site.getsitepackages(), *([site.getusersitepackages()] if site.ENABLE_USER_SITE else ())]
         lines = (f"import site; site.addsitedir({folder!a})\n" for folder in folders)
@@ -178,18 +178,18 @@ def _find_uv() -> str:
     raise RuntimeEnvSetupError("pip and uv need uv on each node: in the checkout, pip install '.[uv]'")
 
 
-def _list_node_packages(folder: Path) -> list[Path]:
+def _add_placeholders(folder: Path) -> list[Path]:
     """uv sees no packages beneath an environment. Their metadata alone keeps it from fetching them again."""
-    stand_ins = {}
+    placeholders = {}
     for package in importlib.metadata.distributions():
         text = package.read_text("METADATA") or ""
         fields = dict(re.findall(r"^(Name|Version): *(\S+)", text.partition("\n\n")[0], re.MULTILINE))
         name = re.sub(r"[-_.]+", "_", fields.get("Name", "")).lower()
-        if len(fields) == 2 and name not in stand_ins:
-            place = stand_ins[name] = folder / f"{name}-{fields['Version']}.dist-info"
+        if len(fields) == 2 and name not in placeholders:
+            place = placeholders[name] = folder / f"{name}-{fields['Version']}.dist-info"
             place.mkdir()
-            files = {"METADATA": text, "WHEEL": package.read_text("WHEEL") or "", _STAND_IN: ""}
+            files = {"METADATA": text, "WHEEL": package.read_text("WHEEL") or "", _PLACEHOLDER: ""}
             files["RECORD"] = "".join(f"{place.name}/{file},,\n" for file in (*files, "RECORD"))
             for file, content in files.items():
                 (place / file).write_text(content, "utf-8")
-    return list(stand_ins.values())
+    return list(placeholders.values())

@@ -69,7 +69,7 @@ def start_again(shared_fd: int, boot_fd: int, scratch: str) -> NoReturn:
 def _prepare(boot: WorkerBoot) -> str:
     """Set all that libraries read as they load. Return the node's scratch directory."""
     scratch = os.environ.pop(keeper.SCRATCH_VARIABLE)
-    _take_on_environment(boot.job)
+    _use_jobs_environment(boot.job)
     os.environ.setdefault("OMP_NUM_THREADS", str(boot.thread_limit))
     if boot.node.visible_gpus is not None and gpu.visible() != boot.node.visible_gpus:
         os.environ[gpu.VARIABLE] = ",".join(boot.node.visible_gpus)  # and not the driver's
@@ -120,7 +120,7 @@ def _runner_for(boot: WorkerBoot) -> Callable[[CoreWorker, Claims], MainThread]:
     return functools.partial(FaultyMainThread, address=boot.call_rules[0], flag_path=boot.call_rules[1])
 
 
-def _take_on_environment(job: JobInfo) -> None:
+def _use_jobs_environment(job: JobInfo) -> None:
     """The spawner's own is that of whoever started it, which may be long ago or another job."""
     if job.variables is not None and job.variables != (inherited := dict(os.environ)):
         for name in inherited.keys() - job.variables.keys():

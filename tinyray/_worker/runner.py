@@ -42,7 +42,7 @@ _READ_AGAIN_SECONDS = 0.005  # even with calls queued: for other callers' sake, 
 _SLOW_CALLER_SECONDS = 1.0
 _MAX_BACKLOG_BYTES = 32 << 20  # past this, a caller that does not read slows its calls to a crawl
 _RESIGNAL_SECONDS = 0.05
-_HANDLER_LOOK_SECONDS = 0.002
+_HANDLER_CHECK_SECONDS = 0.002
 _LONG_WAIT_SECONDS = 1.0  # after which it may be a deadlock
 
 _call_finalizer = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyObject_CallFinalizer", ctypes.pythonapi))
@@ -59,7 +59,7 @@ class MainThread:
         self.inbox = self.inbox_class(core, claims, time)
         self.executor = _executor_class(core.me.job.is_aliased)(core, self.inbox)
         self.control = Control(core, self.inbox, self)
-        self.board = Poller(core.loop, lock)
+        self.poller = Poller(core.loop, lock)
         self.is_exiting = False
         self.time_limits = TimeLimits(core, self._time_out)
         self.show_title: Callable[[str], None] = lambda _: None  # a thread in local mode has none
@@ -70,7 +70,7 @@ class MainThread:
         self._constructor_thread: int | None = None
         self._main_thread: int | None = None  # unless this is a thread in local mode
         self._is_watching_waits = False
-        self._next_look = 0.0
+        self._next_handler_check = 0.0
         self._pid = os.getpid()
         self._has_run_hook = False
         self._announcement: Errand[None] | None = None
@@ -98,7 +98,7 @@ class MainThread:
         caller = Caller(self.inbox, channel)
         self._callers[caller] = channel
         try:
-            await self.board.attend(channel, caller.on_frames, caller.on_end)
+            await self.poller.attend(channel, caller.on_frames, caller.on_end)
         finally:
             del self._callers[caller]
 
@@ -112,7 +112,7 @@ class MainThread:
 
     def wake(self) -> None:
         with lock:
-            self.board.wake()
+            self.poller.wake()
 
     def _interrupt(self) -> None:
         if isinstance(call := self.core.scopes.only_call, Call):
@@ -129,9 +129,9 @@ class MainThread:
     def _interrupt_thread(self, call: Call) -> None:
         """At once, so that a `get` raises this and not the cancel of a child."""
         self._signal(call)
-        self.core.loop.spawn(self._insist, call)
+        self.core.loop.spawn(self._keep_signalling, call)
 
-    async def _insist(self, call: Call) -> None:
+    async def _keep_signalling(self, call: Call) -> None:
         """Until the call has seen it. A signal can come too early for a system call, or be swallowed."""
         while call is self.inbox.running.get(call.task_id):
             await trio.sleep(_RESIGNAL_SECONDS)
@@ -191,12 +191,12 @@ class MainThread:
         """False, and at once, if the queue has no room."""
         if len(self.inbox.queue) >= _MAX_QUEUED_CALLS:
             return False
-        if (now := perf_counter()) > self._next_look:
-            self._next_look = now + _HANDLER_LOOK_SECONDS
+        if (now := perf_counter()) > self._next_handler_check:
+            self._next_handler_check = now + _HANDLER_CHECK_SECONDS
             run_queued()  # a commit, which notices the user's signal handlers
-        events = self.board.poll(seconds)
+        events = self.poller.poll(seconds)
         with commit if commit.has_handlers else lock:
-            self.board.read(events)
+            self.poller.read(events)
         return True
 
     def serve_one_at_a_time(self) -> None:
@@ -211,7 +211,7 @@ class MainThread:
                 scopes.only_call = call = None
                 if inbox.queue and now - read_at > _READ_AGAIN_SECONDS:
                     read_at = now
-                    while self.read(0) and self.board.has_unread():
+                    while self.read(0) and self.poller.has_unread():
                         pass
             else:
                 shown = None

@@ -28,7 +28,7 @@ class TimeLimits:
         self._timer: KillTimer | None = None
         self._running: dict[Call, tuple[float, trio.CancelScope]] = {}
         self._stacks: dict[Call, str] = {}
-        self._hears_signal = False
+        self._has_signal_handler = False
 
     def start(self, call: Call) -> None:
         deadline, scope = time.monotonic() + call.spec.timeout, trio.CancelScope()
@@ -69,8 +69,8 @@ class TimeLimits:
 
     def _ask_for_signal(self, timer: KillTimer, deadline: float) -> None:
         """A regular expression, say, keeps `_watch` from the GIL, but still runs signal handlers."""
-        if not self._hears_signal:
-            self._hears_signal = True
+        if not self._has_signal_handler:
+            self._has_signal_handler = True
             signal.signal(OVERDUE_SIGNAL, Deferred(self._on_signal))
         timer.signal_at(deadline)
 

@@ -14,7 +14,7 @@ by_mark: dict[int, CoreWorker] = {}  # the live workers, for the threads that th
 _marks = itertools.cycle(range(1, thread_marks.MAX_MARK))
 
 
-def enrol(worker: CoreWorker) -> int:
+def assign_mark(worker: CoreWorker) -> int:
     mark = next(mark for mark in _marks if mark not in by_mark)
     by_mark[mark] = worker
     return mark

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 from tinyray._boundary import commit
 from tinyray._core_worker.core_worker import CoreWorker
 from tinyray._model.claims import Claims
-from tinyray._node.local.identity import by_mark, enrol, thread_worker
+from tinyray._node.local.identity import assign_mark, by_mark, thread_worker
 from tinyray._process.thread_marks import set_mark
 from tinyray._wire.waits import Doorbell
 from tinyray._worker.execution import Outcome
@@ -29,7 +29,7 @@ class ThreadRunner(MainThread):
     def __init__(self, core: CoreWorker, claims: Claims) -> None:
         super().__init__(core, claims)
         self.is_dead = False
-        self._mark = enrol(core)
+        self._mark = assign_mark(core)
         self.exit_code: int | None = None
         self.ending = Doorbell(core.loop)
         self.threads: dict[threading.Thread, None] = {}

@@ -11,7 +11,7 @@ from tinyray._objects.serialization import CodePickler, Reference, dump_code
 _shared: dict[int, object] = {}
 
 
-class _Rehearsal(CodePickler):
+class _TrialPickler(CodePickler):
     """Fails as shipping the code would, except over a mock."""
 
     has_refs = False
@@ -38,9 +38,9 @@ class _Pointer:
 
 
 def share(code: object) -> bytes:
-    rehearsal = _Rehearsal(io.BytesIO(), protocol=5)
-    rehearsal.dump(code)
-    if rehearsal.has_refs or not callable(code):  # each worker must have refs of its own
+    trial = _TrialPickler(io.BytesIO(), protocol=5)
+    trial.dump(code)
+    if trial.has_refs or not callable(code):  # each worker must have refs of its own
         return dump_code(code)
     _shared[id(code)] = code
     return pickle.dumps(_Pointer(id(code)))
