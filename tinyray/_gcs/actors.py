@@ -174,7 +174,7 @@ class Actors:
         await self._report_unheard_failure(actor)
 
     def _report_restart(self, actor: Actor) -> None:
-        """It has lost its state, and no call may have failed. In a crash loop, ever fewer are reported."""
+        """Warn, since the actor lost its state even if no call failed. A crash loop warns ever less."""
         count, death = actor.incarnation, actor.death
         if actor.state is ActorState.DEAD or not death or death.cause == "killed":
             return

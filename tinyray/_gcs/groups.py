@@ -238,7 +238,7 @@ class Groups:
             self._plan()
 
     def _plan(self) -> None:
-        """What plans under way will take is left out, so that two never block each other."""
+        """Room that plans under way will take counts as used, so that two plans never block each other."""
         if not self._planner.waiting:
             return
         nodes = self._nodes.alive()

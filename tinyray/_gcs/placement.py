@@ -68,7 +68,7 @@ class Placer:
             return m.Unschedulable("", "group_removed")
         if not nodes and _names_nodes(demand):
             return m.Unschedulable(f"no live node that can hold it has the labels {_labels_of(demand)}")
-        nodes = nodes or self._nodes.alive()  # it waits there, and counts as demand
+        nodes = nodes or self._nodes.alive()  # if none can hold it, it waits on any and counts as demand
         nodes = [node for node in nodes if self._has_room(node, demand)] or nodes
         nodes = [node for node in nodes if matches(demand.preferred, node.info.labels)] or nodes
         chosen = next((node for node in nodes if node.info.ref.id == near and not demand.spread), None)
@@ -192,7 +192,7 @@ class Placer:
         return any(fits(demand.shape, free) for free in self._rooms(node, demand).values())
 
     def _count_as_taken(self, node: Node, demand: Demand) -> NodeRef:
-        """Until the node's next report, so that a crowd is not sent to one gap."""
+        """Until the node's next report, so that many requests are not sent to the room for one."""
         for index, free in self._rooms(node, demand).items():
             if fits(demand.shape, free):
                 take(left := dict(free), demand.shape)
@@ -216,7 +216,7 @@ class Placer:
 
 
 def _names_nodes(demand: Demand) -> bool:
-    """No node that joins later can have one of those ids."""
+    """Whether it asks for nodes by id. Then no node that joins later can suit it."""
     return bool(demand.selectors) and all(
         any(test.key == NODE_ID_LABEL and test.values and not test.negated for test in selector)
         for selector in demand.selectors

@@ -45,7 +45,7 @@ class Planner:
         self.waiting.pop(group_id, None)
 
     def plan(self, rooms: Rooms, whole: Rooms) -> dict[str, Plan | bool]:
-        """For each group that was tried, the plan with which it leaves, or else whether it is feasible.
+        """For each group that was tried: its plan, or if it has to wait on, whether it is feasible.
 
         What the plans take is taken from `rooms`. `whole` is what the same nodes have when they are idle.
         """

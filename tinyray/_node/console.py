@@ -25,7 +25,7 @@ from tinyray._wire.waits import Doorbell
 logger = logging.getLogger("tinyray")
 
 _FOLDING_VARIABLES = ("TINYRAY_DEDUP_LOGS", "RAY_DEDUP_LOGS")
-_LONGEST_FOLDED = 16 << 10  # more at once is a flood, in which looking at each line would cost too much
+_LONGEST_FOLDED = 16 << 10  # longer text is not folded, since looking at each line would cost too much
 _EXPIRY_SECONDS = 0.5
 
 Pause = Callable[[], contextlib.AbstractContextManager[object]]

@@ -128,7 +128,7 @@ class JobMember(ABC, Generic[C]):
         patience = self.core.me.settings.heartbeat_interval
         # A new head's own node is likely to be the nearest, and joins a moment after the head answers.
         patient_until = trio.current_time() + patience * lost.is_head
-        silent: list[NodeInfo] = []  # perhaps lost too, which the head learns too late for this job
+        silent: list[NodeInfo] = []  # they did not answer, and may be dead before the head knows it
         while True:
             nodes = (await self.core.directory.call_gcs(m.GetCluster())).nodes
             nodes = tuple(sorted((n for n in nodes if n not in silent), key=lambda n: not n.is_head))

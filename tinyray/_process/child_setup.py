@@ -14,8 +14,9 @@ from tinyray._process import keeper, procfs
 
 Entry = Callable[[int], object]  # a worker's code, which is given the file that it shares with its raylet
 
-# Linux no longer enforces this limit. Unlike a variable or a descriptor, a limit survives fork, exec,
-# setsid and a daemon's clean-up alike, so it can tell which worker an orphan came from.
+# A worker's mark is a random number that tells which worker an orphan came from. It is kept in a limit that
+# Linux no longer enforces. Unlike a variable or a descriptor, that survives fork, exec, setsid and a daemon's
+# clean-up alike.
 _MARK_LIMIT = 10  # RLIMIT_LOCKS
 
 
@@ -36,7 +37,7 @@ def attach_to_spawner(spawner: int, mark: int, name: bytes) -> None:
     keeper.set_name(name)
     if os.getppid() != spawner:
         os._exit(1)
-    with contextlib.suppress(ValueError):  # unmarked, its strays end with any worker
+    with contextlib.suppress(ValueError):  # without a mark, its orphans are killed when any worker ends
         resource.setrlimit(_MARK_LIMIT, (mark, resource.getrlimit(_MARK_LIMIT)[1]))
 
 

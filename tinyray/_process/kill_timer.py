@@ -9,7 +9,7 @@ from tinyray._process import notes
 
 OVERDUE_SIGNAL = signal.SIGRTMIN + 7  # any that programs are unlikely to use
 
-_STACK_LEAD_SECONDS = 0.05  # the stacks are written that long before
+_STACK_LEAD_SECONDS = 0.05  # the stacks are written that long before the kill
 _ABSOLUTE = 1  # TIMER_ABSTIME
 
 
@@ -27,7 +27,7 @@ class KillTimer:
         self._overdue = self._create(OVERDUE_SIGNAL)
 
     def set(self, call_id: str, deadline: float) -> None:
-        """On the monotonic clock. The raylet finds `call_id` in the notes, and so knows this from a crash."""
+        """`deadline` is monotonic. The raylet finds `call_id` in the notes, and so reports no crash."""
         self._set(self._kill, 0)
         notes.set_overdue(self._shared_fd, call_id, deadline)
         self._set(self._stacks, deadline - _STACK_LEAD_SECONDS)

@@ -16,7 +16,7 @@ from tinyray._process import procfs, syscalls
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
 _WANTED_DESCRIPTORS = 65_536
-_WORKERS_SHARE = 0.7  # of the descriptors, past which none is started
+_WORKERS_SHARE = 0.7  # of the descriptor limit, past which no worker is started
 
 
 def usable_cpus(root: Path = _CGROUPS, membership: Path = _MEMBERSHIP) -> int:
@@ -99,7 +99,7 @@ def raise_descriptor_limit() -> None:
 
 
 def check_spare_descriptors(newest: int) -> None:
-    """Linux hands out the lowest number that is free. Running workers must still be able to connect."""
+    """Keep some for running workers. Linux hands out the lowest free number, so `newest` counts them."""
     limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     if newest > limit * _WORKERS_SHARE:
         raise OSError(

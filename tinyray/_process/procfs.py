@@ -69,7 +69,7 @@ def volunteer_for_oom_killer() -> None:
 
 
 def path_of(fd: int, pid: int | None = None) -> str:
-    """By which other processes on this host can open a descriptor's file."""
+    """The path by which processes on this host can open a descriptor's file."""
     return f"/proc/{pid or 'self'}/fd/{fd}"
 
 
@@ -81,7 +81,7 @@ def file_name(fd: int, pid: int | None = None) -> str:
 def open_files() -> dict[int, str]:
     files = {}
     for fd in map(int, os.listdir("/proc/self/fd")):
-        with contextlib.suppress(FileNotFoundError):  # that of the listing
+        with contextlib.suppress(FileNotFoundError):  # the listing's own descriptor is closed by now
             files[fd] = file_name(fd)
     return files
 

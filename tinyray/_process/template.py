@@ -1,7 +1,7 @@
 """A template: a process that has loaded libraries, and forks workers that need not load them again.
 
-It forks twice, so that each worker is handed to the spawner and is from then on like any other. Workers
-thus owe it nothing: it may be killed, stopped or stuck without harm to one that has started.
+It forks twice, so that each worker is handed to the spawner and is from then on like any other. So the
+template may be killed, stopped or stuck without harm to a worker that has started.
 
     to a template:  the mark for a worker, with its three descriptors
     from it:        (mark, pid) from each new worker, or a text that says why it gives up

@@ -47,7 +47,7 @@ def memory_bytes(pids: Iterable[int]) -> int:
 
 
 def most_memory_bytes(pids: Iterable[int]) -> int:
-    """At least `memory_bytes`, from counters. That walks every page, at some milliseconds a gigabyte."""
+    """A quick upper bound on `memory_bytes`, which walks every page at some milliseconds a gigabyte."""
     statuses = (procfs.read(pid, "status") for pid in pids)
     return 1024 * sum(_kilobytes(status, b"RssAnon") + _kilobytes(status, b"RssShmem") for status in statuses)
 

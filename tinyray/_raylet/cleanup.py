@@ -45,7 +45,7 @@ class Cleanup:
         }
 
     def after_worker(self, worker_id: str) -> None:
-        """What a dead worker owned ends with it. Nothing waits for its tasks to finish."""
+        """End the tasks that a dead worker had submitted, and free its objects."""
         if worker_id in self._clients.dead_workers:
             return
         running = self._scheduler.drop(

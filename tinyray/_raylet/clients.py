@@ -29,7 +29,7 @@ class Clients:
         await_exit: Callable[[int], Awaitable[None]],
         on_worker_death: Callable[[str], None],
     ) -> None:
-        """`workers` are this node's, and `on_worker_death` enters others in `dead_workers`."""
+        """`workers` are this node's. `on_worker_death` is called when one on another node dies."""
         self.jobs: dict[str, JobInfo] = {}
         self.drivers: dict[str, tuple[Peer, trio.CancelScope]] = {}  # by job
         # For each dead worker, the workers here that were running its tasks.
@@ -102,7 +102,7 @@ class Clients:
         self._on_worker_death(peer.id)
 
     async def _ping_until_gone(self, driver: Peer, silence_seconds: float) -> None:
-        """Its host says at once that the process has ended. Silence may be no more than a held GIL."""
+        """A refused connection means that the driver has ended. Silence may only be a held GIL."""
 
         async def ping() -> bool:
             await self._directory.caller.call(driver.address, m.Ping(), (NobodyListens, Rejected))

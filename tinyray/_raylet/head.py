@@ -54,7 +54,7 @@ class HeadLink:
 
 
 async def _load_differs(scheduler: Scheduler, reported: NodeLoad) -> None:
-    """Other nodes should soon hear of room here."""
+    """Return when the load has changed, so that other nodes soon hear of room here."""
     while True:
         if not scheduler.is_alone:
             leases = len(scheduler.table.waiting) + len(scheduler.table.active)

@@ -43,11 +43,11 @@ class Shortage(NamedTuple):
 
 
 class NoWorker(NamedTuple):
-    """None is idle, and too many are starting."""
+    """No suitable worker is idle, and too many are starting."""
 
     job_id: str
     kind: WorkerKind
-    is_for_actor: bool
+    is_for_actor: bool  # actors queue apart, since they cannot take a used worker
 
 
 Obstacle = Shortage | NoWorker | Demand  # a demand stands for the limit on how many such tasks may run

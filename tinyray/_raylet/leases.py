@@ -48,7 +48,7 @@ class LeaseTable:
         self.active: dict[str, Lease] = {}
         self.by_worker: dict[Worker, Lease] = {}
         self.idle: dict[Worker, None] = {}
-        self.task_limits: dict[Demand, int] = {}  # it waits while that many tasks run, as memory is short
+        self.task_limits: dict[Demand, int] = {}  # after a memory kill: the most tasks that may run at once
         # A cancel can overtake its request, and any request can be repeated after its lease has ended.
         self.ended: Recent[str, tuple[Answer, m.LeaseOutcome]] = Recent()
         self._labels = node.labels
@@ -79,13 +79,13 @@ class LeaseTable:
         return [ledger for ledger in self._ledgers(demand.group) if fits(demand.shape, ledger.total)]
 
     def has_lost_its_bundle(self, lease: Lease) -> bool:
-        """The GCS sends work only to bundles that are settled, and those leave only with their group."""
+        """The GCS sends work only to bundles that are placed for good, which go only with their group."""
         if lease.allocation:
             return lease.allocation.ledger.is_closed
         return lease.request.demand.group is not None and lease.request.demand.group.id not in self.bundles
 
     def take_back_idle(self, shape: Shape) -> None:
-        """Until the node has room for `shape`, if that is enough."""
+        """Revoke idle leases until the node has room for `shape`, or none is left."""
         for lease in self.idle_leases() if self.ledger.is_short_of(shape) else ():
             if lease.allocation and lease.allocation.ledger is self.ledger and self.ledger.is_short_of(shape):
                 self.revoke(lease)
@@ -341,4 +341,5 @@ class LeaseTable:
         is_alike = worker.job.id == lease.job.id and worker.kind == lease.worker_kind
         if is_taken or not is_alike or (worker.used and lease.request.actor):
             return False
-        return not (worker.kind.max_memory and worker.process.claims.read().started)  # its own bytes only
+        # Under `max_memory`, what earlier tasks left behind must not count against this one.
+        return not (worker.kind.max_memory and worker.process.claims.read().started)

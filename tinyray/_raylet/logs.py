@@ -145,7 +145,7 @@ class WorkerLogs:
         log.start, log.middle = log.middle, log.end
 
     def _trim(self) -> None:
-        """The dead go first, in the order of their deaths, and then the older half of the largest log."""
+        """Drop dead workers' logs, the oldest first, and then the older half of the largest log."""
         while self._bytes > self._segments.total_bytes or len(self._dead) > _MOST_DEAD_WORKERS:
             if self._dead:
                 del self._dead[worker_id := next(iter(self._dead))]

@@ -16,7 +16,7 @@ from tinyray._raylet.victims import Use, choose_victim
 from tinyray._raylet.workers import Worker, WorkerState
 
 _FULL = 0.95  # of the host's or the cgroup's memory
-_NEGLIGIBLE = 0.01  # of the same: workers that use less between them are left alone
+_NEGLIGIBLE = 0.01  # of that memory: if all the workers together use less, none is killed
 _SHORTEST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 1.0
 _FASTEST_BYTES_PER_SECOND = 8e9  # at which memory is taken to fill up, in choosing the pause
 _PAUSE_PER_CPU_SECOND = 20  # so that looking takes at most a twentieth of a CPU
@@ -59,7 +59,7 @@ class MemoryMonitor:
                 await self._pool.starts.until(self._workers_with_max_memory)
 
     def _headroom(self) -> float:
-        """Below zero if the node may be out of memory. It is quick, and errs on that side."""
+        """Below zero if the node may be out of memory. It is quick, and may count too much as used."""
         if self._limit is None:
             return min((_FULL * total - used for used, total in machine.memory_in_use()), default=math.inf)
         if self._limit == math.inf:
@@ -71,7 +71,7 @@ class MemoryMonitor:
         return [worker for worker in self._pool.workers.values() if worker.kind.max_memory]
 
     def _enforce_max_memory(self) -> None:
-        # One that has yet to start its work would only be replaced, again and again.
+        # A worker that is killed before its work starts would only be replaced, again and again.
         at_work = [worker for worker in self._workers_with_max_memory() if _has_started(worker)]
         for worker, pids in _trees(at_work).items():
             limit = worker.kind.max_memory
@@ -167,7 +167,8 @@ class MemoryMonitor:
             lines.append(f"{_megabytes(use.bytes):>12}  {' '.join(word for word in words if word)}")
         if rest := len(uses) - len(largest):
             lines.append(f"  and {rest} smaller workers")
-        level = logging.INFO if victim.activity.endswith("task") else logging.WARNING  # its owner tells of it
+        # A task's owner reports the kill too.
+        level = logging.INFO if victim.activity.endswith("task") else logging.WARNING
         logger.log(level, "a worker was killed, because %s", text := "\n".join(lines))
         return text
 
@@ -177,7 +178,7 @@ def _has_started(worker: Worker) -> bool:
 
 
 def _trees(workers: list[Worker]) -> dict[Worker, list[int]]:
-    """Of those that have started, and that this monitor has not killed."""
+    """The processes of each worker that has started, and that this monitor has not killed."""
     pids = {w: w.peer.pid for w in workers if w.peer and not (w.order and w.order.detail)}
     trees = usage.process_trees(pids.values())
     return {worker: trees[pid] for worker, pid in pids.items()}

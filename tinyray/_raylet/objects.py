@@ -107,7 +107,7 @@ class ObjectService:
         return True
 
     async def _reclaim_after_forks(self) -> None:
-        """Nothing announces that a lock has gone."""
+        """Poll, since Linux does not say when a forked child's lock on a block has gone."""
         while blocks := self._read_by_forks:
             await trio.sleep(_FORK_POLL_SECONDS * (1 + len(blocks) // 1000))
             for block in [b for b in blocks if not self._arena.is_read_by_a_fork(b.offset, b.size)]:

@@ -61,7 +61,7 @@ class WorkerOutput:
             if lines := stream.last_lines:
                 report.append(f"Its last output on {_NAMES[number]}:\n")
                 report.append(textwrap.indent("\n".join(lines), "  ") + "\n")
-        if stack and not status.overdue_task:  # that is no crash, and the call's error shows it
+        if stack and not status.overdue_task:  # after a timeout, the call's own error shows the stack
             self._keep(2, [("worker", stack)])
         self._logs.close(self._worker.id)
         for wait in self._waits.values():

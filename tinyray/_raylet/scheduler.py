@@ -104,7 +104,7 @@ class Scheduler:
         self.table.worker_gone(worker)
 
     def _expects_more_like(self, request: m.RequestWorkerLease) -> bool:
-        """Actors that come and go. An environment's set-up is the user's code, and is not run on a guess."""
+        """True while actors come and go quickly. Never with an environment, which runs the user's code."""
         ends = self._actor_ends
         is_churning = len(ends) == ends.maxlen and ends[0] > trio.current_time() - _CHURN_SECONDS
         return is_churning and request.actor is not None and request.demand.environment is None
@@ -121,7 +121,7 @@ class Scheduler:
                 self.table.refuse(lease, answer)
             else:
                 assert lease.worker is not None
-                lease.worker.used = True  # an actor's must end too: the GCS takes it for the actor by now
+                lease.worker.used = True  # so that an actor's is ended too: the GCS already counts on it
                 self.table.revoke(lease)
         self.reschedule()
         return [lease.worker for lease in leases if lease.worker]

@@ -9,7 +9,7 @@ import re
 # A worker writes this, with NUL bytes around it, when other code than before starts to print.
 _LABEL = re.compile(rb"\0tinyray:([^\0\n]*)\0")
 _LONGEST_LINE = 4 << 20
-_LINE_PATIENCE_SECONDS = 0.5  # print() writes a line in pieces, which another worker's must not part
+_LINE_PATIENCE_SECONDS = 0.5  # print() writes in pieces, and no other output should come between them
 _REDRAW_PATIENCE_SECONDS = 0.03
 _TAIL_LENGTH = 1000
 _TAIL_LINES = 10
@@ -40,7 +40,7 @@ class Stream:
                 self._label, self._tail = label, ""
             pieces += self._add(text)
         if now >= self.due or len(self._held) > _LONGEST_LINE:
-            pieces += self._release(len(self._held.rstrip("\r")))  # what follows says what a return means
+            pieces += self._release(len(self._held.rstrip("\r")))  # a last CR may be half of a CRLF
         if self._held.strip("\r"):
             patience = _REDRAW_PATIENCE_SECONDS if "\r" in self._held else _LINE_PATIENCE_SECONDS
             self.due = min(self.due, now + patience)

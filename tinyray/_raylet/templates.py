@@ -60,7 +60,7 @@ class Templates:
         return key
 
     def in_use_until(self, key: int | None, worker_ends: Callable[[], Awaitable[object]]) -> None:
-        """While it has workers, it shares nearly all its memory with them."""
+        """Keep a template while it has workers: it shares nearly all its memory with them."""
 
         async def hold(template: _Template) -> None:
             template.workers += 1
@@ -83,9 +83,8 @@ class Templates:
     async def _keep(self, template: _Template) -> None:
         with template.life:
             status = await template.process.wait()
-            if (
-                status.killed or status.signal != signal.SIGKILL
-            ):  # and not by somebody else, so it would again
+            # Unless somebody else killed it, a new one would fail too. So its entry stays, to prevent that.
+            if status.killed or status.signal != signal.SIGKILL:
                 logger.warning(
                     "workers are not warm, and will import %s themselves: %s",
                     ", ".join(sorted(_packages(template.boot))),

@@ -32,7 +32,7 @@ class PeerDied(Exception): ...
 
 
 class _Watch:
-    """All the open calls to one address share it."""
+    """One wait for a peer's death, which all the open calls to its address share."""
 
     def __init__(self) -> None:
         self.calls: dict[trio.CancelScope, None] = {}

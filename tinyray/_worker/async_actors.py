@@ -165,7 +165,7 @@ class _AsyncioHost(_Host):
         task.add_done_callback(self._start_again)
 
     def _start_again(self, task: Any) -> None:
-        """The actor's own code has cancelled it before its first step, and so nothing would answer."""
+        """The actor's code cancelled the call's asyncio task before it began, so nothing would answer."""
         self._start(next(call for call, other in self._tasks.items() if other is task))
 
     async def _attempt(self, call: Call) -> Outcome | None:

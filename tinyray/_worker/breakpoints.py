@@ -1,4 +1,4 @@
-"""The threads of this worker that have stopped at a `breakpoint()`, and their talk with `tinyray debug`."""
+"""The threads of this worker that have stopped at a `breakpoint()`, and how `tinyray debug` reaches them."""
 
 from __future__ import annotations
 
@@ -50,7 +50,7 @@ class Stop:
         self._changes.notify()
 
     async def exchange(self, request: m.Debug) -> m.DebugReply:
-        """The latest debugger to attach is the one that is heard."""
+        """Give pdb one line, and return its output. A debugger that attaches replaces the one before."""
         turn = request.session_id, request.sequence
         if request.sequence == 0 and request.session_id != self._session:
             self._session, self._sequence, self._reply = request.session_id, 0, None

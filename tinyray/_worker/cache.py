@@ -35,9 +35,9 @@ class Cache:
                 return content
             lock_file.seek(0)
             failed_at, _, failure = lock_file.read().partition("\n")
-            if failure and float(failed_at) > asked_at:  # it was built for this worker too
+            if failure and float(failed_at) > asked_at:  # that build failed while this worker waited
                 raise RuntimeEnvSetupError(failure)
-            shutil.rmtree(content, ignore_errors=True)  # its builder was killed
+            shutil.rmtree(content, ignore_errors=True)  # what a killed builder may have left
             try:
                 build(content)
             except BaseException as error:
@@ -73,7 +73,7 @@ class Cache:
                 if kept < _UNUSED_KEPT and (entry / _READY).exists():
                     kept += 1
                 else:
-                    (entry / _READY).unlink(missing_ok=True)  # first, since this process may be killed
+                    (entry / _READY).unlink(missing_ok=True)  # first, or half an entry could look ready
                     shutil.rmtree(entry, ignore_errors=True)
 
 

@@ -35,7 +35,7 @@ class _Rules:
         self._caller = rpc.Caller(core.loop, SocketTransport(core.loop), Random())
 
     def question(self, call: Call | None, leg: str) -> JudgeCall:
-        """No call stands for the constructor."""
+        """With no `call`, the question is about the constructor."""
         me = self._core.me
         names = [call.spec.name] if call else []  # which `options(name=...)` may have changed
         if me.actor:
@@ -119,7 +119,7 @@ class _FaultyInbox(Inbox):
         if self.rules.flag[0] and not (call.cancelled or call.task_id in self._cancelled):
             question = self.rules.question(call, "reply")
             if hold := self._core.loop.run(self.rules.judge, question):
-                call.thread = 0  # so that the waits of the thread's later calls are not taken for this one's
+                call.thread = 0  # or the deadlock finder would take the thread's later waits for this call's
                 self._held_replies[call] = question, hold
         super().answer(call, results, flags, seconds, refs)
 

@@ -50,11 +50,12 @@ def serve_on_threads(main: MainThread, spec: ActorSpec) -> None:
             main.execute(call)
             current_call.set(call := None)
         busy.pop()
-        if queue:  # it came just after our last look
+        if queue:  # a call came after the last `take`, while this thread still counted as busy
             main.wake()
 
     groups = Groups(main, spec)
     with contextlib.ExitStack() as pools:
+        # For each group: its queue, its limit, an entry for each busy thread, and how to start one more.
         served: list[tuple[deque[Call], int, list[None], Callable[[Callable[[], None]], object]]] = [
             (groups.queues[name], limit, [], pools.enter_context(main.open_pool(limit)))
             for name, limit in groups.limits.items()
@@ -68,7 +69,7 @@ def serve_on_threads(main: MainThread, spec: ActorSpec) -> None:
 
 
 class Intake:
-    """Where an event loop gets its calls. When `fd` is readable, it is to `read`."""
+    """Where an event loop gets its calls. The loop calls `read` whenever `fd` is readable."""
 
     def __init__(self, main: MainThread, limit: int) -> None:
         self.queue = main.inbox.queue

@@ -55,7 +55,7 @@ class Control:
         self._changes.notify()
 
     async def announce_exit(self) -> None:
-        """The raylet arms the deadline and takes the exit for no crash. The GCS frees the actor's name."""
+        """So that the raylet sets a deadline and counts no crash, and the GCS frees the actor's name."""
         me, directory = self._core.me, self._core.directory
         await directory.tell_node(me.node.ref, m.AnnounceExit(me.peer.id))
         if me.actor and me.actor[0].name is not None:

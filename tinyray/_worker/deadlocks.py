@@ -1,8 +1,9 @@
 """Finds calls that wait for each other in a circle, and breaks it by raising in one `get`.
 
-A wait that has lasted a while follows what it waits for, from owners to workers and on. Whatever is unknown,
-or has a time limit, counts as on its way. So does every younger wait, which leaves each circle to the wait
-that closed it. A circle must look the same twice, since its parts are not all seen at one moment.
+When a wait has lasted a while, its worker asks the owner of each ref what that waits for, then asks the
+worker that runs that call, and so on. Anything that is unknown or has a time limit is assumed to end by
+itself. So is every wait that began later, which means that only the newest wait in a circle raises. The
+answers are not all from one moment, so the search has to find the same circle twice.
 """
 
 from __future__ import annotations
@@ -98,7 +99,7 @@ class DeadlockFinder:
         name = call.spec.name if call else f"{me.actor and me.actor[0].class_name}.__init__"
         who = f"actor {me.actor[0].id[:8]}, " if me.actor else "a task, "
         place = "".join(f" at {f.filename}:{f.lineno}: {f.line}" for f in self._stack_of(waiter, call)[-1:])
-        # Nobody else can see into a constructor, so it counts as the youngest.
+        # Only this worker can see what its constructor waits for, so that wait ranks as the newest.
         rank = waiter.since if call else math.inf, me.peer.id, id(waiter)
         needed = waiter.needed - (len(pending) - len(steps))
         return m.Blocker(needed, steps, rank, f"{name} ({who}pid {me.peer.pid}) waits{place}")
@@ -107,7 +108,7 @@ class DeadlockFinder:
         return stack_of(waiter.thread, call.coroutine if call and waiter.is_async else None)
 
     def _may_have_timers(self, thread: int) -> bool:
-        """A timeout around an `await` is one, and nothing shows which `await` it belongs to."""
+        """A timeout around an `await` is a timer, and asyncio does not show which `await` it is for."""
         timers = getattr(self._event_loops.get(thread), "_scheduled", None)
         return timers is None or any(not timer.cancelled() for timer in list(timers))
 
@@ -122,7 +123,7 @@ class DeadlockFinder:
         )
 
     def _ahead_of(self, step: m.Step) -> m.Blocker | None:
-        """A task that is stuck behind another is taken back, but a call needs its actor's thread."""
+        """What blocks a queued call on an actor. A queued task can move to another worker."""
         if (actor := self._core.me.actor) is None:
             return None
         limit = dict(actor[0].concurrency_groups).get(step.group, actor[0].max_concurrency)
@@ -150,9 +151,9 @@ class DeadlockFinder:
         else:
             return
         own = self.blocker_of(start)
-        if not (
-            own and own.rank and own.rank[2] == id(waiter) and (first := await self._circle(start, own.rank))
-        ):
+        if not (own and own.rank and own.rank[2] == id(waiter)):  # the call is no longer in this wait
+            return
+        if not (first := await self._circle(start, own.rank)):
             return
         await trio.sleep(_SECOND_LOOK_SECONDS)
         if await self._circle(start, own.rank) == first:
@@ -165,7 +166,7 @@ class DeadlockFinder:
                 )
 
     async def _circle(self, start: m.Step, rank: m.Rank) -> list[tuple[m.Rank, str]]:
-        """The waits in it, from this one on. Empty if there is none."""
+        """The waits in the circle that begins at `start`. Empty if there is no circle."""
         graph = await self._explore(start, rank)
         stuck = _stuck(graph)
         around = _reachable(stuck, start) if start in stuck else []
@@ -226,7 +227,7 @@ def _reachable(edges: Mapping[m.Step, list[m.Step]], start: m.Step) -> list[m.St
 
 
 def _awaits_a_ref(coroutine: Any) -> bool:
-    """Straight, and not through a task or a future that something else might end."""
+    """Directly, and not through a task or a future that something else might end."""
     while hasattr(coroutine, "cr_await"):
         coroutine = coroutine.cr_await
     return type(coroutine).__name__ == "coroutine_wrapper"

@@ -41,7 +41,7 @@ class Debugger(pdb.Pdb):
             raise _Interrupted from interrupt
 
     def get_stack(self, frame: FrameType | None, traceback: Any) -> tuple[list[tuple[FrameType, int]], int]:
-        """Without how the worker got as far as the user's code."""
+        """Leave out the worker's own frames above the user's code."""
         stack, index = super().get_stack(frame, traceback)
         start = next((n for n, entry in enumerate(stack[: index + 1]) if entry[0] is self._outermost), 0)
         return stack[start:], index - start
@@ -70,7 +70,7 @@ class Debugger(pdb.Pdb):
         return trace
 
     def _detach(self) -> None:
-        """Or the next task in this worker would stop at this one's breakpoints."""
+        """Clear the breakpoints, or the next task in this worker would stop at them."""
         self.clear_all_breaks()
         self.set_continue()
         self._breakpoints.close(self._stop)
@@ -87,7 +87,7 @@ def _location(frame: FrameType) -> str:
 
 
 def _outermost(frame: FrameType) -> FrameType:
-    """Of the frames that belong to the running call."""
+    """The outermost frame that belongs to the running call."""
     while frame.f_back and not frame.f_back.f_code.co_filename.startswith(_OUR_FOLDER):
         frame = frame.f_back
     return frame

@@ -51,7 +51,7 @@ class Call:
     asked_to_exit = False
     scope: TaskScope | None = None
     borrowed: Sequence[RefName] = ()  # the refs that came in its arguments
-    unsent_keys: list[bytes] | None = None  # of what it has stored, and its caller knows nothing of
+    unsent_keys: list[bytes] | None = None  # of stored objects that its caller has not been told of
     interrupt: Callable[[], None] | None = None  # while it can be interrupted
     started_at: float  # from when it is taken
 
@@ -214,7 +214,7 @@ class Inbox:
             if call:
                 call.cancelled = True
                 if interrupt := call.interrupt:
-                    call.stops_children = request.recursive  # until the interrupt lands
+                    call.stops_children = request.recursive  # until the call gets the interrupt
                     interrupt()
             if request.recursive:
                 self.cancel_children(request.task_id)
@@ -231,7 +231,7 @@ class Inbox:
         me = self._core.me
         for sequence in itertools.count(1):
             await self.news.wait()
-            # A task that is sent under a lease that is over can wait long for its refusal.
+            # Ask which of our leases are over, since a task sent under one can wait long to be refused.
             leases = self._core.links.leases_on_this_node()
             report = m.ReportWorker(me.peer.id, sequence, bool(me.blocked), self.is_retired, tuple(leases))
             with contextlib.suppress(NodeDied):

@@ -92,7 +92,7 @@ class Installation:
         (site_packages(venv) / "~node.pth").write_text("".join(lines))
 
     def _follow_pip_settings(self) -> list[str]:
-        """uv reads none of them, and would ask the public index for a private package. Return options."""
+        """Hand pip's settings to uv, which ignores them and would ask the public index. Return options."""
         settings = _read_pip_configuration()
         for name in (*_PIP_SETTINGS, "no-index"):
             settings[name] = os.environ.get(f"PIP_{name}".upper().replace("-", "_")) or settings.get(name, "")
@@ -140,6 +140,7 @@ def _paths_in(word: str) -> list[str]:
 
 
 def _state_of(path: Path, job_id: str) -> object:
+    """A value that changes when what would be installed from `path` may have changed."""
     if not path.is_dir():
         return path.stat().st_mtime_ns
     if (path / "pyproject.toml").exists() or (path / "setup.py").exists():
@@ -179,7 +180,7 @@ def _find_uv() -> str:
 
 
 def _add_placeholders(folder: Path) -> list[Path]:
-    """uv sees no packages beneath an environment. Their metadata alone keeps it from fetching them again."""
+    """Copy the metadata of the node's packages, or uv would not see them and would fetch them again."""
     placeholders = {}
     for package in importlib.metadata.distributions():
         text = package.read_text("METADATA") or ""

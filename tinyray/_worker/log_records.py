@@ -74,6 +74,6 @@ def _plain(value: object, depth: int) -> object:
 
 
 def forward_records(loop: Loop, directory: Directory, worker: Peer, driver: Peer) -> None:
-    """All of them, since the test may set a level at any time."""
+    """Forward records of every level, since the test may set a level at any time."""
     logging.root.setLevel(logging.NOTSET)
     logging.root.addHandler(_ToDriver(loop, directory, worker, driver))

@@ -95,7 +95,7 @@ def _read_boot(shared_fd: int) -> WorkerBoot:
 def _work(boot: WorkerBoot, shared_fd: int, scratch: str, *, may_start_again: bool = True) -> NoReturn:
     notes.start_notes(shared_fd)
     _install_alias_if_used(boot.job)
-    loop = Background(on_crash=lambda: os._exit(1)).loop  # a deaf worker had better be replaced
+    loop = Background(on_crash=lambda: os._exit(1)).loop  # without that thread it can answer nobody
     runner = loop.run(join, loop, boot, Claims(functools.partial(os.lseek, shared_fd)), _runner_for(boot))
     core = current.worker = runner.core
     diagnostics.set_up(runner, shared_fd)
@@ -121,7 +121,7 @@ def _runner_for(boot: WorkerBoot) -> Callable[[CoreWorker, Claims], MainThread]:
 
 
 def _use_jobs_environment(job: JobInfo) -> None:
-    """The spawner's own is that of whoever started it, which may be long ago or another job."""
+    """The spawner's environment is that of whoever started it, perhaps long ago or for another job."""
     if job.variables is not None and job.variables != (inherited := dict(os.environ)):
         for name in inherited.keys() - job.variables.keys():
             del os.environ[name]
@@ -134,7 +134,8 @@ def _use_jobs_environment(job: JobInfo) -> None:
 def _enter_folders(job: JobInfo) -> None:
     with contextlib.suppress(OSError):
         os.chdir(job.directory)
-    for entry in job.sys_path:  # the spawner's listing may be out of date, but listing libraries is slow
+    # The spawner's cached listings may be out of date. Those of libraries are kept, since they are slow.
+    for entry in job.sys_path:
         if not entry.startswith((f"{sys.prefix}/lib", f"{sys.base_prefix}/lib")):
             sys.path_importer_cache.pop(entry, None)
 

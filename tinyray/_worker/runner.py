@@ -127,19 +127,19 @@ class MainThread:
         self.inbox.cancel_children(call.task_id)
 
     def _interrupt_thread(self, call: Call) -> None:
-        """At once, so that a `get` raises this and not the cancel of a child."""
+        """Signal it now, so that a `get` raises the interrupt and not the cancel of a child."""
         self._signal(call)
         self.core.loop.spawn(self._keep_signalling, call)
 
     async def _keep_signalling(self, call: Call) -> None:
-        """Until the call has seen it. A signal can come too early for a system call, or be swallowed."""
+        """Until the call has seen it. A signal can come just before a system call, or be swallowed."""
         while call is self.inbox.running.get(call.task_id):
             await trio.sleep(_RESIGNAL_SECONDS)
             with commit:
                 self._signal(call)
 
     def _signal(self, call: Call) -> None:
-        """In a commit, so that it lands outside any commit of that thread's."""
+        """Call it in a commit, so that the interrupted thread is not in one."""
         if _is_due(call) and call.thread == self._main_thread:
             signal.pthread_kill(call.thread, signal.SIGINT)
         elif _is_due(call):  # only the main thread handles signals
@@ -188,7 +188,7 @@ class MainThread:
             self._usual_unraisable_hook(unraisable)
 
     def read(self, seconds: float) -> bool:
-        """False, and at once, if the queue has no room."""
+        """Wait up to `seconds` for calls, and queue them. Return False at once if the queue is full."""
         if len(self.inbox.queue) >= _MAX_QUEUED_CALLS:
             return False
         if (now := perf_counter()) > self._next_handler_check:
@@ -224,7 +224,7 @@ class MainThread:
         return self.answer(call, outcome, started)
 
     def answer(self, call: Call, outcome: Outcome | None, started: float) -> float:
-        """Return the time. A call with no outcome has ended its actor, and fails with it."""
+        """Reply, and return the time. A call with no outcome has ended its actor, and gets no reply."""
         now, call.interrupt, call.is_interruptible = perf_counter(), None, False
         if call.spec.timeout:
             outcome = self.time_limits.finish(call, outcome)
@@ -239,7 +239,7 @@ class MainThread:
         return now
 
     def flush(self, call: Call) -> None:
-        """What comes next may hold the GIL or crash, and must not hold back what has been sent."""
+        """Empty the caller's outbox now, since the code that runs next may hold the GIL or crash."""
         caller = call.caller
         if not (channel := self._callers.get(caller)) or not channel.is_writable:
             caller.is_gone = True  # while a generator runs, nobody reads the socket to find that out
@@ -301,7 +301,7 @@ class MainThread:
             os._exit(code)
 
     def _on_interrupt(self, number: int = 0, frame: FrameType | None = None) -> None:
-        """Only in a task that was cancelled or a call that timed out, and only until that has seen it."""
+        """Raise in a task that was cancelled or a call that timed out, once. Ignore any other SIGINT."""
         call = self.core.scopes.only_call
         if isinstance(call, Call) and _is_due(call):
             call.was_interrupted, call.stops_children = True, False
@@ -399,7 +399,7 @@ def _is_due(call: Call) -> bool:
 
 
 def exit_request_in(error: BaseException) -> SystemExit | None:
-    """A nursery or a task group wraps it."""
+    """Look inside exception groups too, since a nursery or a task group wraps it in one."""
     if isinstance(error, BaseExceptionGroup):
         return next(filter(None, map(exit_request_in, error.exceptions)), None)
     return error if isinstance(error, SystemExit) else None

@@ -40,9 +40,8 @@ from tinyray._worker.cache import Cache
 from tinyray.exceptions import RuntimeEnvSetupError
 
 _RESTART_SCRIPT = os.path.join(os.path.dirname(os.path.abspath(__file__)), "restart.py")
-_INSTALLED = re.compile(
-    r".*/(python3[\d.t]*(zip)?|lib-dynload|(site|dist)-packages)"
-)  # an entry of `sys.path`
+# An entry of `sys.path` that holds the standard library or installed packages.
+_INSTALLED = re.compile(r".*/(python3[\d.t]*(zip)?|lib-dynload|(site|dist)-packages)")
 
 
 def set_variables(environment: Environment) -> None:
@@ -93,11 +92,10 @@ def _set_up(core: CoreWorker, boot: WorkerBoot, shared_fd: int | None, scratch: 
     for module in fields.get("preload_modules", ()):
         importlib.import_module(module)
     if hook := fields.get(HOOK):
-        (
-            pickle.loads(_fetch(core, hook))
-            if hook.startswith(PACKAGE_SCHEME)
-            else pkgutil.resolve_name(hook)
-        )()
+        if hook.startswith(PACKAGE_SCHEME):
+            pickle.loads(_fetch(core, hook))()
+        else:
+            pkgutil.resolve_name(hook)()
 
 
 def _fetch(core: CoreWorker, uri: str) -> bytes:

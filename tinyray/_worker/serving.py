@@ -1,4 +1,4 @@
-"""A worker's life: it runs tasks until it is to be an actor, hosts that, and leaves."""
+"""A worker's life: it runs tasks, or becomes an actor and runs its calls, and then exits."""
 
 from __future__ import annotations
 

@@ -21,7 +21,7 @@ from tinyray._worker.inbox import Call
 
 
 class GeneratorClosed(BaseException):
-    """Back-pressure would have held it for ever."""
+    """Ends a generator that back-pressure would otherwise pause for ever."""
 
 
 class Streamer:
@@ -30,7 +30,7 @@ class Streamer:
         self._call = call
         self._flush = flush
         self._sent = 0
-        self._consumed: int | None = 0 if call.spec.backpressure else None  # None: it does not matter
+        self._consumed: int | None = 0 if call.spec.backpressure else None  # None: no back-pressure
 
     def run(self, items: Any) -> None:
         with contextlib.closing(_checked(items)):
@@ -53,7 +53,7 @@ class Streamer:
                     break
                 if self.is_ahead:
                     await outcome_of(self._core.loop.submit(self.await_reader))
-                elif self._call.cancelled or self._call.timed_out:  # that can land only in an `await`
+                elif self._call.cancelled or self._call.timed_out:  # it can be cancelled only at an `await`
                     wake, woken = new_wakeup()
                     wake()
                     await woken()

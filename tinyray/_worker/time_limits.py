@@ -68,7 +68,7 @@ class TimeLimits:
             self._timer.clear()
 
     def _ask_for_signal(self, timer: KillTimer, deadline: float) -> None:
-        """A regular expression, say, keeps `_watch` from the GIL, but still runs signal handlers."""
+        """C code such as `re` can keep the GIL from `_watch`, and yet still run signal handlers."""
         if not self._has_signal_handler:
             self._has_signal_handler = True
             signal.signal(OVERDUE_SIGNAL, Deferred(self._on_signal))

@@ -33,7 +33,7 @@ def load(modules: Iterable[str]) -> None:
 
 
 def _find_random_states() -> None:
-    """Among what the imports made. The rest is frozen, and so not listed."""
+    """Note the generators that the imports made. `gc` does not list older objects, which are frozen."""
     bit_generator = getattr(sys.modules.get("numpy.random"), "BitGenerator", ())
     made = gc.get_objects()
     # Python reseeds its global one after a fork, and those that name temporary files.
@@ -54,7 +54,7 @@ def after_fork() -> None:
     # OpenBLAS ends its threads for a fork. Left to start them again itself, 0.3.30 deadlocks in an LU solve.
     for start in _thread_pools:
         start()
-    # Or all workers would draw the same numbers.
+    # Seed them anew, or all workers would draw the same numbers.
     for generator in _unseeded:
         generator.state = type(generator)().state
     if torch := sys.modules.get("torch"):

@@ -33,7 +33,7 @@ class ThreadRunner(MainThread):
         self.exit_code: int | None = None
         self.ending = Doorbell(core.loop)
         self.threads: dict[threading.Thread, None] = {}
-        self._working: dict[int, None] = {}  # those that are ready to catch `_Ended`
+        self._working: dict[int, None] = {}  # the threads that are ready to catch `_Ended`
 
     def start(self) -> None:
         context = contextvars.Context()

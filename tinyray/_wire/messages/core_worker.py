@@ -88,7 +88,7 @@ Rank = tuple[float, str, int]  # when a wait began, and which it is
 
 
 class Step(Record):
-    """Something that may be waited for, and who knows how it stands."""
+    """In the search for a deadlock: something that may be waited for, and the process to ask about it."""
 
     peer: Peer
     kind: Literal["object", "call", "constructor"]
@@ -98,7 +98,7 @@ class Step(Record):
 
 
 class Blocker(Record):
-    """A step ends only after `needed` of these. One that is a call in a wait has a rank and a text."""
+    """What a step waits for: `needed` of `steps`. A call that is in a wait also has a rank and a text."""
 
     needed: int
     steps: tuple[Step, ...]

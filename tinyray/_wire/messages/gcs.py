@@ -152,7 +152,7 @@ class FindActor(Request[ActorSpec | None]):
 class AwaitActorChange(Request[ActorView]):
     actor_id: str
     version: int
-    has_calls: bool = True  # which will fail with the cause of its death
+    has_calls: bool = True  # if so, their errors tell the user why the actor died
 
 
 class DestroyActor(Request[int]):
