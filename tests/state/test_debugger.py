@@ -114,3 +114,15 @@ def test_stopped_work_can_be_ended(cluster, how):
 
 def test_the_usual_variable_turns_breakpoints_off(cluster):
     assert fetch(run.options(runtime_env={"env_vars": {"PYTHONBREAKPOINT": "0"}}).remote(total, [1])) == 2
+
+
+@pytest.mark.parametrize(
+    "flood", ["print('x' * 3_000_000)", "for n in range(3): print('x' * 700_000)", "print(*range(300_000))"]
+)
+def test_a_flood_of_output_is_cut_short_and_the_prompt_still_comes(cluster, flood):
+    ref = run.remote(total, [1, 2])
+    stops(1)
+    shown = debug(f"!{flood}\np prices\nc\n")
+    assert len(shown) < 1_100_000
+    assert "...\n(Pdb) [1, 2]" in shown[-500:]
+    assert fetch(ref) == 6

@@ -25,20 +25,24 @@ class Stop:
         self._lines: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._unread: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._unread_length = 0
+        self._cut_write = ""  # the latest write, if it did not fit
         self._prompts = self._answers = 0
         self._session, self._sequence = "", 0
         self._reply: m.DebugReply | None = None
 
     def write(self, text: str) -> int:
-        if self._unread_length < _MOST_UNREAD or self._unread_length + len(text) < _MOST_UNREAD + 100:
-            self._unread.put(text if len(text) <= _MOST_UNREAD else f"{text[:_MOST_UNREAD]}...")
-            self._unread_length += min(len(text), _MOST_UNREAD)
+        if kept := text[: _MOST_UNREAD - self._unread_length]:
+            self._unread.put(kept)
+            self._unread_length += len(kept)
+        self._cut_write = text if len(kept) < len(text) else ""
         return len(text)
 
     def flush(self) -> None:
         """What is written goes out with the next prompt."""
 
     def readline(self) -> str:
+        if self._cut_write:  # pdb's last write is its prompt, which must be shown
+            self._unread.put(f"...\n{self._cut_write}")
         self._prompts += 1
         self._changes.notify()
         while True:
