@@ -145,5 +145,6 @@ def _archived_tasks(archive: Archive, request: m.Inspect) -> m.Row:
         "rows": kept,
         "omitted": tuple(Counter((r["name"], r["type"], r["state"]) for r in rows).items()),
         "totals": [(*key, count) for key, count in archive.totals.items()],
-        "counted": list(itertools.islice(reversed(archive.counted), 1000)),  # these may yet report too
+        # The latest clients to archive may still answer the survey, and must not be counted twice.
+        "counted": list(itertools.islice(reversed(archive.counted), 1000)),
     }
