@@ -1,17 +1,19 @@
 """Responses that leave piece by piece, and clients that leave."""
 
 import asyncio
+import gc
 import os
 import signal
 
 import httpx
 import pytest
+from fastapi import FastAPI
 from starlette.background import BackgroundTask
 from starlette.responses import Response, StreamingResponse
 
 import tinyray
 from tests.serve import web
-from tests.support import LARGE, UserError, fetch, wait_until
+from tests.support import LARGE, PATIENCE, UserError, fetch, wait_until
 from tinyray import serve
 
 PIECE = bytes(32 << 10)
@@ -102,6 +104,53 @@ def test_a_slow_client_slows_the_producer_and_one_that_leaves_closes_it(served, 
         while read < counts[-1] + LARGE:
             read += len(client.recv(LARGE))
     board.wait("closed")
+
+
+@pytest.mark.parametrize("front", ["handler", "fastapi"])
+def test_a_client_that_leaves_closes_the_generator_of_a_streaming_response(served, board, front):
+    def plain(name):
+        try:
+            yield "first"
+            if name == "paused":
+                board.pause(name)
+            while True:
+                yield PIECE
+        finally:
+            board.post(f"{name}.closed")
+
+    async def awaiting(name):
+        try:
+            yield "first"
+            while True:
+                yield PIECE
+        finally:
+            board.post(f"{name}.closed")
+
+    def respond(name: str):
+        return StreamingResponse(awaiting(name) if name == "async" else plain(name))
+
+    class Streams:
+        def __init__(self):
+            gc.disable()  # a collection would close the generator too, but at no certain time
+
+        def __call__(self, request):
+            return respond(request.url.path[1:])
+
+        async def nothing(self):
+            pass
+
+    app = FastAPI()
+    app.get("/{name}")(respond)
+    handle = deploy(Streams if front == "handler" else serve.ingress(app)(Streams), max_ongoing_requests=1)
+    for name in ("async", "plain", "paused"):
+        with web.begin(served, f"/{name}") as client:
+            web.read_until(client, b"first")
+            if name == "paused":
+                board.wait(name)
+        if name == "paused":
+            handle.nothing.remote().result(timeout_s=PATIENCE)  # it runs once the request has ended
+            board.resume(name)
+        board.wait(f"{name}.closed")
 
 
 def test_a_client_that_leaves_cancels_its_request_and_the_calls_that_it_made(served, board):

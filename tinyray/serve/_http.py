@@ -73,6 +73,10 @@ async def _run_apart(app: Any, scope: Message, relay: Relay, request: RequestCon
 async def _run(app: Any, scope: Message, relay: Relay) -> None:
     try:
         await app(scope, relay.receive, relay.send)
+    except asyncio.CancelledError:
+        # Starlette never closes a plain generator: Python does, once nothing refers to it. A cancelled task
+        # would keep this error, and through its traceback the generator.
+        pass
     except Exception:
         if not relay.is_gone:
             _log_failure(scope, relay)
