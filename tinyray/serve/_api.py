@@ -103,7 +103,7 @@ def run_many(
         raise _also_a_runtime_error(error)
     if blocking:
         with contextlib.suppress(KeyboardInterrupt):
-            while tinyray.nodes():  # which raises once the cluster is gone
+            while tinyray.nodes():  # it raises once the cluster is gone
                 time.sleep(1)
     return [_app_handle(each.version.app, each.version.parts[0].options.name) for each in plans]
 
@@ -182,9 +182,9 @@ def _app_handle(app: str, ingress: str) -> DeploymentHandle[Any]:
 
 
 def _also_a_runtime_error(error: Exception) -> Exception:
-    """Which is what Ray Serve's users catch when a deployment fails to start."""
+    """Ray Serve's users catch `RuntimeError` when a deployment fails to start."""
     if isinstance(error, RayError) and not isinstance(error, RuntimeError):
-        with contextlib.suppress(TypeError):  # the layouts differ
+        with contextlib.suppress(TypeError):  # not every pair of exception classes can be combined
             error.__class__ = type(type(error).__name__, (type(error), RuntimeError), {})
     return error
 

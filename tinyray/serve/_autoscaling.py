@@ -18,12 +18,12 @@ class Autoscaler:
         self._config = config
         self._reports: dict[str, tuple[float, float]] = {}  # by router: when, and the load
         self._samples: deque[tuple[float, float]] = deque()  # when, and the load of all routers
-        self._unsampled: dict[str, float] = {}  # the highest that each has reported since the last sample
+        self._unsampled: dict[str, float] = {}  # by router: its highest load since the last sample
         self._direction = 0
         self._since = 0.0  # when the wanted number last came to lie in that direction
 
     @property
-    def has_news(self) -> bool:
+    def has_new_load(self) -> bool:
         return any(self._unsampled.values())
 
     def report(self, router: str, load: float, now: float) -> None:
@@ -37,9 +37,8 @@ class Autoscaler:
             self._direction = 0
             return self._wanted(0, latest)
         load = _AGGREGATES[config.aggregation_function]([load for _, load in self._samples])
-        wanted = max(
-            self._wanted(current, load), 1 if latest or current > 1 else 0
-        )  # zero is reached from one
+        least = 1 if latest or current > 1 else 0  # only a single, idle replica is scaled to zero
+        wanted = max(self._wanted(current, load), least)
         direction = (wanted > current) - (wanted < current)
         if direction != self._direction:
             self._direction, self._since = direction, now

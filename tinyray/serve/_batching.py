@@ -16,7 +16,7 @@ from tinyray.serve._context import RequestContext, current_replica, get_multiple
 from tinyray.serve._waiting import Changes
 from tinyray.serve.exceptions import RayServeException
 
-_UNREAD_ITEMS = 64  # that one caller of a streaming batch may fall behind, before the batch waits for it
+_UNREAD_ITEMS = 64  # a streaming batch waits for a caller that is this far behind
 
 
 @dataclass
@@ -43,11 +43,11 @@ class _Settings:
 
 
 class _Member:
-    """One call."""
+    """One caller's part in a batch: its arguments, and the results that it has yet to read."""
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.args, self.kwargs = args, kwargs
-        self.kind = get_multiplexed_model_id(), len(args), frozenset(kwargs)  # only like ones share a batch
+        self.kind = get_multiplexed_model_id(), len(args), frozenset(kwargs)  # equal within a batch
         self.items: deque[Any] = deque()
         self.error: BaseException | None = None
         self.is_over = False  # it gets no more items, or its caller has left
@@ -114,7 +114,7 @@ class _Queue:
             on_idle()
 
     def _next_batch(self) -> tuple[list[_Member], bool]:
-        """And whether waiting would add nothing to it."""
+        """Return the batch, and whether it is pointless to wait for more calls."""
         self._waiting = [member for member in self._waiting if not member.is_over]
         size_of, most = self._settings.batch_size_fn, self._settings.max_batch_size
         batch: list[_Member] = []
@@ -224,7 +224,7 @@ def batch(
 
     One that yields lists streams to each caller. `StopIteration` in a list ends that caller's stream.
     """
-    _Settings(max_batch_size, batch_wait_timeout_s, max_concurrent_batches, batch_size_fn)
+    _Settings(max_batch_size, batch_wait_timeout_s, max_concurrent_batches, batch_size_fn)  # checks them
 
     def decorate(function: Callable[..., Any]) -> Any:
         if not (inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)):

@@ -6,7 +6,6 @@ import asyncio
 import contextlib
 import contextvars
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
 from concurrent.futures import CancelledError, Future, InvalidStateError
 from typing import Any, NamedTuple
 
@@ -22,7 +21,7 @@ from tinyray.serve._waiting import finished
 from tinyray.serve.exceptions import RequestCancelledError
 
 _IMMUTABLE = frozenset({type(None), bool, int, float, str, bytes})
-_ASKING_SECONDS = 0.02
+_POLL_SECONDS = 0.02
 
 Arguments = dict[int | str, Any]  # by position or by name
 
@@ -38,7 +37,7 @@ class Header(NamedTuple):
 
 
 class Call(ABC):
-    """A call among the arguments stands for its result."""
+    """One call on a handle. As an argument of another call, it stands for its result."""
 
     future: Future[Any]
 
@@ -66,15 +65,15 @@ class Call(ABC):
 
     @abstractmethod
     def next_item(self) -> Any:
-        """Of a stream. At its end, raise StopIteration."""
+        """The next item of a stream. At its end, raise StopIteration."""
 
     @abstractmethod
     async def await_item(self) -> Any:
-        """Of a stream. At its end, raise StopAsyncIteration."""
+        """The next item of a stream. At its end, raise StopAsyncIteration."""
 
     @abstractmethod
     def let_run(self) -> None:
-        """Nobody will read the stream."""
+        """Let a stream run to its end, since nobody will read it."""
 
     def _follow(self, future: Future[Any]) -> None:
         self.future = future
@@ -83,7 +82,7 @@ class Call(ABC):
             future.add_done_callback(parent.calls.discard)
 
 
-def spread(arguments: Arguments) -> tuple[list[Any], dict[str, Any]]:
+def split_arguments(arguments: Arguments) -> tuple[list[Any], dict[str, Any]]:
     named = {key: value for key, value in arguments.items() if isinstance(key, str)}
     return [arguments[index] for index in range(len(arguments) - len(named))], named
 
@@ -98,6 +97,7 @@ class RemoteCall(Call):
         self._replica: ActorHandle[Any] | None = None
         self._is_stream = is_stream
         self._opened: Future[ObjectRefGenerator] | None = Future() if is_stream else None
+        # Calls and refs among the arguments, whose values come later.
         self._late: Arguments = {
             key: value for key, value in arguments.items() if isinstance(value, Call | ObjectRef)
         }
@@ -107,8 +107,8 @@ class RemoteCall(Call):
             self.future = Future()
             self.future.set_exception(error)
         else:
-            # A request cancels its calls after its handler has heard. In the handler's context, tinyray's own
-            # recursive cancel could reach them first, and the handler would take that for an error.
+            # A cancelled request cancels its handler first, and then its calls. In the handler's context,
+            # tinyray's recursive cancel could reach a call first, and the handler would see an error.
             context = contextvars.Context() if self._parent else contextvars.copy_context()
             self._follow(context.run(Dispatcher.submit, lambda dispatcher: self._run(dispatcher, key)))
         if is_stream:
@@ -135,7 +135,7 @@ class RemoteCall(Call):
             if refusal := await (await anext(items)):
                 return refusal
             self._open(items)
-            del items  # the reader's alone, so that dropping it lifts the back-pressure
+            del items  # only the reader may hold it, so that dropping it lifts the back-pressure
             return await done
         except asyncio.CancelledError:
             abandon(done)
@@ -154,7 +154,7 @@ class RemoteCall(Call):
                 ):
                     return ref
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(finished(self.future), _ASKING_SECONDS)
+                await asyncio.wait_for(finished(self.future), _POLL_SECONDS)
         if self.future.cancelled() or not isinstance(self.future.exception(), RayTaskError | None):
             self.result()
         return self.ref or self.result()
@@ -200,7 +200,3 @@ class RemoteCall(Call):
 def _capture(arguments: Arguments) -> Any:
     """The call is sent later, from another thread, and the caller may change its arguments meanwhile."""
     return arguments if _IMMUTABLE.issuperset(map(type, arguments.values())) else tinyray.put(arguments)
-
-
-def merged(arguments: Arguments, places: Sequence[int | str], values: Sequence[Any]) -> Arguments:
-    return arguments | dict(zip(places, values, strict=True)) if places else arguments

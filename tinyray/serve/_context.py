@@ -40,7 +40,7 @@ class ReplicaContext:
     code_version: str
     rank: ReplicaRank
     world_size: int  # how many replicas its deployment should have now
-    _deployments: tuple[str, ...] = ()  # of its version
+    _deployments: tuple[str, ...] = ()  # the names of all deployments in its version
     servable_object: Any = None  # the user's instance, once its constructor has returned
 
     @property
@@ -49,7 +49,7 @@ class ReplicaContext:
 
 
 class RequestContext:
-    """A constructor, a batch and a model's loader each have one too."""
+    """What a running request knows of itself. A constructor, a batch and a model's loader have one too."""
 
     __slots__ = ("calls", "model_id", "on_end", "replica", "request_id", "route")
 
@@ -89,7 +89,7 @@ class RequestContext:
 current_request: contextvars.ContextVar[RequestContext | None] = contextvars.ContextVar(
     "tinyray_serve_request", default=None
 )
-_of_process: ReplicaContext | None = None  # for threads that the user starts, which inherit no context
+_process_replica: ReplicaContext | None = None  # for threads that the user starts, which inherit no context
 
 
 def new_id() -> str:
@@ -97,13 +97,13 @@ def new_id() -> str:
 
 
 def set_process_replica(replica: ReplicaContext) -> None:
-    global _of_process
-    _of_process = replica
+    global _process_replica
+    _process_replica = replica
 
 
 def current_replica() -> ReplicaContext | None:
     request = current_request.get()
-    return (request and request.replica) or _of_process
+    return (request and request.replica) or _process_replica
 
 
 def shared_context(model_id: str = "") -> contextvars.Context:

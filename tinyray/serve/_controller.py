@@ -52,7 +52,7 @@ class Controller:
         self._proxies = ProxySet(lambda: self._state, self._changes, self._note_loads)
         self._rollouts: dict[str, Rollout] = {}
         self._errors: dict[str, Exception] = {}  # by version, until its `deploy` has returned
-        self._stamp = uuid.uuid4().hex  # of the table
+        self._stamp = uuid.uuid4().hex  # changes whenever the routing table does
         self._proxies.see(tinyray.nodes())
         self._follow()
         spawn(self._reconcile())
@@ -104,7 +104,7 @@ class Controller:
                             part.options, logging_config=state.http.logging_config
                         )
                 for old in state.versions_of(version.app, "serving").values():
-                    _carry_scale_over(old, version)
+                    _keep_replica_counts(old, version)
                 state.retire(version.app, "starting")
                 state.versions[version_id] = version
         rollout = self._rollouts[version_id]
@@ -116,7 +116,7 @@ class Controller:
             )
             return self._errors.pop(version_id, overtaken)
         await self._changes.until(lambda: self._proxies.table is not None)
-        await self._proxies.spread()
+        await self._proxies.await_table()
         earlier = [old.ingress for old in self._rollouts_of(version.app, "retiring")]
         await self._changes.until(lambda: all(old.is_closed() for old in earlier), _CLOSING_SECONDS)
         return None
@@ -126,7 +126,7 @@ class Controller:
             state.retire(app)
             doomed = state.versions_of(app).keys()
         await self._changes.until(lambda: doomed.isdisjoint(self._state.versions))
-        await self._proxies.spread()
+        await self._proxies.await_table()
 
     async def shutdown(self) -> None:
         """The proxies go first, so that the requests that they have taken are served."""
@@ -135,7 +135,7 @@ class Controller:
         await self._changes.until(lambda: self._state.http or self._state == State())
 
     async def table(self, report: Report) -> tuple[str, Table | None]:
-        """A long poll, for handles. There is no table if the caller's is still the latest."""
+        """A long poll, for handles. Return the stamp, and the table unless the caller has it already."""
         self._note_loads(report)
         await self._changes.until(lambda: self._proxies.table is not None)
         self._refresh_table()
@@ -188,13 +188,14 @@ class Controller:
                 self._follow()
 
     def _follow(self) -> None:
+        """Bring the rollouts, the proxies and the routing table into line with the state."""
         for version_id in self._rollouts.keys() - self._state.versions.keys():
             for each in self._rollouts.pop(version_id).sets.values():
                 for replica in each.replicas:
                     replica.task.cancel()
         for version_id, version in self._state.versions.items():
             if version_id not in self._rollouts:
-                self._rollouts[version_id] = Rollout(version_id, version, self._changes, self._spread)
+                self._rollouts[version_id] = Rollout(version_id, version, self._changes, self._await_proxies)
             self._rollouts[version_id].follow(version)
         self._proxies.follow()
         self._refresh_table()
@@ -218,7 +219,8 @@ class Controller:
             rollout.is_gone()
             or (rollout.version.stage == "starting" and (rollout.is_ready() or rollout.start_error()))
             or any(
-                s.autoscaler and s.autoscaler.has_news and not s.part.target for s in rollout.sets.values()
+                s.autoscaler and s.autoscaler.has_new_load and not s.part.target
+                for s in rollout.sets.values()
             )
             for rollout in self._rollouts.values()
         )
@@ -271,9 +273,9 @@ class Controller:
             await self._changes.until(lambda: self._routes() != self._proxies.table)
             self._refresh_table()
 
-    async def _spread(self) -> None:
+    async def _await_proxies(self) -> None:
         self._refresh_table()
-        await self._proxies.spread()
+        await self._proxies.await_table()
 
     def _refresh_table(self) -> None:
         if self._proxies.table is not None and (table := self._routes()) != self._proxies.table:
@@ -283,20 +285,18 @@ class Controller:
     def _routes(self) -> Table:
         table: Table = {}
         for rollout in self._rollouts.values():
-            heirs = (
-                self._rollouts_of(rollout.version.app, "starting")
-                if rollout.version.stage == "serving"
-                else []
-            )
-            table |= (routes := rollout.routes(heirs[0] if heirs else None))
-            if rollout.version.stage == "starting":  # a constructor may hand its handles to tasks
-                table = {
-                    k._replace(version_id=""): route for k, route in routes.items() if k.deployment
-                } | table
+            version = rollout.version
+            successors = self._rollouts_of(version.app, "starting") if version.stage == "serving" else []
+            routes = rollout.routes(successors[0] if successors else None)
+            table |= routes
+            if version.stage == "starting":
+                # A constructor may give its handles to tasks, which look deployments up without a version.
+                unversioned = {k._replace(version_id=""): r for k, r in routes.items() if k.deployment}
+                table = unversioned | table
         return table
 
 
-def _carry_scale_over(old: Version, new: Version) -> None:
+def _keep_replica_counts(old: Version, new: Version) -> None:
     """An update under load starts with as many replicas as the load had brought about."""
     targets = {part.options.name: part.target for part in old.parts}
     for part in new.parts:

@@ -162,7 +162,7 @@ def _replaced(value: Any, replace: Callable[[Application], object], done: dict[i
 
 
 def _is_plain_object(value: object) -> bool:
-    """One that is pickled as its attributes."""
+    """Whether it is pickled as its attributes."""
     kind: Any = type(value)
     if not kind.__dictoffset__ or isinstance(value, type | FunctionType | ModuleType | Deployment):
         return False
@@ -173,10 +173,10 @@ def _is_plain_object(value: object) -> bool:
 def _rebuilt(value: Any, parts: dict[Any, Any]) -> Any:
     if isinstance(value, list | tuple | set | frozenset):
         return getattr(value, "_make", type(value))(parts.values())  # named tuples have _make
-    twin = copy.copy(value)
+    copied = copy.copy(value)
     for key, part in parts.items():
-        if isinstance(twin, dict):
-            twin[key] = part
+        if isinstance(copied, dict):
+            copied[key] = part
         else:
-            object.__setattr__(twin, key, part)
-    return twin
+            object.__setattr__(copied, key, part)
+    return copied

@@ -70,7 +70,7 @@ class Dispatcher:
         return await router.send(request)
 
     async def _look_up(self, key: Key) -> Key:
-        """A replica calls its own version's deployments, and for any other name those that serve."""
+        """Prefer the deployment of the caller's own version, and else take that of the serving version."""
         candidates = key, key._replace(version_id="")
         has_version = not key.version_id or Key(key.app, "", key.version_id) in self._table
         if self._is_stale or not (has_version and any(each in self._table for each in candidates)):
@@ -90,7 +90,7 @@ class Dispatcher:
             self._loop.run_until_complete(self._follow_controller())
 
     async def _follow_controller(self) -> None:
-        with contextlib.suppress(RayError, ValueError):  # the latter once the session has ended
+        with contextlib.suppress(RayError, ValueError):  # ValueError once the session has ended
             while True:
                 try:
                     await self._refresh(self._stamp)

@@ -5,26 +5,23 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import itertools
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any
 
 from tinyray.actor import ActorHandle
+from tinyray.serve._asgi import Message, Receive, Send, connection_lost
 from tinyray.serve._context import new_id
 from tinyray.serve._router import outcome
-
-Message = dict[str, Any]
-Receive = Callable[[], Awaitable[Message]]
-Send = Callable[[Message], Awaitable[None]]
 
 _IDEMPOTENT = frozenset(("GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"))
 _MODEL_HEADERS = (b"serve_multiplexed_model_id", b"serve-multiplexed-model-id")
 _WITH_HEADERS = ("http.response.start", "websocket.accept", "websocket.http.response.start")
 _UNREAD_FRAMES = 8
-_PARTING_SECONDS = 5  # for a WebSocket's handler to notice that its client has gone
+_DISCONNECT_SECONDS = 5  # for a WebSocket's handler to notice that its client has gone
 
 
 class Exchanges(dict[int, "Exchange"]):
-    """Those that are at a replica, by a ticket that is new for each attempt."""
+    """The exchanges that replicas are working on, by ticket. Each attempt gets a new ticket."""
 
     def __init__(self) -> None:
         self.proxy_id = new_id()
@@ -42,7 +39,7 @@ class Exchange:
         self._send = send
         self._exchanges = exchanges
         self._frames: asyncio.Queue[Message] | None = None
-        self._parting: Message | None = None
+        self._disconnect: Message | None = None
         for name, value in scope["headers"]:
             if name == b"x-request-id":
                 self.request_id = value.decode("latin-1")
@@ -66,7 +63,7 @@ class Exchange:
             del exchanges[ticket]
 
     async def deliver(self, messages: list[Message]) -> None:
-        """It waits while the client is slow to read."""
+        """Send them to the client, and wait while it is slow to read."""
         self.is_repeatable = False
         for message in messages:
             if message["type"] in _WITH_HEADERS:
@@ -79,7 +76,7 @@ class Exchange:
             await self._send(message)
 
     async def answer(self, status: int, text: str, kind: bytes = b"text/plain; charset=utf-8") -> None:
-        """In a replica's place. A response that has begun is left unfinished, so Uvicorn cuts it off."""
+        """Answer in a replica's place. A response that has begun stays unfinished, so Uvicorn cuts it."""
         prefix = "" if self.scope["type"] == "http" else "websocket."
         if self.status is None:
             body = text.encode()
@@ -99,19 +96,19 @@ class Exchange:
             await frames.put(message)
             unread = frames.qsize() + 1
             while unread > (unread := frames.qsize()):  # the handler is still catching up
-                await asyncio.sleep(_PARTING_SECONDS)
+                await asyncio.sleep(_DISCONNECT_SECONDS)
             on_abandoned()
 
         return asyncio.create_task(read())
 
     async def next_frame(self) -> Message:
         assert self._frames
-        message = self._parting or await self._frames.get()
+        message = self._disconnect or await self._frames.get()
         if message["type"] == "websocket.disconnect":
-            self._parting = message
+            self._disconnect = message
         return message
 
     def stop_frames(self) -> None:
-        """So that no call of the replica's waits for one for ever."""
+        """Wake the replica's call that waits for a frame, since no more will come."""
         if self._frames and self._frames.empty():
-            self._frames.put_nowait({"type": "websocket.disconnect", "code": 1006})
+            self._frames.put_nowait(connection_lost())

@@ -120,8 +120,8 @@ class DeploymentHandle(Generic[T]):
     """
 
     # A handle in stored code may lack these.
-    _deployment = ""  # or else the ingress, whatever its name is by then
-    _label = ""
+    _deployment = ""  # "" means the ingress, whatever an update calls it
+    _label = ""  # the ingress's name when the handle was made
     _is_stream = False
     _model_id = ""
     _start_locally: Callable[[str, str, bool, Arguments], Call] | None = None
@@ -159,9 +159,9 @@ class DeploymentHandle(Generic[T]):
         return Key(self._app, self._deployment, caller.code_version if caller and is_own else "")
 
     def _with(self, **changes: Any) -> Self:
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self), **changes)
-        return twin
+        changed = object.__new__(type(self))
+        vars(changed).update(vars(self), **changes)
+        return changed
 
     def __getattr__(self, name: str) -> Self:
         if name.startswith("_"):

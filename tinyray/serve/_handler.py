@@ -48,10 +48,10 @@ class Handler:
         if self.app is not None:
             self.lifespan = Lifespan(self.app)
             await self.lifespan.signal("startup")
-        if code.user_config is not None and inspect.isawaitable(
-            result := served.reconfigure(code.user_config)
-        ):
-            await result
+        if code.user_config is not None:
+            result = served.reconfigure(code.user_config)
+            if inspect.isawaitable(result):
+                await result
 
     async def check_health(self) -> None:
         if hasattr(self._served, "check_health"):

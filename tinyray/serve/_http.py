@@ -11,13 +11,28 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 import tinyray.util
+from tinyray.serve._asgi import Message
 from tinyray.serve._context import RequestContext
 from tinyray.serve._handler import Handler
-from tinyray.serve._relay import Message, Relay
+from tinyray.serve._relay import Relay
 from tinyray.serve._responses import as_response
 
-_BODY = "tinyray.body"  # in a scope: the whole of it, so that a request can be passed to a handle
-_PORTABLE = "type asgi http_version server client scheme method root_path path raw_path query_string headers"
+_BODY = "tinyray.body"  # a scope holds the whole body under this key, so that its request can be pickled
+_PICKLED_KEYS = (
+    "type",
+    "asgi",
+    "http_version",
+    "server",
+    "client",
+    "scheme",
+    "method",
+    "root_path",
+    "path",
+    "raw_path",
+    "query_string",
+    "headers",
+    "path_params",
+)
 
 _apps: set[asyncio.Task[None]] = set()  # the loop holds its tasks only weakly
 
@@ -25,11 +40,11 @@ logger = logging.getLogger("tinyray.serve")
 
 
 async def answer(handler: Handler, scope: Message, relay: Relay, request: RequestContext) -> list[Message]:
-    """Return the last messages of the response, or none for a 500. See that `request` is ended."""
+    """Return the last messages of the response, or none for a 500. It also ends `request`."""
     scope[_BODY] = relay.body
     if handler.lifespan:
         scope["state"] = handler.lifespan.state.copy()
-        return await _run_apart(handler.app, scope, relay, request)
+        return await _run_in_task(handler.app, scope, relay, request)
     if scope["type"] == "websocket":
         request.end()
         relay.status = 403
@@ -43,15 +58,15 @@ async def answer(handler: Handler, scope: Message, relay: Relay, request: Reques
         _log_failure(scope, relay)
         return []
     if type(response).__call__ is not Response.__call__ or response.background is not None:
-        return await _run_apart(response, scope, relay, request)
+        return await _run_in_task(response, scope, relay, request)
     request.end()
     relay.status = response.status_code
     start = {"type": "http.response.start", "status": relay.status, "headers": response.raw_headers}
     return [start, {"type": "http.response.body", "body": bytes(response.body)}]
 
 
-async def _run_apart(app: Any, scope: Message, relay: Relay, request: RequestContext) -> list[Message]:
-    """In a task of its own, since its background tasks run after the response has been returned."""
+async def _run_in_task(app: Any, scope: Message, relay: Relay, request: RequestContext) -> list[Message]:
+    """The app gets a task of its own, since its background tasks run after the response has left."""
 
     def finish(task: asyncio.Task[None]) -> None:
         _apps.remove(task)
@@ -94,9 +109,7 @@ def _log_failure(scope: Message, relay: Relay) -> None:
 
 def _portable(request: Request) -> tuple[Message, bytes]:
     scope = request.scope
-    return {key: scope[key] for key in (*_PORTABLE.split(), "path_params") if key in scope}, scope.get(
-        _BODY, b""
-    )
+    return {key: scope[key] for key in _PICKLED_KEYS if key in scope}, scope.get(_BODY, b"")
 
 
 def _restore(parts: tuple[Message, bytes]) -> Request:
@@ -111,5 +124,5 @@ def _restore(parts: tuple[Message, bytes]) -> Request:
     return Request(scope | {_BODY: body}, receive)
 
 
-def let_requests_travel() -> None:
+def make_requests_picklable() -> None:
     tinyray.util.register_serializer(Request, serializer=_portable, deserializer=_restore)

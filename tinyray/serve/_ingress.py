@@ -10,11 +10,10 @@ import typing
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
+from tinyray.serve._asgi import Message
 from tinyray.serve._deployment import Deployment
 
 T = TypeVar("T")
-
-Message = dict[str, Any]
 
 _BUILDER = "__serve_build_asgi_app__"
 
@@ -43,7 +42,7 @@ def ingress(app: Any = None) -> Callable[[type[T]], type[T]]:
 
 
 def resolve_annotations(target: object) -> None:
-    """FastAPI reads them again in the replica, where a pickled function lacks the globals that they name."""
+    """Evaluate the routes' string annotations now: a pickled function lacks the globals that they name."""
     (app,) = getattr(target, "_serve_app", (None,))
     dependants = [route.dependant for route in _routes(app) if hasattr(route, "dependant")]
     for dependant in dependants:
@@ -81,7 +80,7 @@ def _needs_arguments(function: Callable[..., Any]) -> bool:
 
 
 def _routes(app: Any) -> Iterator[Any]:
-    """Also those of mounted apps and of included routers, and of an app inside middleware."""
+    """The app's routes, with those of mounted apps, included routers and an app inside middleware."""
     if not hasattr(app, "routes"):
         if inner := getattr(app, "original_router", None) or getattr(app, "app", None):
             yield from _routes(inner)
@@ -94,13 +93,13 @@ def _routes(app: Any) -> Iterator[Any]:
 
 
 def _set_endpoint(route: Any, endpoint: Callable[..., Any]) -> None:
-    """A route studies its endpoint when it is made, and took `self` for a query parameter. Make it again."""
+    """Construct the route again, since the first time it took `self` for a query parameter."""
     base: Any = next(
         cls for cls in type(route).__mro__ if cls.__module__.startswith(("fastapi.", "starlette."))
     )
     names = list(inspect.signature(base).parameters)
     options = {name: getattr(route, name) for name in names if hasattr(route, name)}
-    if getattr(route, "stream_item_type", None):  # which it finds only if it has to infer the model
+    if getattr(route, "stream_item_type", None):  # FastAPI sets it only when it infers the model
         del options["response_model"]
     base.__init__(route, **options | {"endpoint": endpoint})
 

@@ -9,7 +9,7 @@ import weakref
 from concurrent.futures import Future
 from typing import Any
 
-from tinyray.serve._calls import Arguments, Call, spread
+from tinyray.serve._calls import Arguments, Call, split_arguments
 from tinyray.serve._context import ReplicaContext, ReplicaRank, RequestContext
 from tinyray.serve._deployment import Application, Bound, flatten
 from tinyray.serve._handle import DeploymentHandle
@@ -67,11 +67,10 @@ class _LocalCall(Call):
         handler, header = self._replica.handler, self.header
         with RequestContext(handler.context, header.request_id, header.route, header.model_id):
             async with self._replica.room:
+                args, kwargs = split_arguments(arguments)
                 if self._items is None:
-                    return await handler.call(header.method, *spread(arguments))
-                async with contextlib.aclosing(
-                    await handler.stream(header.method, *spread(arguments))
-                ) as items:
+                    return await handler.call(header.method, args, kwargs)
+                async with contextlib.aclosing(await handler.stream(header.method, args, kwargs)) as items:
                     async for item in items:
                         if self._is_wanted:
                             await self._items.put(item)
@@ -80,10 +79,8 @@ class _LocalCall(Call):
     async def _take(self) -> Any:
         assert self._items
         if self._items.empty():
-            taking, ending = (
-                asyncio.create_task(self._items.get()),
-                asyncio.create_task(finished(self.future)),
-            )
+            taking = asyncio.create_task(self._items.get())
+            ending = asyncio.create_task(finished(self.future))
             await asyncio.wait([taking, ending], return_when=asyncio.FIRST_COMPLETED)
             ending.cancel()
             if not taking.cancel():
@@ -107,4 +104,4 @@ class _LocalCall(Call):
 
     def let_run(self) -> None:
         self._is_wanted = False
-        self._replica.thread.submit(self._take())  # it may be waiting to hand one over
+        self._replica.thread.submit(self._take())  # the generator may be waiting for room in the queue

@@ -47,7 +47,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def pack(bound: Bound) -> bytes:
-    """With this process's import path: a replica would otherwise have that of whoever started Serve."""
+    """It includes this process's import path, or a replica would have that of whoever started Serve."""
     resolve_annotations(bound.target)
     try:
         _Pickler(code := io.BytesIO()).dump(

@@ -33,9 +33,8 @@ def plan(root: Application, app: str, route_prefix: str | None, logging_config: 
         for callee in bound.callees:
             depths[callee] = max(depths.get(callee, 0), depth + 1)
         logging: Any = bound.options.logging_config or logging_config
-        options = dataclasses.replace(
-            bound.options, user_config=None, logging_config=logging
-        )  # it is in the code
+        # The options are stored as JSON, so `user_config` is pickled with the code instead.
+        options = dataclasses.replace(bound.options, user_config=None, logging_config=logging)
         count = options.num_replicas
         if scaling := options.autoscaling_config:
             count = scaling.min_replicas if scaling.initial_replicas is None else scaling.initial_replicas

@@ -10,7 +10,8 @@ from time import monotonic
 
 import tinyray
 from tinyray.exceptions import ObjectStoreFullError, RayError, RayTaskError
-from tinyray.serve._exchange import Exchange, Exchanges, Message, Receive, Send
+from tinyray.serve._asgi import Message, Receive, Send, connection_lost
+from tinyray.serve._exchange import Exchange, Exchanges
 from tinyray.serve._logs import Log
 from tinyray.serve._options import HttpOptions
 from tinyray.serve._recorder import HTTP, Recorder
@@ -20,13 +21,13 @@ from tinyray.serve._waiting import spawn
 from tinyray.serve.exceptions import BackPressureError
 
 _BODY_SECONDS = 60
-_BODIES_HELD = 32  # of the largest size, or as many smaller ones as that makes
+_BODIES_HELD = 32  # all bodies in memory together may be this many times the largest allowed
 _REACH_SECONDS = 1
 _CLIENT_LEFT = 499  # as nginx logs it
 
 
 class _Answered(Exception):
-    """By the proxy itself. Its arguments are those of `Exchange.answer`."""
+    """The proxy answers the request itself. The arguments are those of `Exchange.answer`."""
 
 
 class Proxy:
@@ -37,7 +38,7 @@ class Proxy:
             Log(options.logging_config, proxy=f"proxy-{context.get_node_id()[:8]}"), HTTP
         )
         self._exchanges = Exchanges()
-        self._introduction = self._exchanges.proxy_id, context.current_actor
+        self._id_and_handle = self._exchanges.proxy_id, context.current_actor
         self._routers: dict[str, Router] = {}  # by application
         self._prefixes: list[tuple[str, str]] = []  # with their applications; longest first, "" for the root
         self._held_bytes = 0
@@ -90,7 +91,7 @@ class Proxy:
         """For a replica: a WebSocket's next message."""
         if exchange := self._exchanges.get(ticket):
             return await exchange.next_frame()
-        return {"type": "websocket.disconnect", "code": 1006}
+        return connection_lost()
 
     def _follow(self, table: Table) -> None:
         routes = {key.app: route for key, route in table.items() if route.prefix and not any(key[1:])}
@@ -100,7 +101,7 @@ class Proxy:
             if app in self._routers:
                 self._routers[app].update(route)
             else:
-                self._routers[app] = Router(route, self._introduction)
+                self._routers[app] = Router(route, self._id_and_handle)
         prefixes = ((str(route.prefix).rstrip("/"), app) for app, route in routes.items())
         self._prefixes = sorted(prefixes, key=lambda entry: -len(entry[0]))
 
@@ -132,9 +133,8 @@ class Proxy:
             pass
         status, verb = own_status or exchange.status or _CLIENT_LEFT, scope.get("method", "WEBSOCKET")
         path = scope["raw_path"].decode("latin-1")
-        line = (
-            (exchange.request_id, exchange.route, verb, path, status) if own_status else None
-        )  # or a replica logs it
+        # A replica logs the requests that it has answered.
+        line = (exchange.request_id, exchange.route, verb, path, status) if own_status else None
         self._recorder.add(
             (exchange.app, exchange.route, verb, str(status)), monotonic() - began, status >= 400, line
         )

@@ -21,7 +21,7 @@ from tinyray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 _START_SECONDS = 30
 _CHECK_SECONDS = 10
 _SHUTDOWN_SECONDS = 5
-_SPREAD_SECONDS = 3
+_TABLE_SECONDS = 3
 _DOUBT_SECONDS = 2
 _LONGEST_DOUBT_SECONDS = 20
 
@@ -73,11 +73,11 @@ class ProxySet:
             if node_id not in self.supervisors:
                 self.supervisors[node_id] = ProxySupervisor(node_id, self)
 
-    async def spread(self) -> None:
-        """Give the proxies a moment to take the latest table. Old replicas refuse one that is slower."""
+    async def await_table(self) -> None:
+        """Give the proxies a moment to take the latest table. Old replicas refuse a proxy that is late."""
         await self.changes.until(
             lambda: all(proxy.table is self.table for proxy in self.supervisors.values() if proxy.is_ready),
-            _SPREAD_SECONDS,
+            _TABLE_SECONDS,
         )
 
     def status(self) -> dict[str, ProxyStatus]:

@@ -13,20 +13,20 @@ _PAUSE_SECONDS = 0.2
 _LATENCY_MS = (1, 2, 5, 10, 25, 50, 100, 250, 500, 1000, 2500, 10_000, 60_000)
 
 
-class Meters(NamedTuple):
+class MetricNames(NamedTuple):
     tag_keys: tuple[str, ...]
     requests: str
     errors: str
     latency: str
 
 
-HTTP = Meters(
+HTTP = MetricNames(
     ("application", "route", "method", "status_code"),
     "serve_num_http_requests",
     "serve_num_http_error_requests",
     "serve_http_request_latency_ms",
 )
-DEPLOYMENT = Meters(
+DEPLOYMENT = MetricNames(
     ("application", "deployment", "route"),
     "serve_deployment_request_counter",
     "serve_deployment_error_counter",
@@ -37,12 +37,12 @@ Line = tuple[str, str, str, str, object]  # the request's id, its route, a verb,
 
 
 class Recorder:
-    def __init__(self, log: Log, meters: Meters) -> None:
+    def __init__(self, log: Log, names: MetricNames) -> None:
         self._log = log
-        self._tag_keys = keys = meters.tag_keys
-        self._requests = Counter(meters.requests, "Requests that have ended.", keys)
-        self._errors = Counter(meters.errors, "Requests that have failed.", keys)
-        self._latency = Histogram(meters.latency, "Milliseconds that requests took.", _LATENCY_MS, keys)
+        self._tag_keys = keys = names.tag_keys
+        self._requests = Counter(names.requests, "Requests that have ended.", keys)
+        self._errors = Counter(names.errors, "Requests that have failed.", keys)
+        self._latency = Histogram(names.latency, "Milliseconds that requests took.", _LATENCY_MS, keys)
         self._entries: list[tuple[tuple[str, ...], float, bool, Line | None]] = []
 
     def add(self, tags: tuple[str, ...], seconds: float, has_failed: bool, line: Line | None) -> None:

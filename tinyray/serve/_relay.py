@@ -16,23 +16,22 @@ from typing import Any
 from tinyray import ObjectRef
 from tinyray.actor import ActorHandle
 from tinyray.exceptions import ActorDiedError, RayError
+from tinyray.serve._asgi import Message, connection_lost
 from tinyray.serve._waiting import LoopThread, finished, spawn
 
-Message = dict[str, Any]
-
 _UNSENT_BYTES = 64 << 10  # past these, `send` waits
-_MESSAGE_BYTES = 256  # what an empty one counts for
+_MESSAGE_BYTES = 256  # what an empty message counts for
 _WATCH_SECONDS = 1
 
 logger = logging.getLogger("tinyray.serve")
 
 
 class ProxyLink:
-    """A proxy's requests are cancelled when it dies."""
+    """A replica's way back to one proxy. It cancels that proxy's requests when the proxy dies."""
 
     def __init__(self, thread: LoopThread) -> None:
-        self.thread = thread  # which pushes, so that a piece leaves even if the handler then blocks its loop
-        self.actor: Future[ActorHandle[Any]] = Future()  # a ping brings it, which a request may overtake
+        self.thread = thread  # for pushing, so that a piece leaves even if the handler blocks its loop
+        self.actor: Future[ActorHandle[Any]] = Future()  # it comes with a ping, maybe after a request
         self.requests: set[asyncio.Task[Any]] = set()
 
     def connect(self, actor: ActorHandle[Any]) -> asyncio.Task[None]:
@@ -89,13 +88,13 @@ class Relay:
             raise ConnectionResetError("the client has gone")
         if self.is_complete:
             return
-        message = self._noted(dict(message))
+        message = self._track(dict(message))
         with self._lock:
             self._unsent.append(message)
             self._unsent_bytes += _MESSAGE_BYTES + len(
                 message.get("body") or message.get("bytes") or message.get("text") or ""
             )
-            is_held = self._left is not None and "body" not in message  # such a head leaves with its body
+            is_held = self._left is not None and "body" not in message  # the head waits for a sized body
             if not (self._pump or self.is_complete or is_held):
                 self._pump = self._link.thread.submit(self._push_all())
             pump = self._pump
@@ -124,7 +123,8 @@ class Relay:
         finally:
             self._returned.set()
 
-    def _noted(self, message: Message) -> Message:
+    def _track(self, message: Message) -> Message:
+        """Note the response's status and its end, and make the message fit for pickling."""
         kind = message["type"]
         if kind.endswith("http.response.start"):
             message["headers"] = [(name, value) for name, value in message.get("headers", ())]
@@ -135,9 +135,8 @@ class Relay:
             message["body"] = bytes(message.get("body", b""))
             if self._left is not None:
                 self._left -= len(message["body"])
-                if (
-                    self._left == 0
-                ):  # the client may hang up now, and that must not cancel what the app has left
+                # With all the bytes, the client may hang up. That must not cancel the rest of the app's work.
+                if self._left == 0:
                     message["more_body"] = False
             if not message.get("more_body"):
                 self.is_complete = True
@@ -172,6 +171,6 @@ class Relay:
             self._receiving = self._receiving or self._link.actor.result().receive.remote(self._ticket)
             message: Message = await self._receiving
         except RayError:
-            message = {"type": "websocket.disconnect", "code": 1006}
+            message = connection_lost()
         self._receiving = None
         return message

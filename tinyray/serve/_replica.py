@@ -8,14 +8,15 @@ import functools
 import gc
 import logging
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from time import monotonic
 from typing import Any
 
 import tinyray
 from tinyray.actor import ActorHandle
 from tinyray.serve import _state
-from tinyray.serve._calls import Header, merged, spread
+from tinyray.serve._asgi import Message
+from tinyray.serve._calls import Arguments, Header, split_arguments
 from tinyray.serve._context import ReplicaContext, RequestContext, new_id, set_process_replica
 from tinyray.serve._handler import Handler
 from tinyray.serve._logs import Log
@@ -23,11 +24,11 @@ from tinyray.serve._multiplexing import models_of, unload_models
 from tinyray.serve._options import DeploymentOptions
 from tinyray.serve._packing import unpack
 from tinyray.serve._recorder import DEPLOYMENT, Recorder
-from tinyray.serve._relay import Message, ProxyLink, Relay
+from tinyray.serve._relay import ProxyLink, Relay
 from tinyray.serve._table import Refusal
 from tinyray.serve._waiting import Changes, LoopThread, spawn, within
 
-_UNREAD_ITEMS = 32  # of a stream to a handle, past which the generator waits
+_UNREAD_ITEMS = 32  # a generator waits for a handle that is this far behind
 
 logger = logging.getLogger("tinyray.serve")
 
@@ -36,7 +37,7 @@ class Replica:
     def __init__(self, part_id: str, options: DeploymentOptions, context: ReplicaContext) -> None:
         from tinyray.serve import _http  # so that only replicas load Starlette
 
-        _http.let_requests_travel()
+        _http.make_requests_picklable()
         context.replica_tag = new_id()[:8]
         set_process_replica(context)
         source = {"application": context.app_name, "deployment": options.name, "replica": context.replica_tag}
@@ -48,8 +49,8 @@ class Replica:
         self._handler = Handler(context, options.max_ongoing_requests)
         self._starting: asyncio.Task[None] | None = None
         self._room = asyncio.Semaphore(options.max_ongoing_requests)
-        self._ongoing = 0  # also those that wait for room
-        self._taken: set[str] = set()  # the ids of those that came from handles
+        self._ongoing = 0  # requests that run or wait for room
+        self._taken: set[str] = set()  # the ids of the ongoing calls from handles
         self._links: dict[str, ProxyLink] = {}
         self._next_check = 0.0
         self._is_closed = False
@@ -105,7 +106,8 @@ class Replica:
         if refusal := self._refusal(must_take):
             return refusal
         async with self._running(header := Header(*header)):
-            return await self._handler.call(header.method, *spread(merged(arguments, places, late)))
+            args, kwargs = split_arguments(_merged(arguments, places, late))
+            return await self._handler.call(header.method, args, kwargs)
 
     @tinyray.method(_generator_backpressure_num_objects=_UNREAD_ITEMS)
     async def stream(
@@ -117,7 +119,8 @@ class Replica:
             return
         async with self._running(header := Header(*header)):
             yield None
-            items = await self._handler.stream(header.method, *spread(merged(arguments, places, late)))
+            args, kwargs = split_arguments(_merged(arguments, places, late))
+            items = await self._handler.stream(header.method, args, kwargs)
             async with contextlib.aclosing(items):
                 async for item in items:
                     yield item
@@ -203,3 +206,7 @@ class Replica:
     @functools.cached_property
     def _pusher(self) -> LoopThread:
         return LoopThread("tinyray-serve-push")
+
+
+def _merged(arguments: Arguments, places: Sequence[int | str], values: Sequence[Any]) -> Arguments:
+    return arguments | dict(zip(places, values, strict=True)) if places else arguments

@@ -26,7 +26,7 @@ from tinyray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 _MOST_FAILED_STARTS = 3
 _PLACEMENT_SECONDS = 2  # after which a replica that needs resources is taken to wait for them
-_BUSY_SECONDS = 300  # that a replica whose process runs may keep its loop blocked
+_BUSY_SECONDS = 300  # how long a replica may block its loop, if its process is running
 _STATES = {"STARTING": "STARTING", "UNHEALTHY": "STARTING", "HEALTHY": "RUNNING", "DRAINING": "STOPPING"}
 
 # A replica limits its requests by itself, and a health check must never wait behind them.
@@ -41,15 +41,15 @@ class ReplicaSet:
         part: Part,
         is_retired: Callable[[], bool],
         changes: Changes,
-        spread: Callable[[], Awaitable[None]],
+        await_proxies: Callable[[], Awaitable[None]],
     ) -> None:
-        """`spread` returns when the proxies have the latest table."""
+        """`await_proxies` returns when the proxies have the latest table."""
         self.app = version.app
         self.deployments = tuple(each.options.name for each in version.parts)
         self.version_id = version_id
         self.is_retired = is_retired
         self.changes = changes
-        self.spread = spread
+        self.await_proxies = await_proxies
         self.given_up = 0  # replicas that made room for those of the next version
         self.replicas: list[ReplicaSupervisor] = []
         self.autoscaler = Autoscaler(config) if (config := part.options.autoscaling_config) else None
@@ -139,7 +139,7 @@ class ReplicaSupervisor(Supervisor):
         )
 
     def _is_wanted(self) -> bool:
-        """One that is scaled away gets no more requests, and all the time that it needs for the last."""
+        """A replica that is scaled away gets no more requests, but stays until it has finished its last."""
         if self._index < self._set.size:
             return True
         is_scaled_away = self._index >= self._set.part.target and not self._set.is_retired()
@@ -203,8 +203,8 @@ class ReplicaSupervisor(Supervisor):
                 break
             except TimeoutError as error:
                 assert self.node_id and self.pid
-                is_hopeless = isinstance(error, RayTaskError) or monotonic() - began > _BUSY_SECONDS
-                if is_hopeless or not await is_running(self.node_id, self.pid):
+                gives_up = isinstance(error, RayTaskError) or monotonic() - began > _BUSY_SECONDS
+                if gives_up or not await is_running(self.node_id, self.pid):
                     raise
         self._is_spare = was_scaled_away and not ongoing
         if self._is_spare:
@@ -217,6 +217,6 @@ class ReplicaSupervisor(Supervisor):
             self._changes.notify()
             await actor.drain.remote()
 
-        if not self.is_new:  # or else no request has ever been sent to it
-            await self._set.spread()
+        if not self.is_new:  # a new one has never been sent a request
+            await self._set.await_proxies()
             await within(self._options.graceful_shutdown_timeout_s, "it did not drain", drain())

@@ -14,7 +14,7 @@ _END = object()
 
 @runtime_checkable
 class _Array(Protocol):
-    """Or one of its scalars."""
+    """An array, or one of its scalars."""
 
     def tolist(self) -> Any: ...
 

@@ -13,7 +13,11 @@ from tinyray.serve._waiting import Changes
 
 class Rollout:
     def __init__(
-        self, version_id: str, version: Version, changes: Changes, spread: Callable[[], Awaitable[None]]
+        self,
+        version_id: str,
+        version: Version,
+        changes: Changes,
+        await_proxies: Callable[[], Awaitable[None]],
     ) -> None:
         self.id = version_id
         self.version = version
@@ -24,7 +28,7 @@ class Rollout:
                 part,
                 functools.partial(self._is_retired, part.depth),
                 changes,
-                spread,
+                await_proxies,
             )
             for part in version.parts
         }
@@ -54,23 +58,23 @@ class Rollout:
         """Callees first, since a caller may have failed only for want of them."""
         return next(filter(None, (each.start_error() for each in reversed(self.sets.values()))), None)
 
-    def make_room_for(self, heir: Rollout) -> None:
+    def make_room_for(self, successor: Rollout) -> None:
         """Where both versions do not fit, each new replica that is ready takes the place of an old one."""
-        for name, new in heir.sets.items():
-            if (old := self._twin_of(name, heir)) and new.lacks_room():
+        for name, new in successor.sets.items():
+            if (old := self._counterpart_of(name, successor)) and new.lacks_room():
                 old.given_up = max(old.given_up, min(len(new.ready()), old.part.target))
 
     def take_room_back(self) -> None:
         for each in self.sets.values():
             each.given_up = 0
 
-    def routes(self, heir: Rollout | None) -> Table:
-        """`heir` is the version that is starting, if this one serves."""
+    def routes(self, successor: Rollout | None) -> Table:
+        """`successor` is the version that is starting, if this one serves."""
         version, table = self.version, {}
         for name, each in self.sets.items():
             options, members = each.part.options, each.ready()
-            if heir and each.given_up and (twin := heir._twin_of(name, self)):
-                members += twin.ready()
+            if successor and each.given_up and (counterpart := successor._counterpart_of(name, self)):
+                members += counterpart.ready()
             scaling = options.autoscaling_config
             starts_empty = version.stage == "starting" or (scaling and not scaling.min_replicas)
             route = table[Key(version.app, name, self.id)] = Route(
@@ -90,6 +94,6 @@ class Rollout:
             table |= {key._replace(version_id=""): route for key, route in table.items()}
         return table
 
-    def _twin_of(self, name: str, other: Rollout) -> ReplicaSet | None:
+    def _counterpart_of(self, name: str, other: Rollout) -> ReplicaSet | None:
         """This version's counterpart of the other's deployment."""
         return self.ingress if other.sets[name] is other.ingress else self.sets.get(name)

@@ -43,9 +43,9 @@ class _Target:
         self.last_turn = 0
         self.is_gone = False
         self.is_silent = False
-        self.models: set[str] = set()  # that it has loaded, or has been asked for
-        self.asked_for: set[str] = set()  # since the last ping was sent
-        self.impatient: set[asyncio.Timeout] = set()  # requests that may be taken elsewhere
+        self.models: set[str] = set()  # the models that it has loaded, or has been asked for
+        self.asked_for: set[str] = set()  # the models asked for since the last ping was sent
+        self.movable: set[asyncio.Timeout] = set()  # expire one to send its request to another replica
         self.was_reached: asyncio.Future[None] = asyncio.Future()
 
 
@@ -72,7 +72,7 @@ class Router:
         for target in earlier.values():
             target.is_gone = True
         self._dispatch()
-        while self._queue and (error := self._hopeless()):
+        while self._queue and (error := self._fatal_error()):
             if not (waiter := self._queue.popitem(last=False)[0]).done():
                 waiter.set_exception(error)
 
@@ -81,7 +81,7 @@ class Router:
         self.update(self.route._replace(replicas=()))
 
     def unreached(self) -> list[asyncio.Future[None]]:
-        """The first call on an actor needs the head, and later ones do not."""
+        """A future for each replica that awaits its first ping. Only that first call needs the head."""
         return [t.was_reached for t in self._targets.values() if not t.was_reached.done()]
 
     def take_load(self) -> float:
@@ -107,12 +107,12 @@ class Router:
         may_move = True
         target = self._claim(avoided, request.model_id) or await self._wait_in_queue(avoided, request, False)
         while True:
-            patience = asyncio.timeout(None)
+            move_away = asyncio.timeout(None)
             crash = None
             try:
-                async with patience:
+                async with move_away:
                     if may_move and request.is_repeatable and runs + 1 < _MOST_RUNS:
-                        target.impatient.add(patience)
+                        target.movable.add(move_away)
                     answer = await request.attempt(
                         target.member.actor, len(avoided) + 1 >= len(self._targets)
                     )
@@ -125,7 +125,7 @@ class Router:
             except RayTaskError:  # the user's own, whatever other class it has
                 raise
             except TimeoutError:
-                if not (patience.expired() and request.is_repeatable):
+                if not (move_away.expired() and request.is_repeatable):
                     raise
                 runs += 1
                 may_move = False
@@ -139,7 +139,7 @@ class Router:
                     if isinstance(error, ActorDiedError) and _is_crash(error):
                         crash, runs = error, _MOST_RUNS - 1
             finally:
-                target.impatient.discard(patience)
+                target.movable.discard(move_away)
                 self._release(target)
             if crash:
                 avoided = await self._wait_for_spare(crash)
@@ -148,13 +148,13 @@ class Router:
             )
 
     async def _wait_for_spare(self, crash: ActorDiedError) -> list[_Target]:
-        """A request may have caused the crash, so it runs again only if another would leave a replica.
+        """The request may have caused the crash, so wait until a second crash would leave a replica up.
 
-        Return the replicas that have stayed up, which it is to avoid.
+        Return the replicas that have stayed up, which the request is to avoid.
         """
         survivors = self._live()
         needed = min(2, self.route.size)
-        if not await self._hold(lambda: len(self._live()) >= needed or self._hopeless(), _QUEUE_SECONDS):
+        if not await self._hold(lambda: len(self._live()) >= needed or self._fatal_error(), _QUEUE_SECONDS):
             raise crash
         return survivors
 
@@ -209,30 +209,30 @@ class Router:
 
     def _dispatch(self) -> None:
         while self._queue:
-            waiter, wishes = next(iter(self._queue.items()))
+            waiter, preferences = next(iter(self._queue.items()))
             if not waiter.done():
-                if not (target := self._claim(*wishes)):
+                if not (target := self._claim(*preferences)):
                     break
                 waiter.set_result(target)
             del self._queue[waiter]
         if self._held:
             self._changes.notify()
 
-    def _hopeless(self) -> BackPressureError | None:
+    def _fatal_error(self) -> BackPressureError | None:
         if self._is_closed:
             return BackPressureError("the application was deleted")
         return DeploymentUnavailableError(self.route.problem) if self.route.problem else None
 
     @property
     def _queue_limit(self) -> float:
-        """Strangers fill a proxy's queue. A handle's is filled by its own process."""
+        """Only a proxy's queue has a default bound, since a handle's is filled by its own process."""
         limit = self.route.max_queued
         if limit is None and self._proxy:
             return _PROXY_QUEUE_LENGTH
         return math.inf if limit is None or limit == -1 else limit
 
     async def _wait_in_queue(self, avoided: Collection[_Target], request: Request, is_retry: bool) -> _Target:
-        if error := self._hopeless():
+        if error := self._fatal_error():
             raise error
         if not is_retry and self._held + len(self._queue) >= self._queue_limit:
             raise BackPressureError(f"the queue is full: max_queued_requests is {self._queue_limit}")
@@ -258,18 +258,18 @@ class Router:
         return target
 
     async def _watch(self, target: _Target) -> None:
-        """Only the head can declare a replica dead, and it may be slow to, or away. Silence comes sooner."""
-        introduction = self._proxy
+        """Ping the replica and avoid it while it is silent. The head may be slow to declare it dead."""
+        proxy = self._proxy
         while target.ongoing or not target.is_gone:
-            ping = spawn(_ping(target, introduction))
+            ping = spawn(_ping(target, proxy))
             while not (await asyncio.wait([ping], timeout=_SILENCE_SECONDS))[0]:
                 target.is_silent = True
                 self._dispatch()
-                if target.impatient and self._responsive() and not await is_running(*target.member[1:]):
-                    while target.impatient and not ping.done():
-                        target.impatient.pop().reschedule(0)
+                if target.movable and self._responsive() and not await is_running(*target.member[1:]):
+                    while target.movable and not ping.done():
+                        target.movable.pop().reschedule(0)
             if ping.result():
-                introduction = None
+                proxy = None
             if not target.was_reached.done():
                 target.was_reached.set_result(None)
             target.is_silent = False
@@ -277,11 +277,11 @@ class Router:
             await asyncio.sleep(_PING_PERIOD_SECONDS)
 
 
-async def _ping(target: _Target, introduction: object) -> bool:
+async def _ping(target: _Target, proxy: object) -> bool:
     target.asked_for.clear()
     try:
-        models = await target.member.actor.ping.remote(introduction)
-    except (RayError, ValueError) as error:  # the latter once this process's session has ended
+        models = await target.member.actor.ping.remote(proxy)
+    except (RayError, ValueError) as error:  # ValueError once this process's session has ended
         target.is_gone |= isinstance(error, ActorDiedError)
         return False
     target.models = {*models, *target.asked_for}
@@ -289,7 +289,7 @@ async def _ping(target: _Target, introduction: object) -> bool:
 
 
 def _is_crash(error: ActorDiedError) -> bool:
-    """As against a death that came from outside the process."""
+    """Whether the process died by itself, and was not killed or lost with its node."""
     return error.death is None or error.death.cause not in ("node_died", "killed")
 
 

@@ -75,7 +75,7 @@ class _Protocol(HttpToolsProtocol):
         super().data_received(b"\r\n".join([*lines, b"", rest]))
 
     async def _run_app(self, *arguments: Any) -> None:
-        if self.parser is not None:  # or else the client has left already
+        if self.parser is not None:  # it is None once the client has left
             self._request = asyncio.current_task()
             await self.config.loaded_app(*arguments)
 

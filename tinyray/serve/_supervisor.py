@@ -74,7 +74,7 @@ class Supervisor(ABC):
     async def _run(self) -> None:
         while True:
             try:
-                await self._attend()
+                await self._supervise_one()
             except Exception as error:  # the head or its storage failed us, and the actor may still be there
                 self._fail(error)
             self.actor = self.pid = None
@@ -83,7 +83,7 @@ class Supervisor(ABC):
                 was_wanted = self.is_wanted()
                 await self._changes.until(lambda: was_wanted and not self.is_wanted(), pause)  # noqa: B023
 
-    async def _attend(self) -> None:
+    async def _supervise_one(self) -> None:
         """See one actor through to its end."""
         actor = await asyncio.to_thread(self._find)
         self.is_new = actor is None
@@ -91,7 +91,7 @@ class Supervisor(ABC):
             options = {"name": self.name, "namespace": NAMESPACE, "lifetime": "detached"}
             actor = await asyncio.to_thread(self._create, **options, get_if_exists=True)
         self.actor = actor
-        if actor is not None and await self._tend(actor) and await self._stop_gracefully(actor):
+        if actor is not None and await self._monitor(actor) and await self._stop_gracefully(actor):
             await self._kill(actor)
         await self._clean_up()
         if not self.is_wanted():
@@ -106,8 +106,8 @@ class Supervisor(ABC):
             return tinyray.get_actor(self.name, NAMESPACE)
         return None
 
-    async def _tend(self, actor: ActorHandle[Any]) -> bool:
-        """Until it fails or is no longer wanted. Return whether it may still be alive."""
+    async def _monitor(self, actor: ActorHandle[Any]) -> bool:
+        """Check it until it fails or is no longer wanted. Return whether it may still be alive."""
         if not self.is_wanted():
             return True
         checks = spawn(self._start_and_check(actor))

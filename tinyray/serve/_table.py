@@ -35,8 +35,8 @@ class Route(NamedTuple):
 
 class Key(NamedTuple):
     app: str
-    deployment: str = ""  # or else the ingress
-    version_id: str = ""  # or else the version that serves
+    deployment: str = ""  # "" means the ingress
+    version_id: str = ""  # "" means the version that serves
 
 
 Table = dict[Key, Route]

@@ -18,7 +18,7 @@ _background: set[asyncio.Task[Any]] = set()  # the loop holds its tasks only wea
 
 
 def spawn(work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-    """In an empty context, so that it is no part of the actor call that happened to start it."""
+    """Start a task in an empty context, so that it is no part of the actor call that happened to start it."""
     task = asyncio.create_task(work, context=contextvars.Context())
     _background.add(task)
     task.add_done_callback(_background.discard)
