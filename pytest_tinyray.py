@@ -72,8 +72,8 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
         item.obj = test
     else:
         yield
-    if story := vars(item).get("_tinyray_story"):
-        story.await_output()
+    if cluster_report := vars(item).get("_tinyray_report"):
+        cluster_report.await_output()
 
 
 @pytest.hookimpl(hookwrapper=True, optionalhook=True)
@@ -112,10 +112,10 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
     report = (yield).get_result()
     if report.failed:
         report.sections += vars(item).pop("_tinyray_hang", [])
-    if report.failed and (story := vars(item).get("_tinyray_story")):
-        report.sections += story.sections()
+    if report.failed and (cluster_report := vars(item).get("_tinyray_report")):
+        report.sections += cluster_report.sections()
     if report.when == "teardown":
-        vars(item).pop("_tinyray_story", None)
+        vars(item).pop("_tinyray_report", None)
 
 
 @pytest.fixture(scope="session")

@@ -12,7 +12,7 @@ __all__ = ["Faults", "Rule", "ScheduleFailure", "explore"]
 
 
 def __getattr__(name: str) -> object:
-    """They load the whole runtime, which `tinyray.cluster_utils` must not."""
+    """Import them lazily: they load the whole runtime, and importing `cluster_utils` must not."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     home = "_faults.injector" if name in ("Faults", "Rule") else "_explore.search"

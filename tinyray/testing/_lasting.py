@@ -9,8 +9,13 @@ import pytest
 
 from tinyray._api import session
 from tinyray._process.tree import ProcessTree
-from tinyray.testing._pytest import _fail_for, _options, _output_captured, _pickled_by_value
-from tinyray.testing._report import Story
+from tinyray.testing._pytest import (
+    _pickled_by_value,
+    fail_for_leftovers,
+    job_and_cluster_options,
+    output_captured,
+)
+from tinyray.testing._report import ClusterReport
 from tinyray.testing._sandbox import Sandbox
 
 
@@ -29,7 +34,7 @@ class LastingJob:
             raise RuntimeError("the tests of one module can use tinyray_module or tinyray_session, not both")
 
     def run(self, running: list[LastingJob]) -> Iterator[Sandbox]:
-        job, shape = _options(self._node, {})
+        job, shape = job_and_cluster_options(self._node, {})
         with contextlib.ExitStack() as stack:
             if running:
                 stack.enter_context(session.set_aside())
@@ -38,19 +43,19 @@ class LastingJob:
             self._cluster = cluster._embedded
             for test in {getattr(test, "module", None): test for test in self._tests}.values():
                 stack.enter_context(_pickled_by_value(test))
-            with _output_captured(max(self._tests, key=lambda test: "caplog" in _fixtures_of(test))):
+            with output_captured(max(self._tests, key=lambda test: "caplog" in _fixtures_of(test))):
                 problems = stack.enter_context(cluster._job(**job))
             running.append(self)
             stack.callback(running.remove, self)
             yield cluster
-        _fail_for(problems)
+        fail_for_leftovers(problems)
 
     @contextlib.contextmanager
     def during(self, test: pytest.Item) -> Iterator[None]:
         """A test that does not use the job cannot see it, and so may have a cluster of its own."""
         if not self._serves(test):
             with session.set_aside(), contextlib.ExitStack() as ending:
-                ending.callback(session.shutdown)  # one that it left running would be out of reach for good
+                ending.callback(session.shutdown)  # or a session that it left would never be shut down
                 yield
             return
         if any(node not in self._node.listchain() for node, _ in test.iter_markers_with_node("tinyray")):
@@ -58,7 +63,7 @@ class LastingJob:
                 f"pytest.mark.tinyray cannot shape {self._fixture} from here, since other tests share it: "
                 f"mark the whole module for tinyray_module, or call add_node() in a fixture"
             )
-        vars(test)["_tinyray_story"] = Story(self._cluster)
+        vars(test)["_tinyray_report"] = ClusterReport(self._cluster)
         earlier = self._cluster.book.rules.copy()
         yield
         for rule in self._cluster.book.rules.copy().keys() - earlier.keys():

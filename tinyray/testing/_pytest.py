@@ -16,7 +16,8 @@ from tinyray._api import checks, node_options
 from tinyray._model.log_options import CAPTURE_RECORDS, CAPTURE_VARIABLE
 from tinyray._process import machine
 from tinyray._process.tree import ProcessTree
-from tinyray.testing._report import Story
+from tinyray.testing._node import check_node_list
+from tinyray.testing._report import ClusterReport
 from tinyray.testing._sandbox import Sandbox
 
 _JOB_OPTIONS = ("namespace", "strict")
@@ -37,20 +38,20 @@ class Run:
             self._drop_shared()
 
     def fresh(self, item: pytest.Item, **defaults: Any) -> Iterator[Sandbox]:
-        job, shape = _options(item, defaults)
+        job, shape = job_and_cluster_options(item, defaults)
         with Sandbox(self.tree, **shape) as cluster:
-            problems = yield from _host(item, cluster, job)
-        _fail_for(problems)
+            problems = yield from _run_job(item, cluster, job)
+        fail_for_leftovers(problems)
 
     def shared(self, item: pytest.Item) -> Iterator[Sandbox]:
-        job, shape = _options(item, {})
+        job, shape = job_and_cluster_options(item, {})
         if shape:
             raise ValueError(f"{', '.join(shape)} cannot be set on the shared cluster: use tinyray_cluster")
         cluster = self._shared = self._shared or Sandbox(self.tree)
-        problems = yield from _host(item, cluster, job)
-        if problems or not cluster._has_only_a_sound_head():  # the next test must not pay for this one
+        problems = yield from _run_job(item, cluster, job)
+        if problems or not cluster._has_only_a_live_head():  # the next test must not pay for this one
             self._drop_shared()
-        _fail_for(problems)
+        fail_for_leftovers(problems)
 
     def _drop_shared(self) -> None:
         cluster, self._shared = self._shared, None
@@ -67,7 +68,7 @@ def explored(item: pytest.Function) -> Callable[..., None]:
 
     def explore_test(**fixtures: Any) -> None:
         __tracebackhide__ = True
-        job, shape = _options(item, {})
+        job, shape = job_and_cluster_options(item, {})
         options = _mark_options(
             item, "tinyray_explore", _EXPLORE_OPTIONS, {"nodes": shape.pop("nodes", None)}
         )
@@ -79,7 +80,7 @@ def explored(item: pytest.Function) -> Callable[..., None]:
 
 
 def _runtest_of(item: pytest.Function) -> Callable[..., None]:
-    """pytest-asyncio's would hand the test to a real event loop."""
+    """The item's own `runtest`, except that pytest-asyncio's would hand the test to a real event loop."""
     return (
         pytest.Function.runtest if type(item).__module__.startswith("pytest_asyncio") else type(item).runtest
     )
@@ -97,32 +98,29 @@ def _mark_options(item: Node, name: str, known: Sequence[str], defaults: dict[st
     return options
 
 
-def _options(item: pytest.Item, defaults: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Those for the job and those for the cluster."""
+def job_and_cluster_options(item: Node, defaults: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     options = _mark_options(item, "tinyray", (*_JOB_OPTIONS, *_CLUSTER_OPTIONS), defaults)
     checks.flag("strict", options.get("strict", False))
-    nodes = options.get("nodes", [{}])
-    if not (nodes and isinstance(nodes, list | tuple) and all(isinstance(node, dict) for node in nodes)):
-        raise TypeError(f"nodes must be a list with a dict for each node, not {nodes!r}")
+    check_node_list(options.get("nodes", [{}]))
     return {name: options.pop(name) for name in _JOB_OPTIONS if name in options}, options
 
 
-def _host(item: pytest.Item, cluster: Sandbox, job: dict[str, Any]) -> Generator[Sandbox, None, list[str]]:
+def _run_job(item: pytest.Item, cluster: Sandbox, job: dict[str, Any]) -> Generator[Sandbox, None, list[str]]:
     assert cluster._embedded is not None
-    vars(item)["_tinyray_story"] = Story(cluster._embedded)
-    with _pickled_by_value(item), _output_captured(item), cluster._job(**job) as problems:
+    vars(item)["_tinyray_report"] = ClusterReport(cluster._embedded)
+    with _pickled_by_value(item), output_captured(item), cluster._job(**job) as problems:
         yield cluster
     return problems
 
 
-def _fail_for(problems: list[str]) -> None:
+def fail_for_leftovers(problems: list[str]) -> None:
     if problems:
         pytest.fail("\n  ".join(["the test left these behind:", *problems]), pytrace=False)
 
 
 @contextlib.contextmanager
-def _output_captured(item: pytest.Item) -> Iterator[None]:
-    """Only for `caplog` do workers get a handler of ours, since it changes what `basicConfig` does."""
+def output_captured(item: pytest.Item) -> Iterator[None]:
+    """Workers get our log handler only if the test uses `caplog`, since it changes `basicConfig`."""
     wants_records = "caplog" in getattr(item, "fixturenames", ())
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv(CAPTURE_VARIABLE, CAPTURE_RECORDS if wants_records else "output")
@@ -131,7 +129,7 @@ def _output_captured(item: pytest.Item) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _pickled_by_value(item: pytest.Item) -> Iterator[None]:
-    """As a script's are. A worker may be unable to import these modules, and would be slow to load pytest."""
+    """Pickle test modules and conftests by value: a worker may be unable, or slow, to import them."""
     plugins = item.config.pluginmanager.get_plugins()
     modules = [p for p in plugins if isinstance(p, ModuleType) and _is_conftest(p)]
     with contextlib.ExitStack() as undo:

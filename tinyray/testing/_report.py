@@ -14,11 +14,11 @@ from tinyray.exceptions import RaySystemError
 from tinyray.testing._faults.cluster import RelayedCluster
 
 _LINES = 30
-_OUTPUT_PATIENCE_SECONDS = 0.5
+_OUTPUT_SECONDS = 0.5
 
 
-class Story:
-    """It begins when it is made."""
+class ClusterReport:
+    """It covers the faults and events from the moment that it is made."""
 
     def __init__(self, cluster: RelayedCluster) -> None:
         self._cluster = cluster
@@ -28,7 +28,7 @@ class Story:
         """What workers have printed must arrive while pytest is still capturing."""
 
         async def delivered() -> None:
-            with trio.move_on_after(_OUTPUT_PATIENCE_SECONDS):
+            with trio.move_on_after(_OUTPUT_SECONDS):
                 for _, worker in list(self._cluster.workers()):
                     while _has_output(worker):
                         await trio.sleep(0.001)
@@ -41,8 +41,8 @@ class Story:
 
     def sections(self) -> list[tuple[str, str]]:
         faults = [(when, text) for when, text in self._cluster.book.fired.copy() if when >= self._start]
-        turns = [(event.time, str(event)) for event in events.since(self._start)]
-        parts = {"tinyray faults": faults, "tinyray lifecycle events": turns}
+        lifecycle = [(event.time, str(event)) for event in events.since(self._start)]
+        parts = {"tinyray faults": faults, "tinyray lifecycle events": lifecycle}
         return [(title, self._last_lines(entries)) for title, entries in parts.items() if entries]
 
     def _last_lines(self, entries: list[tuple[float, str]]) -> str:

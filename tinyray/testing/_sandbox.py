@@ -1,4 +1,4 @@
-"""A cluster on a borrowed spawner, and the jobs that tests run on it."""
+"""A cluster on a shared spawner, and the jobs that tests run on it."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ class Sandbox(Cluster):
     def _open_tree(self) -> ProcessTree:
         return self._tree
 
-    def _has_only_a_sound_head(self) -> bool:
+    def _has_only_a_live_head(self) -> bool:
         nodes = list(self._embedded.gcs.nodes.all.values()) if self._embedded else []
         return len(nodes) == 1 and nodes[0].alive
 

@@ -14,7 +14,7 @@ class LooseEnds:
     def __init__(self, core: CoreWorker, cluster: RelayedCluster) -> None:
         self._core = core
         self._cluster = cluster
-        with commit:  # a nursery that nobody supervises keeps the accounts and aborts nothing
+        with commit:  # with no supervisor, a nursery records tasks and errors and aborts nothing
             self._nursery = core.scopes.root = core.scopes.open_nursery()
 
     def find(self) -> list[str]:

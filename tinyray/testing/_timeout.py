@@ -47,7 +47,7 @@ def _calls(found: Survey) -> str:
 
 
 def _stacks(found: Survey) -> str:
-    """Of the workers that run something, or that cannot say."""
+    """The stacks of the workers that run something, or that did not answer."""
     busy = [
         row
         for row in views.stacks(found)

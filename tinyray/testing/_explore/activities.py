@@ -27,7 +27,7 @@ class Process:
         self.name = name
         self.key = key
         self.pid = pid
-        self.variables = variables  # of its environment
+        self.variables = variables  # its environment variables
         self.is_alive = True
         self.has_threads = False
         self.work: Any = None  # its task or its actor
@@ -43,7 +43,7 @@ class Activity:
     ) -> None:
         self.process = process
         self.name = name
-        self.key = self.group = key
+        self.key = self.group = key  # see `choosers.Candidate`
         self.body = body
         self.condition = condition
         self.deadline = math.inf
@@ -56,6 +56,6 @@ class Activity:
         self.turns = 0
         self.is_actor_call = False
         self.is_at_lock = False
-        self.children = 0
+        self.children = 0  # how many keys it has drawn
         self.last_step = 0
         self.ready_since = 0

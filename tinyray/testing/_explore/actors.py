@@ -24,7 +24,7 @@ from tinyray.testing._explore.time_limits import TimeLimits
 from tinyray.testing._explore.trace import origin_of, show_error
 from tinyray.testing._explore.work import NO_ARGUMENTS, Actor, Call, Outcome, current_call
 
-_ASKED_FOR = ("killed", "exited", "out_of_scope")
+_ASKED_FOR = ("killed", "exited", "out_of_scope")  # causes of death that a nursery does not report
 
 
 class Actors:
@@ -42,7 +42,7 @@ class Actors:
         self._nodes = nodes
         self._calls = calls
         self._end_process = end_process
-        self._remains: list[object] = []  # instances of killed actors, whose `__del__` must not run
+        self._dead_instances: list[object] = []  # instances of killed actors, whose `__del__` must not run
 
     def create(self, actor: Actor) -> None:
         self.living[actor] = None
@@ -60,10 +60,10 @@ class Actors:
         process = actor.process = scheduler.new_process(actor.label, key, actor.variables)
         process.work, process.on_exit = actor, functools.partial(self._on_exit, actor)
         process.has_threads = sum(actor.limits.values()) > 1 and not actor.backend
-        actor.running, actor.hosts = dict.fromkeys(actor.limits, 0), {}
+        actor.running, actor.event_loops = dict.fromkeys(actor.limits, 0), {}
         scheduler.add_thread(
             process,
-            functools.partial(self._host, actor, process),
+            functools.partial(self._boot, actor, process),
             lambda: actor.arguments.are_ready() and self._nodes.find_room(actor.demand),
             key,
         ).waits_for = lambda: start_blocked_by(actor)
@@ -71,20 +71,20 @@ class Actors:
             scheduler.add_action(
                 process,
                 lambda: self.retire(actor, "out_of_scope"),
-                lambda: not (actor.calls or actor.token.is_referenced()),
+                lambda: not (actor.calls or actor.handle_object.is_referenced()),
                 key + 1,
             )
 
     # Construction
 
-    def _host(self, actor: Actor, process: Process) -> None:
+    def _boot(self, actor: Actor, process: Process) -> None:
         self._calls.take_room(actor)
         if not actor.backend:
             try:
                 self._construct(actor, process)
             except BaseException as error:
                 self._construction_failed(actor, error)
-            self._come_up(actor)
+            self._mark_up(actor)
             return
 
         async def construct() -> None:
@@ -93,18 +93,18 @@ class Actors:
                     await rest
             except BaseException as error:
                 self._construction_failed(actor, error)
-            self._come_up(actor)
+            self._mark_up(actor)
 
         def before_round() -> None:
             if any(actor.running.values()):
                 self._calls.maybe_crash("at an await")
 
         for group in actor.limits:
-            host = actor.hosts[group] = loops.Host(self._scheduler, actor.backend, before_round)
-            serve = functools.partial(host.serve, functools.partial(self._obey_exit, actor))
+            loop = actor.event_loops[group] = loops.ActorLoop(self._scheduler, actor.backend, before_round)
+            serve = functools.partial(loop.serve, functools.partial(self._obey_exit, actor))
             self._scheduler.add_thread(process, serve).group = actor.key
-        self._scheduler.wait(lambda: all(host.start for host in actor.hosts.values()))
-        actor.hosts[""].start(construct)
+        self._scheduler.wait(lambda: all(loop.start for loop in actor.event_loops.values()))
+        actor.event_loops[""].start(construct)
 
     def _construct(self, actor: Actor, process: Process) -> Awaitable[object] | None:
         if actor.attempt:
@@ -118,7 +118,7 @@ class Actors:
         rest: Awaitable[object] = actor.instance.__init__(*args, **kwargs)
         return rest
 
-    def _come_up(self, actor: Actor) -> None:
+    def _mark_up(self, actor: Actor) -> None:
         actor.is_up = True
         if not actor.restarts:
             actor.arguments = NO_ARGUMENTS
@@ -174,7 +174,7 @@ class Actors:
         call.is_started = True
         actor.running[call.group] += 1
         if actor.backend:
-            actor.hosts[call.group].start(functools.partial(self._run_async, actor, call))
+            actor.event_loops[call.group].start(functools.partial(self._run_async, actor, call))
             return
         if actor.limits[call.group] > 1:
             self._scheduler.wait()  # threads take calls in order, but need not begin them so
@@ -231,7 +231,7 @@ class Actors:
             self._calls.settle(call, outcome.result)
 
     def withdraw(self, call: Call) -> None:
-        """A call that has not started."""
+        """Take back a call that has not started."""
         assert call.actor is not None
         self._scheduler.remove(call.activity)
         call.actor.queues[call.owner, call.group].remove(call)
@@ -264,7 +264,7 @@ class Actors:
             try:
                 if inspect.iscoroutine(hook := getattr(instance, "__ray_shutdown__", lambda: None)()):
                     done: list[object] = []
-                    actor.hosts[""].start(functools.partial(_await_hook, hook, done))
+                    actor.event_loops[""].start(functools.partial(_await_hook, hook, done))
                     scheduler.wait(lambda: done)
             except (Exception, SystemExit):
                 traceback.print_exc()
@@ -289,7 +289,7 @@ class Actors:
         if actor.death:
             return
         process, was_up, calls = actor.process, actor.is_up, list(actor.calls)
-        self._remains.append(actor.instance)
+        self._dead_instances.append(actor.instance)
         self._calls.free_room(actor)
         actor.instance, actor.is_up, actor.ending, actor.calls, actor.queues = None, False, None, {}, {}
         if may_restart and actor.restarts:
@@ -310,7 +310,7 @@ class Actors:
             else:
                 text = f"a call on actor {actor.interface.class_name} was lost, and may have run"
                 error = ActorUnavailableError(
-                    f"{text}: it is restarting, because {death}", actor.token.id.hex()
+                    f"{text}: it is restarting, because {death}", actor.handle_object.id.hex()
                 )
                 self._calls.fail(call, error, is_quiet=death.cause in _ASKED_FOR)
         if process:
@@ -322,7 +322,7 @@ class Actors:
         if death.cause == "unschedulable":
             self._calls.fail(call, ActorUnschedulableError(f"{name} is pinned to a node where it cannot run"))
             return
-        error = ActorDiedError(f"{name} is dead: {death}", actor.token.id.hex(), death)
+        error = ActorDiedError(f"{name} is dead: {death}", actor.handle_object.id.hex(), death)
         error.may_have_run = may_have_run
         self._calls.fail(call, error, is_quiet=death.cause in _ASKED_FOR)
 

@@ -38,7 +38,7 @@ class Calls:
         self._store = store
         self._nodes = nodes
         self._failures: list[tuple[str, Failure]] = []
-        self._seen: set[int] = set()
+        self._seen: set[int] = set()  # fingerprints of the calls that have ended
 
     def put(self, value: object) -> SimulatedRef:
         process = self._scheduler.current.process
@@ -186,7 +186,7 @@ class Calls:
     # Settling
 
     def settle(self, call: Call, result: list[Value] | Failure, *, is_quiet: bool = False) -> None:
-        """`is_quiet` is for a failure that was asked for, which is none of a nursery's business."""
+        """With `is_quiet` the failure was asked for, so it does not fail a nursery."""
         if call.is_settled:
             return
         call.is_settled = True
@@ -194,7 +194,7 @@ class Calls:
         del self.pending[call]
         returns, call.returns = call.returns, []
         if isinstance(result, Failure):
-            self._store.mishaps += 1
+            self._store.failure_count += 1
             for made in returns:
                 made.outcome = result
             if call.stream:
@@ -206,12 +206,13 @@ class Calls:
         else:
             for made, value in zip(returns, result, strict=False):
                 made.outcome = value.held_by(call.owner) if value.refs else value
-        state = call.actor and _outline(call.actor.instance)
-        news = hash(
+        # A call that differs from all earlier ones is progress. One that repeats them may be polling.
+        state = call.actor and _summarize_state(call.actor.instance)
+        fingerprint = hash(
             (call.name, call.arguments._value.data, isinstance(result, list) and result[0].data, state)
         )
-        if news not in self._seen or len(self.pending) > _BACKLOG:
-            self._seen.add(news)
+        if fingerprint not in self._seen or len(self.pending) > _BACKLOG:
+            self._seen.add(fingerprint)
             self._scheduler.clock.stalled = 0
         call.arguments = NO_ARGUMENTS
 
@@ -223,7 +224,7 @@ class Calls:
             self.settle(call, failure, is_quiet=is_quiet)
 
 
-def _outline(instance: object) -> tuple[object, ...]:
+def _summarize_state(instance: object) -> tuple[object, ...]:
     """Enough of an actor's state to tell most calls that change it from those that only poll."""
     try:
         values = object.__getattribute__(instance, "__dict__").values()

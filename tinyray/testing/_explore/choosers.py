@@ -27,9 +27,9 @@ class Candidate(Protocol):
 class Progress(NamedTuple):
     """What each group has done so far in a run."""
 
-    names: dict[int, str]  # of its first activity
+    names: dict[int, str]  # the name of its first activity
     turns: Counter[int]
-    calls: Counter[int]  # that it has started on actors
+    calls: Counter[int]  # how many calls on actors it has started
 
 
 class Plan(NamedTuple):
@@ -37,8 +37,8 @@ class Plan(NamedTuple):
 
     seed: int
     crash_points: int  # about as many as a run has
-    victim: int = 0
-    turns: int = 0  # after which the victim is held back, or 0 if there is none
+    victim: int = 0  # the group that `Straggler` or `Leapfrog` singles out
+    turns: int = 0  # after how many `Straggler` holds it back, or 0 for another chooser
     is_leapfrog: int = 0
 
 
@@ -102,7 +102,7 @@ class Priorities(Uniform):
 class Straggler(Uniform):
     """Gives one group some turns, and then holds it back: for a while, or for as long as others can run.
 
-    So a caller can be overtaken many times in a row, which uniform choice next to never brings about.
+    So a caller can be overtaken many times in a row, which uniform choice almost never does.
     """
 
     def __init__(self, random: Random, plan: Plan) -> None:
@@ -159,10 +159,9 @@ def _sides(ready: Sequence[Candidate], victim: int) -> tuple[list[int], list[int
 
 
 def _all_but_new_calls(ready: Sequence[Candidate]) -> list[int]:
-    """They may be what a side waits for, and yet overtake nobody."""
-    return [index for index, one in enumerate(ready) if one.turns or not one.is_actor_call] or [
-        *range(len(ready))
-    ]
+    """These may be what a side waits for, and running them overtakes no call. With none, allow anything."""
+    allowed = [index for index, one in enumerate(ready) if one.turns or not one.is_actor_call]
+    return allowed or list(range(len(ready)))
 
 
 def from_plan(plan: Plan) -> Chooser:

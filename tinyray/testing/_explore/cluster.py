@@ -41,7 +41,7 @@ class Cluster:
         return f"{name}#{self._counts[name]}"
 
     def note(self, action: str) -> None:
-        """What the running code does."""
+        """Add to the trace what the running code does, and where."""
         call = current_call.get()
         self.scheduler.note(f"{call.label if call else self.scheduler.current.process.name} {action}{here()}")
 
@@ -74,7 +74,7 @@ class Cluster:
         return call
 
     def submit(self, call: Call) -> Any:
-        """Gives what `.remote()` returns."""
+        """Return what `.remote()` returns."""
         count = call.options.get("num_returns", 1)
         number = 1 if isinstance(count, str) else count
         call.returns = [Object(self.store, call.owner, call.label, call) for _ in range(number)]
@@ -111,7 +111,7 @@ class Cluster:
 
     def end_process(self, process: Process) -> None:
         self.scheduler.kill(process)
-        self.store.mishaps += 1
+        self.store.failure_count += 1
         for call in [call for call in self.calls.pending if call.owner is process]:
             if not (call.actor and call.is_started):
                 self.cancel(call, force=True)

@@ -9,7 +9,7 @@ from tinyray.testing._explore.work import Actor, Call
 
 class Crashes:
     def __init__(self, most: int, hits_anything: bool) -> None:
-        self.points = 0  # at which one could have fallen
+        self.points = 0  # how often a crash was possible so far
         self._left = most
         self._hits_anything = hits_anything
 

@@ -9,11 +9,11 @@ from tinyray.testing._explore.objects import Object
 from tinyray.testing._explore.scheduler import Scheduler
 from tinyray.testing._explore.work import Call
 
-Blockers = tuple[int, list[Call]]  # how many of which calls have to end first
+Blockers = tuple[int, list[Call]]  # so many of these calls have to end first
 
 
 def break_circle(scheduler: Scheduler, calls: Collection[Call]) -> bool:
-    """Says whether there was one."""
+    """Return whether there was a circle."""
     if not any(call.wait for call in calls):
         return False
     stuck = {call: blockers for call in calls if (blockers := _blockers_of(call))}
@@ -59,7 +59,7 @@ def _makers_of(objects: list[Object], needed: int) -> Blockers:
 
 
 def _reachable(stuck: dict[Call, Blockers], start: Call) -> list[Call]:
-    """It includes `start` only if there is a way back."""
+    """The stuck calls that `start` waits for, directly or not. It is among them only in a circle."""
     found: dict[Call, None] = {}
     unvisited = [start]
     for call in unvisited:

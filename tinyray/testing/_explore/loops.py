@@ -95,7 +95,6 @@ class AsyncioLoop(asyncio.BaseEventLoop):
 
 
 def _suspended_at(coroutine: Any) -> str:
-
     place = ""
     while frame := getattr(coroutine, "cr_frame", None):
         place, coroutine = place_of(frame) or place, coroutine.cr_await
@@ -125,7 +124,7 @@ class TrioClock:
         return 0
 
     def before_io_wait(self, timeout: float) -> None:
-        """As an instrument, which trio calls in every round."""
+        """The clock is also a trio instrument, so trio calls this in every round."""
         if not self._scheduler.is_over:
             self._wait(always, None)
 
@@ -149,13 +148,13 @@ def run_trio(
             return await function(*args)
         raise clock.interrupt
 
-    trio._core._run._r.seed(scheduler.new_key())  # with which it shuffles the tasks of each round
+    trio._core._run._r.seed(scheduler.new_key())  # trio shuffles the tasks of each round with it
     instruments = [*options.get("instruments", ()), clock]
     return real_run(main, **options | {"clock": clock, "instruments": instruments})
 
 
 def waker() -> Callable[[Callable[[], object]], object]:
-    """Gives a function with which any activity has the running loop call something."""
+    """Return a `call_soon` for the running loop, which any activity may use."""
     if loop := asyncio._get_running_loop():
         return lambda callback: loop.is_closed() or loop.call_soon(callback)
     token, clock = trio.lowlevel.current_trio_token(), trio.lowlevel.current_clock()
@@ -185,7 +184,7 @@ async def until(scheduler: Scheduler, condition: Condition, waits_for: Callable[
         scheduler.remove(arrival)
 
 
-class Host:
+class ActorLoop:
     """The event loop of an async actor, or of one of its concurrency groups."""
 
     def __init__(self, scheduler: Scheduler, backend: str, before_round: Callable[[], object]) -> None:
@@ -211,7 +210,7 @@ class Host:
 
             def on_done(task: asyncio.Task[None]) -> None:
                 tasks.discard(task)
-                if not has_begun:  # the actor has cancelled all its tasks, which spares calls that are queued
+                if not has_begun:  # an actor that cancels all its tasks does not cancel queued calls
                     start(work)
 
             tasks.add(task := loop.create_task(begin(), context=contextvars.Context()))
@@ -241,7 +240,7 @@ class Host:
 
 @contextlib.contextmanager
 def cancellable() -> Iterator[Callable[[], object]]:
-    """Gives a function with which any activity cancels the block. It then ends in `CancelledError`."""
+    """Yield a function that any activity may call, to end the block with `CancelledError`."""
     call_soon = waker()
     if asyncio._get_running_loop():
         task = asyncio.current_task()

@@ -47,7 +47,7 @@ class Node:
 
 class Demand(NamedTuple):
     shape: Shape
-    nodes: Sequence[Node]  # on which it may run
+    nodes: Sequence[Node]  # those on which it may run
     is_pinned: bool = False
 
 

@@ -68,8 +68,8 @@ class Store:
         self.engine = engine
         self.is_closed = False
         self.count = 0
-        self.mishaps = 0  # failures and deaths, either of which may fail a `get` early
-        self.pinned: dict[bytes, SimulatedRef] = {}  # those that the user has pickled
+        self.failure_count = 0  # failures and deaths, either of which may fail a `get` early
+        self.pinned: dict[bytes, SimulatedRef] = {}  # refs that the user has pickled
 
     @property
     def me(self) -> Store:

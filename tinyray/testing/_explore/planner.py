@@ -18,7 +18,7 @@ class Planner:
     def __init__(self, seed: int | None) -> None:
         self._random = Random(seed)
         self._offset = self._random.random()
-        self._crash_points = [8]  # of each run so far, after a guess
+        self._crash_points = [8]  # a first guess, and then the count of each run
         self._last = Progress({}, Counter(), Counter())
         self._holds: Counter[int] = Counter()  # by victim
         self._leapfrogs: Counter[int] = Counter()
@@ -28,7 +28,7 @@ class Planner:
         self._crash_points.append(crash_points)
 
     def plan(self) -> Plan:
-        """Each group in turn is the victim, and is held back at each of its turns in turn."""
+        """Over many runs, every group gets to be the victim, and is held back at every point."""
         random, last = self._random, self._last
         # With a few points to spare, some runs have no crash.
         plan = Plan(random.getrandbits(_SEED_BITS), max(random.choices(self._crash_points, k=2)) * 6 // 5 + 2)
@@ -44,7 +44,7 @@ class Planner:
         return plan._replace(victim=group % GROUPS, turns=1 + int(share * (last.turns[group] - 1)))
 
     def _next_of(self, groups: list[int], tries: Counter[int]) -> int:
-        """Those of one name are likely to be alike, so each of them gets fewer tries."""
+        """Pick the least tried group. Groups of one name are likely to be alike, so each gets fewer tries."""
         names = self._last.names
         alike = Counter(map(names.get, groups))
         group = min(

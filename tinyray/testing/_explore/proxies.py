@@ -164,7 +164,7 @@ class SimulatedContext(RuntimeContext):
         return dict(self._node.labels)
 
     def get_actor_id(self) -> str | None:
-        return self._actor.token.id.hex() if self._actor else None
+        return self._actor.handle_object.id.hex() if self._actor else None
 
     def get_actor_name(self) -> str | None:
         return self._actor.options.get("name", "") if self._actor else None
@@ -201,4 +201,4 @@ class SimulatedContext(RuntimeContext):
     def current_actor(self) -> ActorHandle[Any]:
         if self._actor is None:
             raise RuntimeError("this code runs outside any actor, so there is no current_actor")
-        return SimulatedHandle(self._actor.token.uncounted_ref())
+        return SimulatedHandle(self._actor.handle_object.uncounted_ref())

@@ -36,7 +36,7 @@ _DEFAULT_RETRIES = 3
 
 
 class _Route:
-    worker = NotImplemented  # which is no core worker, so that it serves one call
+    worker = NotImplemented  # it equals no core worker, so the route is never reused for a second call
 
     def __init__(self, submit: Callable[[tuple[Any, ...], dict[str, Any]], Any]) -> None:
         self.submit = submit
@@ -117,8 +117,8 @@ class SimulatedRuntime:
         names_a_resource = "num_gpus" in options or any(map(options.get, ("resources", "accelerator_type")))
         actor.demand = cluster.nodes.demand(options, int(names_a_resource))
         actor.variables = cluster.variables_for(options)
-        actor.token = Object(self.store, process, actor.label, actor)
-        handle = SimulatedHandle(actor.token.ref_in(process))
+        actor.handle_object = Object(self.store, process, actor.label, actor)
+        handle = SimulatedHandle(actor.handle_object.ref_in(process))
         cluster.note(f"creates {actor.label}({show_arguments(args, kwargs)})")
         cluster.actors.create(actor)
         return handle
@@ -147,7 +147,7 @@ class SimulatedRuntime:
                 self.scheduler.wait(lambda: find() is not found, None, lambda: f"{found.label} to exit")
         actor = find()
         self.cluster.note(f"looks up {name!r} and finds {actor.label if actor else 'no actor'}")
-        return SimulatedHandle(actor.token.ref_in(self.scheduler.current.process)) if actor else None
+        return SimulatedHandle(actor.handle_object.ref_in(self.scheduler.current.process)) if actor else None
 
     def named_actors(self, all_namespaces: bool) -> list[Any]:
         self.checkpoint()
@@ -241,12 +241,12 @@ class SimulatedRuntime:
     def get(self, refs: Sequence[Any], timeout: float | None) -> list[Any]:
         for ref in refs:
             check_ref(ref)
-        pending, mishaps, failed = deque(ref._object for ref in refs), -1, False
+        pending, failure_count, failed = deque(ref._object for ref in refs), -1, False
 
         def is_decided() -> bool:
-            nonlocal mishaps, failed
-            if mishaps != self.store.mishaps:
-                mishaps, failed = self.store.mishaps, any(map(Object.has_failed, pending))
+            nonlocal failure_count, failed
+            if failure_count != self.store.failure_count:
+                failure_count, failed = self.store.failure_count, any(map(Object.has_failed, pending))
             while pending and not failed and pending[0].is_ready():
                 pending.popleft()
             return failed or not pending

@@ -22,9 +22,9 @@ from tinyray.testing._explore.trace import Trace, place_of
 MOST_STEPS = 200_000
 
 _FIRST_PID = 5_000_000  # above any that Linux gives out
-_UNFAIR_STEPS = 200  # with nothing new, after which all take turns
+_UNFAIR_STEPS = 200  # after this many with no progress, the activity that has waited longest goes next
 _DEADLOCK_SECONDS = 2
-_CROWD = 64  # activities, beyond which new calls wait in the backlog
+_MOST_ACTIVITIES = 64  # beyond these, new calls wait in the backlog
 _STEPS_BETWEEN_ADMISSIONS = 50
 
 
@@ -46,7 +46,7 @@ class Scheduler:
         self.schedule = Schedule([], {}, set())
         self.steps = 0
         self.progress = Progress({}, Counter(), Counter())
-        self.reads = 0  # of the clock, in this step
+        self.reads = 0  # how often the clock was read in this step
         self.foreign_thread = ""  # the last that a library has started
         self.is_over = False
         self.error: BaseException | None = None
@@ -56,10 +56,11 @@ class Scheduler:
         self.threads: list[Thread] = []
         self.task_threads: list[Thread] = []
         self.driver = self.new_process("the driver", 0, {})
+        # Choosing `_lag` lets time pass although work is ready.
         self._lag = self.current = Activity(self.driver, "", -1, never, never)
         self.after_sleep: Callable[[], object] = never
         self.break_deadlock: Condition = never
-        self._next_look: float = _DEADLOCK_SECONDS
+        self._next_deadlock_check: float = _DEADLOCK_SECONDS
         self._chooser = chooser
         self._set_up_thread = set_up_thread
         self._activities: dict[Activity, None] = {}
@@ -76,7 +77,7 @@ class Scheduler:
         return process
 
     def new_key(self) -> int:
-        """It depends only on who asks and how often that has asked, so that other schedules give the same."""
+        """A key depends only on who asks and how often it has asked, so it is the same in every schedule."""
         self.current.children += 1
         return hash((self.current.key, self.current.children))
 
@@ -106,7 +107,7 @@ class Scheduler:
 
     def defer_if_crowded(self, activity: Activity) -> None:
         """Each step looks at every activity. So of thousands of calls, the later ones wait their turn."""
-        if len(self._activities) > _CROWD:
+        if len(self._activities) > _MOST_ACTIVITIES:
             self._backlog[activity] = self._activities.pop(activity)
 
     def remove(self, activity: Activity | None) -> None:
@@ -151,7 +152,7 @@ class Scheduler:
         if self.is_over and local.scheduler is self:
             local.thread.unwind()
         self.check_thread()
-        if self._is_choosing:  # a finalizer of the user's
+        if self._is_choosing:  # a user's finalizer runs inside the scheduler, and cannot wait
             return bool(condition())
         me = self.current
         me.condition, me.waits_for = condition, waits_for
@@ -263,8 +264,8 @@ class Scheduler:
                 self._give_up("the run has deadlocked")
                 return []
             clock.jump(next_timer)
-        if clock.haste > 0:
-            clock.hurry(next_timer, [(one.timeout, self.steps - one.last_step) for one in timers])
+        if clock.doublings > 0:
+            clock.speed_up(next_timer, [(one.timeout, self.steps - one.last_step) for one in timers])
         elif timers and clock.stalled <= _UNFAIR_STEPS:
             next_timeout = min([one.deadline for one in timers if one.timeout < math.inf], default=math.inf)
             if clock.may_lag(next_timer, next_timeout):
@@ -274,7 +275,7 @@ class Scheduler:
 
     def _admit(self, ready: list[Activity]) -> bool:
         """Take a call from the backlog: when there is room, when nothing else can run, and now and then."""
-        if len(self._activities) < _CROWD:
+        if len(self._activities) < _MOST_ACTIVITIES:
             admitted = next(iter(self._backlog))
         elif ready and self.steps < self._next_admission:
             return False
@@ -293,11 +294,11 @@ class Scheduler:
 
     def _breaks_deadlock(self, moment: float) -> bool:
         """Time is about to pass until `moment`. A real cluster looks for circles every few seconds."""
-        if moment < self._next_look:
+        if moment < self._next_deadlock_check:
             return False
         if self.break_deadlock():
             return True
-        self._next_look = moment + _DEADLOCK_SECONDS
+        self._next_deadlock_check = moment + _DEADLOCK_SECONDS
         return False
 
     def describe_wait(self, activity: Activity) -> str:
@@ -330,7 +331,7 @@ class Scheduler:
                 (activity.context or contextvars.Context()).run(activity.body)
                 if self.is_over:
                     break
-                activity.body = never  # what it refers to goes now
+                activity.body = never  # frees what the body refers to
                 self.remove(activity)
                 assert activity.pool is not None
                 activity.pool.append(thread)

@@ -1,4 +1,4 @@
-"""`explore`."""
+"""`explore`: runs a scenario under many schedules, and reports the first that fails."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from tinyray.testing._explore.scheduler import Stuck, UncontrolledError
 from tinyray.testing._explore.shrinking import is_same_failure, shrink
 from tinyray.testing._explore.swapping import Swaps
 from tinyray.testing._explore.trace import origin_of, show_error
+from tinyray.testing._node import check_node_list
 
 _MOST_SWITCHES_IN_SEED = 100
 _SHOWN_LINES = 50  # at each end of a long trace
@@ -77,9 +78,8 @@ def search(
     if seed is not None and (type(seed) is not int or seed < 0):
         raise (ValueError if type(seed) is int else TypeError)(f"seed must be an int from 0 up, not {seed!r}")
     if nodes is not None:
-        if not (nodes and isinstance(nodes, list | tuple) and all(isinstance(one, dict) for one in nodes)):
-            raise TypeError(f"nodes must be a list with a dict for each node, not {nodes!r}")
-        Nodes(nodes)
+        check_node_list(nodes)
+        Nodes(nodes)  # checks each node's arguments
     if not _exploring.acquire(blocking=False):
         raise RuntimeError("explore() is already running in this process, and two cannot overlap")
     try:
@@ -154,6 +154,6 @@ def _report(result: Result, seed: int, which: str, remark: str) -> ScheduleFailu
     if len(lines) > 3 * _SHOWN_LINES:
         lines = [*lines[:_SHOWN_LINES], "... (.trace has more) ...", *lines[-_SHOWN_LINES:]]
     what = str(error) if isinstance(error, Stuck) else show_error(error) + origin_of(error)
-    story = "".join(f"\n  {line}" for line in lines)
+    events = "".join(f"\n  {line}" for line in lines)
     advice = f"To replay it: pytest --tinyray-seed={seed}, or explore(..., seed={seed})"
-    return ScheduleFailure(f"{which} failed: {what}\n{story}\n\n{advice}{remark}", seed, result.trace)
+    return ScheduleFailure(f"{which} failed: {what}\n{events}\n\n{advice}{remark}", seed, result.trace)

@@ -15,10 +15,8 @@ _MOST_STEPS = 40_000
 def is_same_failure(one: Result, other: Result) -> bool:
     if one.error is None or other.error is None:
         return False
-    return (type(one.error).__name__, origin_of(one.error)) == (
-        type(other.error).__name__,
-        origin_of(other.error),
-    )
+    is_same_type = type(one.error).__name__ == type(other.error).__name__
+    return is_same_type and origin_of(one.error) == origin_of(other.error)
 
 
 def shrink(failure: Result, run: Callable[[Chooser], Result]) -> Result:

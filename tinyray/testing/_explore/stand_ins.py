@@ -27,9 +27,9 @@ from tinyray.testing._explore.scheduler import Scheduler
 from tinyray.testing._explore.threads import local
 from tinyray.testing._explore.trace import here, is_users
 
-_READS_IN_A_SPIN = 1000  # of the clock, after which a thread is taken to be waiting for it
+_READS_IN_A_SPIN = 1000  # a thread that reads the clock this often is taken to be waiting for it
 _SPIN_SECONDS = 0.01
-_THREAD_POOLS = ("concurrent.futures.", "tinyray.")  # whose threads do the application's own work
+_THREAD_POOLS = ("concurrent.futures.", "tinyray.")  # their threads do the application's own work
 _HARMLESS_SIGNALS = (0, signal.SIGCHLD, signal.SIGCONT, signal.SIGWINCH, signal.SIGURG)
 
 _real_getpid, _real_kill, _real_start = os.getpid, os.kill, threading.Thread.start
@@ -74,7 +74,7 @@ def _sleep(scheduler: Scheduler, seconds: float) -> None:
 
 
 def _is_called_by_user(*helpers: str) -> bool:
-    """Directly, or through these modules."""
+    """Whether the user's code made the call, directly or through these modules."""
     frame = sys._getframe(1)
     while frame.f_back and frame.f_globals.get("__name__") in (__name__, *helpers):
         frame = frame.f_back
@@ -152,7 +152,7 @@ class Lock:
         self._lock._at_fork_reinit()  # type: ignore[attr-defined]
 
     def __reduce__(self) -> Any:
-        return self._lock.__reduce_ex__(5)  # which fails, with the usual words
+        return self._lock.__reduce_ex__(5)  # it raises the usual error
 
 
 def _new_rlock() -> Any:
@@ -163,7 +163,7 @@ def _new_rlock() -> Any:
 
 def _start_thread(thread: threading.Thread) -> None:
     if scheduler := local.scheduler:
-        # A library's housekeeping, such as tqdm's monitor, is let be for as long as it keeps off tinyray.
+        # A library's housekeeping, such as tqdm's monitor, is allowed as long as it does not call tinyray.
         caller = sys._getframe(1)
         if is_users(caller.f_code.co_filename) or caller.f_globals.get("__name__", "").startswith(
             _THREAD_POOLS

@@ -55,7 +55,7 @@ class Thread:
 
     def unwind(self) -> NoReturn:
         self._unwinds += 1
-        if self._unwinds > _MOST_UNWINDS:  # its code catches everything, so it is left to stand
+        if self._unwinds > _MOST_UNWINDS:  # its code catches everything, so block it for good
             self._done.release()
             self.turn.acquire()
         raise RunOver

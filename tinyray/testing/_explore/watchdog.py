@@ -12,15 +12,15 @@ from tinyray.testing._explore.trace import place_of
 BLOCKED_SECONDS = 3.0
 BUSY_SECONDS = 10.0  # of CPU time
 
-_LOOK_SECONDS = 0.25
+_POLL_SECONDS = 0.25
 _IDLE_CPU_SECONDS = 0.003
 _DEBUGGERS = ("bdb", "pdb", "pydevd", "_pydevd_bundle", "debugpy")
 
 
 def await_end(scheduler: Scheduler) -> Thread | None:
-    """Gives the thread that is stuck, if one is."""
+    """Return the thread that is stuck, if one is."""
     step, blocked, busy, thread_cpu, process_cpu = -1, 0.0, 0.0, 0.0, time.process_time()
-    while not scheduler.ended.acquire(timeout=_LOOK_SECONDS):
+    while not scheduler.ended.acquire(timeout=_POLL_SECONDS):
         activity = scheduler.current
         thread = activity.thread
         if not (thread and (ident := thread.real.ident) and thread.real.is_alive()):
@@ -36,7 +36,7 @@ def await_end(scheduler: Scheduler) -> Thread | None:
             continue
         used = thread_cpu - earlier[1] if is_same_step else process_cpu - earlier[2]
         # Many short waits add up, but a busy machine that is slow to run the thread must not.
-        blocked = blocked + _LOOK_SECONDS if used < _IDLE_CPU_SECONDS else max(0, blocked - _LOOK_SECONDS)
+        blocked = blocked + _POLL_SECONDS if used < _IDLE_CPU_SECONDS else max(0, blocked - _POLL_SECONDS)
         busy = busy + used if is_same_step and "importlib" not in modules else 0
         if blocked >= BLOCKED_SECONDS:
             scheduler.end(

@@ -51,7 +51,7 @@ class Work:
         self.variables: dict[str, str] = {}
         self.parent = current_call.get()
         self.nursery: Nursery | None = open_nursery() or (self.parent.nursery if self.parent else None)
-        self.process: Process | None = None  # in which it runs
+        self.process: Process | None = None  # where it runs
         self.activity: Activity | None = None
         self.attempt = 0
         self.blocked = 0  # how many of its waits have lent its CPU
@@ -101,7 +101,7 @@ class Call(Work):
     method = ""
     actor: Actor | None = None
     stream: Stream | None = None
-    retries = 0  # that are left, or -1 for no limit
+    retries = 0  # how many are left, or -1 for no limit
     is_started = False
     is_cancelled = False
     overdue_at: str | None = None  # its stack, once it has run past its timeout
@@ -118,7 +118,7 @@ class Call(Work):
 
     @property
     def origin(self) -> int:
-        """A task is fast or slow together with the calls that it makes on actors, and with theirs."""
+        """Its group for the choosers. A task shares one with its calls on actors, and with their calls."""
         call = self
         while call.actor and call.parent:
             call = call.parent
@@ -139,11 +139,11 @@ class Call(Work):
 class Actor(Work):
     interface: Interface
     pickled_interface: bytes
-    token: Object  # its handles hold refs to this
+    handle_object: Object  # its handles hold refs to this
     namespace = ""
     backend: str | None = None
     is_detached = False
-    restarts = 0  # that are left, or -1 for no limit
+    restarts = 0  # how many are left, or -1 for no limit
     is_up = False  # it has been constructed, and takes calls
     ending: Cause | None = None  # once it has begun a graceful exit
     death: Death | None = None
@@ -153,7 +153,7 @@ class Actor(Work):
         super().__init__(*args)
         self.limits: dict[str, int] = {}  # by concurrency group
         self.running: dict[str, int] = {}
-        self.hosts: dict[str, Any] = {}  # the event loop of each group
+        self.event_loops: dict[str, Any] = {}  # the event loop of each group
         self.calls: dict[Call, None] = {}
         self.queues: dict[tuple[Process, str], list[Call]] = {}  # by caller and group
 
@@ -175,7 +175,7 @@ current_nursery: ContextVar[Nursery | None] = ContextVar("explore_nursery", defa
 
 
 def open_nursery() -> Nursery | None:
-    """The innermost of this process. An async task can outlive the one that it was started in."""
+    """This process's innermost open nursery. An async task can outlive the nursery that it began in."""
     nursery = innermost = current_nursery.get()
     while nursery and nursery.body_ended:
         nursery = nursery.outer

@@ -18,7 +18,7 @@ Named = str | RemoteFunction[..., Any] | ActorMethod
 
 
 def name_of_call(call: Named, messages: Sequence[str]) -> tuple[str, str | None]:
-    """With the id of the only actor that is meant, if there is one. `messages` would also have done."""
+    """Return the name, and the actor's id if one actor is meant. `messages` are also valid names."""
     if isinstance(call, RemoteFunction):
         return call._function.name, None
     if isinstance(call, ActorMethod):

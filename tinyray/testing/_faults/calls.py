@@ -49,24 +49,27 @@ class CallRule(Rule):
 
 
 class CallJudge:
-    """Make it on the cluster's thread."""
+    """Tells workers whether a rule acts on a call. Make it on the cluster's thread.
+
+    A one-byte file says whether any rule can still act, so that workers need not ask when none can.
+    """
 
     def __init__(self, book: RuleBook, kill: Callable[[int], None]) -> None:
         self._book = book
         self._kill = kill
         self._flag = flag = syscalls.memfd_create("tinyray-call-rules")
         book.loop.defer(lambda: os.close(flag))
-        book.on_change = self._show_flag
-        self._show_flag()
+        book.on_change = self._update_flag
+        self._update_flag()
         listener = SocketTransport(book.loop).listen()
         handlers: Handlers = {JudgeCall: self._judge, AwaitCallRelease: self._await_release}
         book.loop.spawn(serve, listener, handlers)
-        self.whereabouts = listener.address, procfs.path_of(flag, os.getpid())
+        self.contact = listener.address, procfs.path_of(flag, os.getpid())
 
     def _rules(self) -> list[CallRule]:
         return [rule for rule in self._book.rules if isinstance(rule, CallRule)]
 
-    def _show_flag(self) -> None:
+    def _update_flag(self) -> None:
         os.pwrite(self._flag, bytes([any(rule.hits < rule._times for rule in self._rules())]), 0)
 
     async def _judge(self, call: JudgeCall) -> CallHold | None:
@@ -76,7 +79,7 @@ class CallJudge:
             self._kill(call.pid)
         rule.hits += 1
         self._book.note(f"{rule._text}, pid {call.pid}")
-        self._show_flag()
+        self._update_flag()
         self._book.changes.notify()
         if rule._seconds is None:
             await trio.sleep_forever()  # until the worker's connection ends

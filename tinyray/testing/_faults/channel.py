@@ -29,7 +29,7 @@ class FaultyChannel:
         self._unjudged = unread
         self._arrived: list[Frame] = []
         self._stalled: list[Frame] = []
-        self._detained: set[tuple[Leg, int]] = set()
+        self._held_back: set[tuple[Leg, int]] = set()
         self._delayed = 0
         self._reading = trio.CancelScope()
 
@@ -81,7 +81,7 @@ class FaultyChannel:
         match frame:
             case (int(kind), int(number), str(name), _) if kind in _LEGS:  # not a call, nor a probe
                 key = _LEGS[kind], number
-                if key in self._detained:
+                if key in self._held_back:
                     return  # a repeat would let the message slip past its own delay
                 for rule in self._book.rules:
                     if (delays := rule._judge(name, key[0])) is not None:
@@ -103,10 +103,10 @@ class FaultyChannel:
             with trio.move_on_after(seconds):
                 await self._book.changes.until(lambda: rule not in self._book.rules)
             self._delayed -= 1
-            self._detained.discard(key)
+            self._held_back.discard(key)
             deliver()
 
         self._delayed += 1
         if key:
-            self._detained.add(key)
+            self._held_back.add(key)
         self._book.loop.spawn(later)

@@ -1,4 +1,4 @@
-"""An embedded cluster whose address tells whoever joins it to come within reach of its faults."""
+"""An embedded cluster whose connections go through relays, where faults can act on them."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class RelayedCluster(EmbeddedCluster):
         return FaultyTransport(loop, self.book, self.address or None, self._route)
 
     def launcher(self, loop: Loop) -> Launcher:
-        return _Launcher(loop, self._tree, self._judge.whereabouts)
+        return _Launcher(loop, self._tree, self._judge.contact)
 
     def workers(self) -> Iterator[tuple[Raylet, Worker]]:
         for part in self.raylets.values():
@@ -54,8 +54,7 @@ class RelayedCluster(EmbeddedCluster):
                     syscalls.pidfd_send_signal(process.fileno(), number)
 
     def clear_faults(self) -> None:
-        """So that no job's end has to wait out a rule, or the silence of a node that was crashed."""
-
+        """Release the rules and report crashed nodes, so that a job's end need not wait for either."""
         crashed = [node_id for node_id, part in self.raylets.items() if part.ended.is_set()]
 
         async def report_crashes() -> None:

@@ -1,4 +1,4 @@
-"""`cluster.faults`."""
+"""`cluster.faults`: checks what a test asks for, and puts the rules in force."""
 
 from __future__ import annotations
 
@@ -22,8 +22,8 @@ from tinyray.testing._node import Node
 
 Target = Node | ActorHandle[Any] | int
 
-_RENAMED = {"Bequeath": "ArchiveTasks", "WriteOffLoans": "UnpinReplies"}  # users' tests name messages
-_ECHO_SECONDS = 0.01  # a copy that comes while the original is being handled is simply ignored
+_RENAMED = {"Bequeath": "ArchiveTasks", "WriteOffLoans": "UnpinReplies"}  # their former names
+_DUPLICATE_SECONDS = 0.01  # a copy that comes while the original is being handled is simply ignored
 
 
 class Faults:
@@ -54,7 +54,7 @@ class Faults:
 
     def duplicate(self, name: str, leg: Leg = "request", *, times: int | None = None) -> Rule:
         """Deliver the message, and again a moment later."""
-        return self._on_message("duplicate", name, leg, times, (0, _ECHO_SECONDS))
+        return self._on_message("duplicate", name, leg, times, (0, _DUPLICATE_SECONDS))
 
     def hold(self, name: Named, leg: Leg = "request", *, times: int | None = None) -> Rule:
         """Keep the message, the call or its result back until the rule is released. Others overtake it."""

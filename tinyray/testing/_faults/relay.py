@@ -19,7 +19,7 @@ _DRAIN_PAUSE_SECONDS = 0.002
 
 
 class FaultyTransport:
-    """For one part, which listens once. It is that listener too."""
+    """The transport of the GCS or of one raylet. Each listens once, so this is also its listener."""
 
     def __init__(
         self,
@@ -40,7 +40,7 @@ class FaultyTransport:
         return self
 
     async def serve(self, handler: Callable[[Channel], Awaitable[None]]) -> None:
-        async def attend(channel: Channel) -> None:
+        async def serve_one(channel: Channel) -> None:
             with contextlib.suppress(ChannelClosed):
                 match await channel.receive():
                     case [(str() | None as home, str(address)), *unread]:
@@ -50,7 +50,7 @@ class FaultyTransport:
                         else:
                             await self._relay(near, address)
 
-        await self._listener.serve(attend)
+        await self._listener.serve(serve_one)
 
     async def _relay(self, near: Channel, address: str) -> None:
         try:
