@@ -122,6 +122,19 @@ def test_a_new_head_keeps_what_lives_and_finishes_what_was_under_way(host, board
     assert not is_running(pid[named])
 
 
+def test_a_driver_that_outlives_its_node_is_warned_of_the_restarts_that_this_causes(host, tmp_path, caplog):
+    options = ("--head", "--port", reserved_port(), "--storage", f"sqlite://{tmp_path}/gcs.db")
+    head = host.start(*options)
+    tinyray.init(head.address)
+    actor = Puppet.options(max_restarts=1, max_task_retries=1).remote()
+    first = fetch(actor.pid.remote())
+    crash(head)
+    wait_ended(first)
+    host.start(*options)
+    assert fetch(actor.pid.remote()) != first
+    wait_until(lambda: "actor Puppet is restarted (restart 1)" in caplog.text)
+
+
 def test_a_namespace_has_one_head_and_a_frozen_one_that_was_replaced_exits(host, tmp_path):
     require("redis-server")
     with Server("redis-server", tmp_path) as server:

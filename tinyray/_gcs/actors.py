@@ -178,17 +178,14 @@ class Actors:
         count, death = actor.incarnation, actor.death
         if actor.state is ActorState.DEAD or not death or death.cause == "killed":
             return
-        job = self._jobs.running.get(actor.spec.owner.job_id)
-        if (
-            death.cause == "node_died"
-            and job
-            and (last := actor.last_worker)
-            and last.node == job.info.driver.node
-        ):
-            return  # as at `shutdown`: the job ends with its driver's node
-        if count <= _REPORTED_RESTARTS or str(count).rstrip("0") == "1":
-            text = f"actor {actor.spec.class_name} is restarted (restart {count:,}), because {death}"
-            self._jobs.warn(actor.spec.owner.job_id, text)
+        if count > _REPORTED_RESTARTS and str(count).rstrip("0") != "1":
+            return
+        job_id = actor.spec.owner.job_id
+        text = f"actor {actor.spec.class_name} is restarted (restart {count:,}), because {death}"
+        if death.cause == "node_died" and actor.last_worker:
+            self._loop.spawn(self._jobs.warn_if_it_outlives, job_id, actor.last_worker.node.id, text)
+        else:
+            self._jobs.warn(job_id, text)
 
     async def _report_unheard_failure(self, actor: Actor) -> None:
         """Callers learn of a death from their calls. If there are none, nobody else would."""

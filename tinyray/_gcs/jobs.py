@@ -94,6 +94,13 @@ class Jobs:
             job.warnings[text] = None
             self._loop.spawn(self._directory.tell_peer, job.info.driver, m.ShowWarning(text))
 
+    async def warn_if_it_outlives(self, job_id: str, dead_node_id: str, text: str) -> None:
+        """A job ends with its driver's node, as at `shutdown`, unless the driver moves to another."""
+        if (job := self.running.get(job_id)) and job.node_id == dead_node_id:
+            await race(job.moves.next, job.stopped.wait)
+        if job and not job.stopping:
+            self.warn(job_id, text)
+
     def _list(self, _: m.ListJobs) -> tuple[m.JobView, ...]:
         return tuple(
             m.JobView(info.replace(variables=None), info.id in self.running)
