@@ -12,8 +12,8 @@ from tinyray._boundary import commit
 from tinyray._core_worker.identity import Identity
 from tinyray._core_worker.links import BROKE, Link, Links
 from tinyray._core_worker.ref import Ref
-from tinyray._core_worker.task import CANCELLED, QUEUED, WAITING, Subject, Task
-from tinyray._core_worker.task_manager import TaskManager
+from tinyray._core_worker.task import QUEUED, WAITING, Subject, Task
+from tinyray._core_worker.task_manager import TaskManager, split_overdue
 from tinyray._model.death import MEMORY_CAUSES, Death
 from tinyray._model.members import Peer
 from tinyray._model.payloads import Failure
@@ -41,7 +41,7 @@ _BATCH_SECONDS = 0.002
 _SPARE_CALLS = 512  # that a group is sent beyond those that it can run at once
 _FIRST_REDIAL_SECONDS = 0.02
 _LONGEST_REDIAL_SECONDS = 1
-_ASKED_FOR = ("killed", "exited", "out_of_scope", "group_removed", "job_ended")
+_ON_PURPOSE = ("killed", "exited", "out_of_scope", "group_removed", "job_ended")  # causes of death
 
 
 class GroupQueue:
@@ -145,7 +145,7 @@ class ActorTaskSubmitter:
         self._link: Link | None = None
         self._incarnation = 0  # that the link leads to
         self._first_usable = 0
-        self._is_quiet = False  # about calls that fail with the actor
+        self._was_ended_on_purpose = False  # then the errors of its calls are not printed
         self._counted: dict[bytes, None] = {}
 
     def admit(self, task: Task, max_pending: int) -> None:
@@ -170,7 +170,7 @@ class ActorTaskSubmitter:
             self.usable_link = None
 
     def fail(self, task: Task, failure: Failure) -> None:
-        self._manager.settle(task, CANCELLED if task.cancelled else failure.replace(), quietly=self._is_quiet)
+        self._manager.fail(task, failure, quietly=self._was_ended_on_purpose)
 
     async def run(self, is_needed: Callable[[], bool]) -> None:
         """Follow the actor until `is_needed`, which is called in a commit, says no."""
@@ -252,13 +252,10 @@ class ActorTaskSubmitter:
             failure = dump_error(kind(message, self.id.hex()))
             with commit:
                 self._link = None
-                lost = link.lose(link.in_flight.values())
-                overdue = [task for task in lost if death and task.id.hex() == death.overdue_task]
-                lost = [task for task in lost if task not in overdue]
-                self._manager.retry_or_fail(
-                    lost, failure, f"its actor lost it: {reason}", cause in _ASKED_FOR
-                )
-                self._manager.blame(overdue, death)  # last, so that a retry of it goes first
+                overdue, others = split_overdue(link.lose(link.in_flight.values()), death)
+                quietly = cause in _ON_PURPOSE
+                self._manager.retry_or_fail(others, failure, f"its actor lost it: {reason}", quietly)
+                self._manager.time_out(overdue, death)  # last, so that a retry of it goes first
 
     def _fail_for_good(self, view: ActorView) -> None:
         assert view.death is not None
@@ -268,9 +265,11 @@ class ActorTaskSubmitter:
             error.may_have_run = False
         if_unsent = dump_error(error)
         with commit:
-            self.failure, self._is_quiet = if_unsent, view.death.cause in _ASKED_FOR
-            sent = self._link.lose(self._link.in_flight.values()) if self._link else []
-            sent = self._manager.blame(sent, view.death, may_retry=False)
+            self.failure = if_unsent
+            self._was_ended_on_purpose = view.death.cause in _ON_PURPOSE
+            lost = self._link.lose(self._link.in_flight.values()) if self._link else []
+            overdue, sent = split_overdue(lost, view.death)
+            self._manager.time_out(overdue, view.death, may_retry=False)
             waiting = self._take_waiting()
             for task in sent:
                 self.fail(task, if_sent)

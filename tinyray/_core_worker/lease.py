@@ -10,7 +10,7 @@ from tinyray._boundary import commit
 from tinyray._core_worker.identity import Identity
 from tinyray._core_worker.links import BROKE, Link
 from tinyray._core_worker.task import Plan, Task
-from tinyray._core_worker.task_manager import TaskManager
+from tinyray._core_worker.task_manager import TaskManager, split_overdue
 from tinyray._model.death import MEMORY_CAUSES, Death
 from tinyray._objects.serialization import dump_error
 from tinyray._wire import messages as m
@@ -156,7 +156,9 @@ class Lease:
             self.close()
             self._take_back_unstarted(outcome)
             reason = f"its worker (pid {self.link.worker.pid}) was lost: {outcome.death or BROKE}"
-            for task in reversed(self._manager.blame(self.link.lose(self.tasks.values()), outcome.death)):
+            overdue, others = split_overdue(self.link.lose(self.tasks.values()), outcome.death)
+            self._manager.time_out(overdue, outcome.death)
+            for task in reversed(others):
                 task.plan = _with_retries_after(outcome.death, task.plan)
                 self._manager.retry_or_fail([task], dump_error(self._describe(task, outcome.death)), reason)
             self._pump()

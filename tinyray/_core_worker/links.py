@@ -142,7 +142,7 @@ class Link:
                 if task.lease:
                     task.lease.answered(task, seconds, flags & _ENDS_LEASE)
                 if flags or task.cancelled:
-                    manager.conclude(task, self, flags, results)
+                    manager.accept_reply(task, self, flags, results)
                 else:
                     settle(task, results)
             if reply_number:

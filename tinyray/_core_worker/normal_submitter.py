@@ -245,7 +245,7 @@ class NormalTaskSubmitter:
     def _fail_waiting(self, error: Exception) -> None:
         failure = dump_error(error)
         while self.waiting:
-            self._manager.settle(self.waiting.popleft(), failure.replace())
+            self._manager.fail(self.waiting.popleft(), failure)
 
     def _keep_ticking(self) -> None:
         self._was_used = True

@@ -62,7 +62,7 @@ class TaskManager:
         self._lineage_bytes = 0  # of all the entries so far
 
     def new_ref(self, object_id: bytes | None = None) -> Ref:
-        """It needs no commit, and nor do the next two."""
+        """It needs no commit, and nor do `new_task` and `find`."""
         me = self._me
         return self._references.owned_ref(
             object_id or me.id_prefix + (next(me.id_numbers) << 32).to_bytes(12)
@@ -128,8 +128,8 @@ class TaskManager:
         task.move_to(QUEUED)
         return True
 
-    def conclude(self, task: Task, link: Connection, flags: int, results: Any) -> None:
-        """For a reply that is more than plain results."""
+    def accept_reply(self, task: Task, link: Connection, flags: int, results: Any) -> None:
+        """For a reply that has flags, or whose task was cancelled. Any other goes straight to `settle`."""
         if flags & HAS_DESCENDANTS and link not in task.descendants_on:
             task.descendants_on += (link,)
             self.ancestors[task.id] = task
@@ -191,13 +191,13 @@ class TaskManager:
         self._references.free_stored(node, keys)
 
     def settle(self, task: Task, results: Sequence[Payload] | Failure, *, quietly: bool = False) -> None:
-        """Of a reply, a cancel and a death, the first wins. `quietly` is for one that was asked for."""
+        """Of a reply, a cancel and a death, the first wins. With `quietly`, an error is never printed."""
         returns, stream = task.returns, task.stream
         if task.link is None:
             task.pins, task.dependencies, task.arguments, task.stream = (), (), b"", None
         if task.state is not (state := SETTLED_EARLY if task.link else SETTLED):
             task.move_to(state)
-        if not returns:
+        if not returns:  # it was settled before
             if task.scope and task.descendants_on:
                 task.scope.update(task)
             return
@@ -232,6 +232,10 @@ class TaskManager:
         elif not quietly:
             self._printer.watch(spec.name, failure)
 
+    def fail(self, task: Task, failure: Failure, *, quietly: bool = False) -> None:
+        """Each task gets its own copy of `failure`, so that fetching one does not count for the others."""
+        self.settle(task, CANCELLED if task.cancelled else failure.replace(), quietly=quietly)
+
     def retry_or_fail(
         self, tasks: Sequence[Task], failure: Failure, reason: str, quietly: bool = False
     ) -> None:
@@ -242,14 +246,13 @@ class TaskManager:
                 self._count_retry(task, failure)
                 again.append(task)
             else:
-                self.settle(task, CANCELLED if task.cancelled else failure.replace(), quietly=quietly)
+                self.fail(task, failure, quietly=quietly)
         if again and not quietly:
             self._printer.warn_of_retry(again[0].plan.spec.name, reason, again[0].attempt)
         self.requeue(again)
 
-    def blame(self, tasks: list[Task], death: Death | None, *, may_retry: bool = True) -> list[Task]:
-        """Of these lost tasks, deal with one whose timeout ended their worker. Return the others."""
-        overdue = [task for task in tasks if death and task.id.hex() == death.overdue_task]
+    def time_out(self, overdue: list[Task], death: Death | None, *, may_retry: bool = True) -> None:
+        """Retry or fail what `split_overdue` has picked."""
         for task in overdue:
             failure = timeout_failure(
                 task.plan.spec, f"did not yield, so its worker was killed:{death and death.detail}"
@@ -258,8 +261,7 @@ class TaskManager:
                 self._count_retry(task, failure)
                 self.requeue([task])
             else:
-                self.settle(task, CANCELLED if task.cancelled else failure)
-        return [task for task in tasks if task not in overdue]
+                self.fail(task, failure)
 
     def _count_retry(self, task: Task, failure: Failure) -> None:
         self.history.add_failure(task, failure, "retried")
@@ -291,3 +293,9 @@ class TaskManager:
         for task in list(self.pending.values()):
             task.cancelled = True
             self.settle(task, failure)
+
+
+def split_overdue(lost: list[Task], death: Death | None) -> tuple[list[Task], list[Task]]:
+    """The task whose timeout killed the worker, if there is one, and the others that were lost with it."""
+    overdue = [task for task in lost if death and task.id.hex() == death.overdue_task]
+    return overdue, [task for task in lost if task not in overdue]
