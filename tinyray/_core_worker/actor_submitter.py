@@ -35,8 +35,8 @@ from tinyray.exceptions import (
 )
 
 _LINGER_SECONDS = 2  # after its last handle went, since tasks often bring the same handle again
-_BATCH = 32
-_FEW = 4  # calls that go singly in the middle of a long run
+_BATCH_CALLS = 32
+_SINGLE_CALLS_IN_RUN = 4
 _BATCH_SECONDS = 0.002
 _SPARE_CALLS = 512  # that a group is sent beyond those that it can run at once
 _FIRST_REDIAL_SECONDS = 0.02
@@ -45,7 +45,11 @@ _ON_PURPOSE = ("killed", "exited", "out_of_scope", "group_removed", "job_ended")
 
 
 class GroupQueue:
-    """All groups share a connection. So each has a window, or its backlog would stand in the others' way."""
+    """The calls on one concurrency group.
+
+    All groups share a connection. So each may have only a window of calls in flight, or its backlog would
+    stand in the others' way.
+    """
 
     def __init__(
         self, actor: ActorTaskSubmitter, me: Identity, loop: Loop, in_order: bool, limit: int | None
@@ -60,31 +64,33 @@ class GroupQueue:
         self._window = sys.maxsize if limit is None else limit + _SPARE_CALLS
         self._is_pump_due = False
         self._me = me
-        self._run_began = -1  # a run of calls begins with a full batch, and ends with a wait
+        self._wait_count_at_batch = -1  # when it last sent a full batch
 
     def add(self, task: Task) -> None:
         actor = self.actor
         if actor.usable_link and task.state is QUEUED:
-            if not self.waiting and not self._has_plenty():
+            if not self.waiting and not self._is_busy():
                 actor.usable_link.send((task,))
             else:
-                self._send_with_others(task)
+                self._add_to_batch(task)
         elif actor.failure:
             actor.fail(task, actor.failure)
         elif self._in_order or task.state is QUEUED:
             self.waiting.append(task)
 
     def has_backlog(self) -> bool:
-        return self._has_plenty() and (self._is_serial or self._is_pump_due)
+        return self._is_busy() and (self._is_serial or self._is_pump_due)
 
-    def _has_plenty(self) -> bool:
-        return self.in_flight >= (_FEW if self._run_began == self._me.waits else _BATCH)
+    def _is_busy(self) -> bool:
+        """Whether new calls go in batches. They do so sooner until the caller waits after a full batch."""
+        is_in_run = self._wait_count_at_batch == self._me.wait_count
+        return self.in_flight >= (_SINGLE_CALLS_IN_RUN if is_in_run else _BATCH_CALLS)
 
-    def _send_with_others(self, task: Task) -> None:
-        """The actor has plenty to do, so this can wait for a batch to fill, or for the next reply."""
+    def _add_to_batch(self, task: Task) -> None:
+        """The actor is busy, so this can wait for a batch to fill, or for the next reply."""
         self.waiting.append(task)
-        if len(self.waiting) % _BATCH == 0:
-            self._run_began = self._me.waits
+        if len(self.waiting) % _BATCH_CALLS == 0:
+            self._wait_count_at_batch = self._me.wait_count
             self.pump()
         elif not (self._is_serial or self._is_pump_due):  # the calls that it has may be waiting for this one
             self._is_pump_due = True
@@ -144,9 +150,9 @@ class ActorTaskSubmitter:
         self._links = links
         self._link: Link | None = None
         self._incarnation = 0  # that the link leads to
-        self._first_usable = 0
+        self._first_usable = 0  # incarnation
         self._was_ended_on_purpose = False  # then the errors of its calls are not printed
-        self._counted: dict[bytes, None] = {}
+        self._counted: dict[bytes, None] = {}  # the ids of calls that count against `max_pending_calls`
 
     def admit(self, task: Task, max_pending: int) -> None:
         """Count a call against `max_pending_calls`, if that is above 0, and note one that ends the actor."""
@@ -212,7 +218,7 @@ class ActorTaskSubmitter:
         pause = _FIRST_REDIAL_SECONDS
         while True:
             if link := await self._open(view.worker):
-                self._lose_calls(BROKE)  # and yet it lives, or it would not answer
+                self._lose_calls(BROKE)  # those on the earlier link: the actor is alive, so only that broke
                 with commit:
                     self._link, self._incarnation = link, view.incarnation
                     self.usable_link = link if view.incarnation >= self._first_usable else None

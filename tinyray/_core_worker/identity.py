@@ -24,7 +24,7 @@ class Identity:
         self.ended: str | None = None  # why no more work is taken
         self.is_closed = False  # its session is over, and its refs are of no use
         self.lease_requests = 0  # that are still open
-        self.waits = 0  # how often its threads have had to wait for refs
+        self.wait_count = 0  # of its threads' waits for refs; a run of submissions ends when this changes
         self.id_prefix = bytes.fromhex(peer.id)
         self.id_numbers = itertools.count()
         # A worker fills these in.

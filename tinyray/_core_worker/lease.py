@@ -54,7 +54,7 @@ class Lease:
         self._manager = manager
         self._open_leases = open_leases
         self._pump = pump
-        self._was_taken = False  # by the raylet, so that there is nothing to return
+        self._was_taken = False  # the raylet has revoked it, so there is nothing to return
         if link.lease:  # the raylet took that one back, or it would not have granted this one
             link.lease.close(was_taken=True)
         link.lease = self
@@ -129,13 +129,14 @@ class Lease:
                 return
         with commit:
             self.close()
-        # A closed socket is no death. The raylet makes it one, so that no task runs twice at once.
+        # The worker may have outlived its socket. The raylet kills it, so that no task runs twice at once.
         self._lose(await directory.call_node(self.node, m.AbortWorkerLease(self.id, "crashed")))
 
     async def _watch(self) -> None:
-        """The worker cannot refuse a task under a revoked lease while it is running its next holder's.
+        """Learn from the raylet that the lease is revoked, and then that the worker has died.
 
-        Its death revokes the lease too, so it needs a watch of its own only from then on.
+        The worker cannot say so itself, since it may be busy with a task of its next holder. A death also
+        revokes the lease, so there is no need to watch for one before that.
         """
         if self.is_open:
             await self._directory.call_node(self.node, m.AwaitLeaseRevoked(self.id))

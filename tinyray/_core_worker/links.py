@@ -49,8 +49,9 @@ class Link:
         self.scope = trio.CancelScope()
         self._links = links
         self._manager = links.manager
-        self._specs: dict[int, CallSpec] = {}
-        self._codes: dict[bytes, None] = {}
+        # What the worker has been sent already.
+        self._specs: dict[int, CallSpec] = {}  # by slot
+        self._codes: dict[bytes, None] = {}  # by digest, the oldest first
 
     def on_open(self, link: CallLink) -> None:
         self.channel = link
@@ -58,7 +59,7 @@ class Link:
         self.is_open = True
         self.changes.notify()
 
-    def is_past(self, terms: LeaseTerms) -> bool:
+    def has_newer_lease(self, terms: LeaseTerms) -> bool:
         """A grant can be overtaken by the next one of the same worker."""
         return self.lease is not None and self.lease.generation > terms.generation
 
@@ -69,7 +70,7 @@ class Link:
             if self._specs.get(plan.slot) is not plan.spec:
                 self._specs[plan.slot] = plan.spec
                 if plan.code and plan.code.digest not in self._codes:
-                    frames += self._ship(plan.code)
+                    frames += self._code_frames(plan.code)
                 frames.append((calls.SPEC, plan.slot, plan.spec))
             task.move_to(SENT)
             task.link = self
@@ -87,7 +88,7 @@ class Link:
         else:
             self.channel.send_all(frames)
 
-    def _ship(self, code: Code) -> Iterator[Frame]:
+    def _code_frames(self, code: Code) -> Iterator[Frame]:
         if len(self._codes) == calls.MAX_CODES:
             del self._codes[oldest := next(iter(self._codes))]
             yield calls.CODE, oldest, None
@@ -122,7 +123,7 @@ class Link:
                 if flags & calls.DESCENDANTS_ENDED:
                     manager.descendants_ended(results, self)
                 elif task := self.in_flight.get(ticket):
-                    manager.accept_item(task, self.worker.node, seconds, results[0])
+                    manager.accept_item(task, self.worker.node, seconds, results[0])  # `seconds` is its index
                 else:
                     manager.discard(results)
             elif (task := self.in_flight.pop(ticket, None)) is None:
@@ -218,13 +219,13 @@ class Links:
         with commit:
             ancestors = [id_ for id_, task in self.manager.ancestors.items() if link in task.descendants_on]
         if ancestors:
-            self.loop.spawn(self._outlast_descendants, link, tuple(ancestors))
+            self.loop.spawn(self._await_descendants, link, tuple(ancestors))
         if link.in_flight:  # a reply that holds refs may have been lost, or be still to come
             await link.changes.until(lambda: not link.unacknowledged)
             await self._directory.tell_peer(link.worker, m.UnpinReplies(self.me.peer.id, link.number))
 
-    async def _outlast_descendants(self, link: Link, task_ids: tuple[bytes, ...]) -> None:
-        """The worker would have said over the link when they ended."""
+    async def _await_descendants(self, link: Link, task_ids: tuple[bytes, ...]) -> None:
+        """The link has closed, so the worker can no longer say when they end. Ask it."""
         await self._directory.tell_peer(link.worker, m.AwaitDescendants(task_ids))
         with commit:
             for task_id in task_ids:

@@ -1,4 +1,9 @@
-"""Tasks with one demand, and the leases that they share."""
+"""Tasks with one demand, and the leases that they share.
+
+A task goes to an idle lease, or else waits in the queue. While tasks wait, *searches* ask the raylets for
+more leases, and `pipelining.py` sends some of the tasks to busy ones. A *tick* comes every 25 ms while there
+is work: it returns idle leases, takes back tasks that are held up, and cancels needless searches.
+"""
 
 from __future__ import annotations
 
@@ -42,8 +47,8 @@ from tinyray.exceptions import (
     TaskUnschedulableError,
 )
 
-_IDLE_TICKS = 8
-_STEADY_TICKS = 4
+_IDLE_TICKS = 8  # after which an idle lease is returned
+_STEADY_TICKS = 4  # with no new lease, after which none is expected
 _MAX_SEARCHES = 8
 _REDIAL_SECONDS = 0.01
 
@@ -52,7 +57,7 @@ _REDIAL_SECONDS = 0.01
 class _Search:
     seeker: LeaseSeeker
     scope: trio.CancelScope = field(default_factory=trio.CancelScope)
-    reported: tuple[str, int] | None = None
+    reported: tuple[str, int] | None = None  # the lease id and the backlog that its raylet was last told
 
 
 class NormalTaskSubmitter:
@@ -79,14 +84,15 @@ class NormalTaskSubmitter:
         self.subject: Subject = demand
         self._searches: list[_Search] = []
         self._is_ticking = False
-        self._was_used = False
-        self._is_held_off = False  # from searching
-        self._most_wanted = 0  # searches, since the last tick
+        self._was_used = False  # since the last tick
+        self._is_search_paused = False  # after a worker failed to start
+        self._peak_searches = 0  # the most that were wanted since the last tick
         self._sends_ahead = not (me.depth or me.actor or demand.spread)
-        self._steady_ticks = 0  # since a lease came, or tasks came back
-        self._has_taken_back = False  # lately
-        self._run_began = self._sent_singly = 0  # a run of submissions ends with a wait, or with a pause
-        self._last_closed: Lease | None = None
+        self._steady_ticks = 0  # since a lease was granted, or tasks were put back
+        self._has_taken_back = False  # since a new task last found an idle lease
+        self._sent_singly = 0  # since the caller last waited or paused
+        self._last_wait_count = 0
+        self._last_closed: Lease | None = None  # to take its tasks back
 
     def add(self, task: Task) -> None:
         if task.state is not QUEUED:
@@ -101,15 +107,15 @@ class NormalTaskSubmitter:
                     return
         waiting.append(task)
         self._was_used = True
-        if len(waiting) % BATCH_TASKS == 1 or (
-            len(waiting) <= _MAX_SEARCHES and batch_size(task) < _MAX_SEARCHES
-        ):
+        # Past the first few, a task only joins the queue, unless it is the first of a batch.
+        if len(waiting) <= _MAX_SEARCHES or len(waiting) % BATCH_TASKS == 1:
             is_short = batch_size(task) >= _MAX_SEARCHES
             if len(waiting) == 1 and self._may_send_singly():
                 self._send_ahead(short_too=True)
             elif not is_short:
                 self._send_ahead(short_too=False)
-            if waiting or not is_short:
+            # A long task is worth a lease of its own. Short ones share a lease for each batch.
+            if not is_short or len(waiting) % BATCH_TASKS == 1:
                 self._search_for_leases()
         if not self._is_ticking:
             self._keep_ticking()
@@ -118,9 +124,9 @@ class NormalTaskSubmitter:
         return self._is_ticking and len(self.waiting) > _MAX_SEARCHES
 
     def _may_send_singly(self) -> bool:
-        """Only the first of a long run of short tasks, since each costs a system call and a wake-up."""
-        if self._run_began != self._me.waits:
-            self._run_began, self._sent_singly = self._me.waits, 0
+        """Only the first tasks of a run of submissions, since each costs a system call and a wake-up."""
+        if self._last_wait_count != self._me.wait_count:
+            self._last_wait_count, self._sent_singly = self._me.wait_count, 0
         self._sent_singly += 1
         return self._sent_singly <= AHEAD_SHORT_TASKS * len(self.leases)
 
@@ -151,12 +157,10 @@ class NormalTaskSubmitter:
                     send_batch(self.waiting, lease, share)
             self._send_ahead(short_too=False)
             self._search_for_leases()
-        if (
-            self.in_flight > 1
-            and not self.waiting
-            and not (self._last_closed and len(self._last_closed.tasks) > 1)
-        ):
-            self._take_back_for_idle_lease()
+        if self.in_flight > 1 and not self.waiting:
+            is_taking_back = self._last_closed and len(self._last_closed.tasks) > 1
+            if not is_taking_back:
+                self._take_back_for_idle_lease()
         self._keep_ticking()
 
     def _feed_idle_leases(self) -> None:
@@ -173,19 +177,21 @@ class NormalTaskSubmitter:
         """Only when no further lease is likely to come, since tasks would be taken back for it."""
         if not (self._sends_ahead and self.waiting and self.leases):
             return
-        held = self.in_flight + sum(1 - len(lease.tasks) for lease in self.leases)  # closed ones too
+        # One for each open lease, and one for each task that is still on a closed lease.
+        workers = self.in_flight + sum(1 - len(lease.tasks) for lease in self.leases)
         total = self._me.node.resources
         if self._steady_ticks >= _STEADY_TICKS or (
             not self._has_taken_back
-            and any((held + 1) * amount > total.get(name, 0) for name, amount in self._demand.shape)
+            and any((workers + 1) * amount > total.get(name, 0) for name, amount in self._demand.shape)
         ):
-            share = -(-(len(self.waiting) + self.in_flight) // held)
+            share = -(-(len(self.waiting) + self.in_flight) // workers)
             send_ahead(self.waiting, self.leases, share, short_too=short_too)
 
     def _take_back_for_idle_lease(self) -> None:
-        if not all(lease.tasks for lease in self.leases) and held_up(
-            fullest := max(self.leases, key=held_up)
-        ):
+        if all(lease.tasks for lease in self.leases):
+            return
+        fullest = max(self.leases, key=held_up)
+        if held_up(fullest):
             self._last_closed = fullest
             fullest.close()
 
@@ -193,13 +199,13 @@ class NormalTaskSubmitter:
         return len(self.waiting) + sum(map(held_up, self.leases))
 
     def _search_for_leases(self) -> None:
-        if self._is_held_off or not (wanted := self._count_waiting()):
+        if self._is_search_paused or not (wanted := self._count_waiting()):
             return
         last = self.waiting[-1] if self.waiting else max(self.leases, key=held_up).last_task
         if self.waiting and (size := batch_size(last)) > 1:  # a lease costs more than a batch of such tasks
             wanted = -(-wanted // size) - sum(lease.runs_short_tasks for lease in self.leases)
-        wanted = min(wanted, max(2, len(self.leases)), _MAX_SEARCHES)
-        self._most_wanted = max(self._most_wanted, wanted)
+        wanted = min(wanted, max(2, len(self.leases)), _MAX_SEARCHES)  # so the leases at most double
+        self._peak_searches = max(self._peak_searches, wanted)
         code = last.plan.code
         while len(self._searches) < wanted and not self._me.ended:
             request = m.RequestWorkerLease(
@@ -229,13 +235,13 @@ class NormalTaskSubmitter:
             self._searches.remove(search)
             self._me.lease_requests -= 1
             if isinstance(answer, m.Unschedulable | m.LeaseDenied):
-                # If a worker could not start, those that this queue has, or is about to have, may do.
-                self._is_held_off = answer.cause == "crashed" and bool(self.leases or self._searches)
-                if not self._is_held_off:
+                # A worker that failed to start fails no task while other workers may still run them.
+                self._is_search_paused = answer.cause == "crashed" and bool(self.leases or self._searches)
+                if not self._is_search_paused:
                     self._fail_waiting(_explain(answer))
                     for stalled in list(filter(held_up, self.leases)):  # their tasks then fail in turn
                         stalled.close()
-            elif answer and link and self._count_waiting() and not link.is_past(answer.terms):
+            elif answer and link and self._count_waiting() and not link.has_newer_lease(answer.terms):
                 parts = self._me, self._directory, self._manager
                 lease = Lease(seeker.lease_id, link, answer.terms, *parts, self.leases, self.pump)
                 self._steady_ticks = 0
@@ -266,17 +272,17 @@ class NormalTaskSubmitter:
                 self._review_leases()
                 self._send_ahead(short_too=False)
                 self._review_searches()
-                # Then only an answer can change anything. A program may have thousands of such demands.
-                is_asking = not (self.leases or self._is_held_off) and len(self.waiting) == len(
-                    self._searches
-                )
-                if is_asking or quiet_ticks or tick % _IDLE_TICKS == 0:
+                only_searches = self._only_searches()
+                if only_searches or quiet_ticks or tick % _IDLE_TICKS == 0:
                     self._report_backlog()
-                if is_asking or (
-                    quiet_ticks > _IDLE_TICKS and all(len(lease.tasks) == 1 for lease in self.leases)
-                ):
+                only_runs = quiet_ticks > _IDLE_TICKS and all(len(lease.tasks) == 1 for lease in self.leases)
+                if only_searches or only_runs:
                     self._is_ticking = False
                     return
+
+    def _only_searches(self) -> bool:
+        """It has no lease, and a search for each task. Thousands of demands may, so they must not tick."""
+        return not (self.leases or self._is_search_paused) and len(self.waiting) == len(self._searches)
 
     def _review_leases(self) -> None:
         if any(len(lease.tasks) > 1 for lease in self.leases):
@@ -288,7 +294,7 @@ class NormalTaskSubmitter:
                     lease.close()
                 continue
             lease.running_ticks += 1
-            if lease.running_ticks == STALLED_TICKS:
+            if lease.running_ticks == STALLED_TICKS:  # what passed for short is not, so time it anew
                 lease.runs_short_tasks = False
                 for task in lease.tasks.values():
                     if task.plan.code and batch_size(task) > 1:
@@ -302,15 +308,15 @@ class NormalTaskSubmitter:
         while self.waiting and self.waiting[0].state is not QUEUED:
             self.waiting.popleft()
         if self.leases or not self._searches:
-            self._is_held_off = False
+            self._is_search_paused = False
         self._search_for_leases()
         # Between two bursts, cancelling and asking again would cost more than the tasks do.
-        for search in self._searches[max(self._count_waiting(), self._most_wanted) :]:
+        for search in self._searches[max(self._count_waiting(), self._peak_searches) :]:
             search.scope.cancel()
-        self._most_wanted = 0
+        self._peak_searches = 0
 
     def _report_backlog(self) -> None:
-        """Requests are few, so the first stands in for the tasks that have none."""
+        """Tell the raylet of the first search how many tasks have no search of their own."""
         if self._searches and (search := self._searches[0]).seeker.node:
             report = (search.seeker.lease_id, max(0, self._count_waiting() - len(self._searches)))
             if report != (search.reported or (report[0], 0)):

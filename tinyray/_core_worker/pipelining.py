@@ -17,9 +17,9 @@ from tinyray._core_worker.task import QUEUED, Task
 from tinyray._model.payloads import Stored, size_of
 
 TICK_SECONDS = 0.025
-STALLED_TICKS = 2  # by then a task has run for a whole tick
+STALLED_TICKS = 2  # the first may come at once, so by the second a task has run for a whole tick
 BATCH_TASKS = 128
-AHEAD_SHORT_TASKS = 24  # a function that was quick so far may not be this time
+AHEAD_SHORT_TASKS = 24  # for each lease; few, since a function that has been quick may be slow this time
 
 _BATCH_SECONDS = 0.003
 _AHEAD_SECONDS = 10
@@ -54,7 +54,10 @@ def send_batch(waiting: deque[Task], lease: Lease, share: int) -> None:
 
 
 def send_ahead(waiting: deque[Task], leases: list[Lease], share: int, *, short_too: bool) -> None:
-    """Each to the shortest queue. Only on this node: the loss of another would cost each task a retry."""
+    """Give each task to the lease that has the fewest, up to `share` each.
+
+    Only leases on this node count, since the loss of another node would cost each task a retry.
+    """
     queues: list[tuple[int, int, list[Task]]] = [
         (len(lease.tasks), index, [])
         for index, lease in enumerate(leases)
@@ -86,7 +89,7 @@ def _longest_queue_for(task: Task, short_too: bool) -> int:
 
 
 def _how_many_fit(task: Task) -> int:
-    """Of such tasks in a socket. What does not fit is copied once more, and sent by another thread."""
+    """How many tasks of this size fit in a socket. The rest would be copied, and sent by another thread."""
     if type(task.arguments) is bytes and not task.dependencies:
         return 2 + _AHEAD_BYTES // (1 + len(task.arguments))
     values = (task.arguments, *(ref._payload for _, ref in task.dependencies))

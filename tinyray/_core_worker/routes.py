@@ -1,6 +1,7 @@
 """The step from `.remote()` to a submitted task: a user stage that pickles, and then one commit.
 
-A commit is a third of that cost. So a task that would only join a long queue leaves its own to the next one.
+The commit is a third of the cost. So a task that would only join a long queue makes none: it is submitted at
+the start of the next commit, on any thread.
 """
 
 from __future__ import annotations
@@ -21,8 +22,8 @@ from tinyray._core_worker.waiting import Waits
 from tinyray._objects.serialization import dump_error
 from tinyray.exceptions import RaySystemError
 
-_READ_EVERY = 64  # submissions, so that workers stay fed during a long run of them
-_COMMIT_EVERY = 16  # submissions that would only join a queue
+_READ_EVERY = 64  # one task in so many reads the replies, so that workers get work during a long run
+_COMMIT_EVERY = 16  # one task in so many makes its own commit all the same
 
 
 class Route:
@@ -70,7 +71,7 @@ class Route:
         ):
             later(functools.partial(self._start, task, result, core.scopes.root))
             let_commit_end()
-            if not submitter.has_backlog():
+            if not submitter.has_backlog():  # another thread has just emptied the queue
                 run_queued()
         else:
             with commit:
@@ -88,7 +89,7 @@ class Route:
         if self._submitter is None:
             self._submitter = self._find()
         core.tasks.submit(task, self._submitter, scope)
-        if core.me.ended:  # just now
+        if core.me.ended:  # since `submit` looked
             core.tasks.abandon(dump_error(RaySystemError(core.me.ended)))
 
     def _refuse(self) -> None:

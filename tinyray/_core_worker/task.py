@@ -78,12 +78,13 @@ class Submitter(Protocol):
         """A new task, which may still be waiting for arguments."""
 
     def has_backlog(self) -> bool:
-        """Whether a new task would only wait, and a commit is sure to come before its turn."""
+        """Whether a new task would only join the queue, and some commit is sure to come before its turn."""
 
     def unblock(self, task: Task) -> None:
         """Its last argument has come."""
 
-    def put_back(self, tasks: Sequence[Task]) -> None: ...
+    def put_back(self, tasks: Sequence[Task]) -> None:
+        """These were sent, and now go back to the front of the queue."""
 
     def pump(self) -> None:
         """Send what can be sent."""
@@ -157,12 +158,14 @@ class Task:
         self.state = WAITING if dependencies else QUEUED
         self.attempt = self.ticket = 0
         self.cancelled = self.forced = False
-        self.submitter: Submitter  # these two from when it is submitted
+        self.submitter: Submitter  # `TaskManager.submit` sets this and `scope`
         self.scope: Scope | None
         self.stream: Any = None  # a generator's `Stream`
         self.link: Connection | None = None  # while a worker has it
         self.lease: TaskLease | None = None
-        self.descendants_on: tuple[Connection, ...] = ()  # where work that it started has outlived it
+        self.descendants_on: tuple[
+            Connection, ...
+        ] = ()  # workers on which work that it started is still alive
 
     def move_to(self, state: TaskState) -> None:
         if state not in TRANSITIONS[self.state]:

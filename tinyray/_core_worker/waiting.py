@@ -87,7 +87,7 @@ class Waiter:
         if waits.me.ended:
             waits.me.check_running()
         self._is_in = True
-        waits.me.waits += 1
+        waits.me.wait_count += 1
         if waits.on_wait:
             self.thread, self.call, self.since = get_ident(), waits.scopes.running_call(), time()
             waits.active[self] = None
