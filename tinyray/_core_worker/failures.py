@@ -2,34 +2,14 @@
 
 from __future__ import annotations
 
-import io
 import os
-import pickle
 import weakref
 from collections.abc import Callable
-from typing import Any
 
 from tinyray._core_worker.threads import Finalizer, Finalizers
 from tinyray._model.payloads import Failure
 from tinyray._model.recent import Recent
-
-_RAISED = "TASK_EXECUTION_EXCEPTION"
-_ERROR_TYPES = {
-    "ActorDiedError": "ACTOR_DIED",
-    "ActorUnavailableError": "ACTOR_UNAVAILABLE",
-    "ActorUnschedulableError": "ACTOR_UNSCHEDULABLE_ERROR",
-    "NodeDiedError": "NODE_DIED",
-    "ObjectLostError": "OBJECT_LOST",
-    "OutOfMemoryError": "OUT_OF_MEMORY",
-    "ActorOutOfMemoryError": "OUT_OF_MEMORY",
-    "RestartingActorOutOfMemoryError": "OUT_OF_MEMORY",
-    "OwnerDiedError": "OWNER_DIED",
-    "RuntimeEnvSetupError": "RUNTIME_ENV_SETUP_FAILED",
-    "TaskCancelledError": "TASK_CANCELLED",
-    "TaskUnschedulableError": "TASK_UNSCHEDULABLE_ERROR",
-    "WorkerCrashedError": "WORKER_DIED",
-    "_restore_task_error": _RAISED,
-}
+from tinyray._objects.error_types import type_and_text
 
 
 class Unfetched(Finalizer):
@@ -82,7 +62,7 @@ class FailurePrinter:
 
     def _print(self, watch: Unfetched) -> None:
         if self._unfetched.pop(watch, True) is None and not watch.is_fetched:
-            text = skim(watch.data)[1] or "its error could not be read"
+            text = type_and_text(watch.data)[1] or "its error could not be read"
             lines = text.splitlines()
             kind = "".join([line for line in lines if line.startswith("  File ")][-1:]) + lines[-1][:200]
             message = f"{watch.name} failed, and nobody fetched the error:\n{text}"
@@ -95,29 +75,3 @@ class FailurePrinter:
             self._warn(message)
         elif str(count).rstrip("0") == "1":
             self._warn(f"{message}\n(This has happened {count:,} times.)")
-
-
-class _Skimmed:
-    def __init__(self, *args: Any) -> None:
-        self.args = args
-
-    def __setstate__(self, state: object) -> None: ...
-
-
-class _Skimmer(pickle.Unpickler):
-    """Reads an error's class and text without importing or running any of the user's code."""
-
-    def find_class(self, module: str, name: str) -> Any:
-        return type(name, (_Skimmed,), {})  # a class, since pickle may call its __new__
-
-
-def skim(data: bytes) -> tuple[str, str | None]:
-    try:
-        error = _Skimmer(io.BytesIO(data)).load()
-        name = type(error).__name__
-        message = str(error.args[name == "_restore_task_error"])
-    except Exception:
-        return _RAISED, None
-    if "TaskCancelledError" in message.rstrip().rpartition("\n")[2]:  # it was interrupted as it ran
-        return "TASK_CANCELLED", message
-    return _ERROR_TYPES.get(name, "SYSTEM_ERROR"), message

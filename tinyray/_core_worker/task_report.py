@@ -6,7 +6,6 @@ import itertools
 from collections import Counter
 
 from tinyray._boundary import commit
-from tinyray._core_worker.failures import skim
 from tinyray._core_worker.identity import Identity
 from tinyray._core_worker.task import QUEUED, Subject, Task
 from tinyray._core_worker.task_manager import TaskManager
@@ -15,6 +14,7 @@ from tinyray._model.members import Peer
 from tinyray._model.payloads import Failure
 from tinyray._model.resources import Demand
 from tinyray._model.specs import CallSpec
+from tinyray._objects.error_types import type_and_text
 from tinyray._wire.messages import Row
 
 _HEAD_CALLS = 8
@@ -39,8 +39,9 @@ def report_tasks(me: Identity, manager: TaskManager, limit: int, prefix: str) ->
     omitted: Counter[tuple[str, ...]] = Counter()
     for (plan, state), count in rest.items():
         omitted[plan.spec.name, _type(plan.spec), state] += count
-    past, forgone = past_tasks(me, manager, limit, prefix)
-    return {"rows": rows + past, "omitted": tuple((omitted + forgone).items()), "totals": totals(manager)}
+    past, omitted_past = past_tasks(me, manager, limit, prefix)
+    omitted += omitted_past
+    return {"rows": rows + past, "omitted": tuple(omitted.items()), "totals": totals(manager)}
 
 
 def past_tasks(
@@ -60,22 +61,21 @@ def past_tasks(
             continue
         run, failure = runs.get(key), failures.get(key)
         spec, subject = (run or failures[key])[2:4]
-        state = "FAILED" if failure or (run and run[7] is Failure) else "FINISHED"
+        worker, start, seconds, result_type = run[4:] if run else (failed_on.get(key), 0, 0, None)
+        state = "FAILED" if failure or result_type is Failure else "FINISHED"
         if len(rows) >= limit + (_MORE_FAILURES if failure else 0):
             omitted[spec.name, _type(spec), state] += 1
             continue
-        row = task_row(
-            me.peer, me.job.origin, *key, spec, subject, state, run[4] if run else failed_on.get(key)
-        )
+        row = task_row(me.peer, me.job.origin, *key, spec, subject, state, worker)
         if state == "FAILED":
-            row["error_type"], row["error_message"] = skim(failure[5] if failure else b"")
+            row["error_type"], row["error_message"] = type_and_text(failure.error if failure else b"")
         if failure:
-            row["end_time_ms"] = 1000 * failure[4]
-            row["is_retried"] = failure[6] == "retried"
-            if failure[6] == "cancelled":
+            row["end_time_ms"] = 1000 * failure.time
+            row["is_retried"] = failure.outcome == "retried"
+            if failure.outcome == "cancelled":
                 row["error_type"] = "TASK_CANCELLED"
-        if run and run[5]:
-            row["start_time_ms"], row["end_time_ms"] = 1000 * run[5], 1000 * (run[5] + run[6])
+        if start:
+            row["start_time_ms"], row["end_time_ms"] = 1000 * start, 1000 * (start + seconds)
         rows.append(row)
     return rows, omitted
 
