@@ -9,6 +9,7 @@ from typing import Any
 _RAISED = "TASK_EXECUTION_EXCEPTION"
 _ERROR_TYPES = {
     "ActorDiedError": "ACTOR_DIED",
+    "ActorPlacementGroupRemoved": "ACTOR_PLACEMENT_GROUP_REMOVED",
     "ActorUnavailableError": "ACTOR_UNAVAILABLE",
     "ActorUnschedulableError": "ACTOR_UNSCHEDULABLE_ERROR",
     "NodeDiedError": "NODE_DIED",
@@ -19,6 +20,8 @@ _ERROR_TYPES = {
     "OwnerDiedError": "OWNER_DIED",
     "RuntimeEnvSetupError": "RUNTIME_ENV_SETUP_FAILED",
     "TaskCancelledError": "TASK_CANCELLED",
+    "TaskPlacementGroupRemoved": "TASK_PLACEMENT_GROUP_REMOVED",
+    "TaskTimeoutError": "TASK_TIMED_OUT",
     "TaskUnschedulableError": "TASK_UNSCHEDULABLE_ERROR",
     "WorkerCrashedError": "WORKER_DIED",
     "_restore_task_error": _RAISED,
@@ -47,6 +50,7 @@ def type_and_text(data: bytes) -> tuple[str, str | None]:
         text = str(error.args[1 if name == "_restore_task_error" else 0])
     except Exception:
         return _RAISED, None
-    if "TaskCancelledError" in text.rstrip().rpartition("\n")[2]:  # it was interrupted as it ran
+    last_line = text.rstrip().rpartition("\n")[2]
+    if "TaskCancelledError" in last_line.partition(":")[0]:  # it waited for a task that was cancelled
         return "TASK_CANCELLED", text
     return _ERROR_TYPES.get(name, "SYSTEM_ERROR"), text
