@@ -1,4 +1,4 @@
-"""Tells code where it is running."""
+"""The public functions that tell code where it is running."""
 
 from __future__ import annotations
 

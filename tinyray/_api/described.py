@@ -52,12 +52,10 @@ class _Class(_Described):
         self.name = cls.__name__
         self.module = opts.module_of(cls)
         constructor = cls.__init__  # type: ignore[misc]
-        takes_nothing = constructor is object.__init__ and not any(
-            "__new__" in vars(c) for c in cls.__mro__[:-1]
-        )
-        self.signature = Signature(
-            self.name, () if takes_nothing else parameters_of(constructor, skip_first=True)
-        )
+        has_new = any("__new__" in vars(base) for base in cls.__mro__[:-1])
+        takes_nothing = constructor is object.__init__ and not has_new
+        parameters = () if takes_nothing else parameters_of(constructor, skip_first=True)
+        self.signature = Signature(self.name, parameters)
         self.methods: dict[str, tuple[Parameters, opts.Options]] = {
             n: (p, {}) for n, p in _BUILTIN_METHODS.items()
         }

@@ -1,4 +1,4 @@
-"""Which of the libraries that are known to survive a fork a function or a class is going to import."""
+"""Finds the libraries that pickled code is going to import, among those that are known to survive a fork."""
 
 from __future__ import annotations
 
@@ -61,9 +61,9 @@ def _imported_by(module: ModuleType) -> Iterator[str]:
     """Its own submodules are left out: they are among its names whoever imported them."""
     for value in list(vars(module).values()):
         kind = type(value)  # `isinstance` would wake a lazy proxy
-        if kind is ModuleType and not (name := vars(value).get("__name__", "")).startswith(
-            f"{module.__name__}."
-        ):
-            yield name
+        if kind is ModuleType:
+            name = vars(value).get("__name__", "")
+            if not name.startswith(f"{module.__name__}."):
+                yield name
         elif (kind is FunctionType or issubclass(kind, type)) and isinstance(value.__module__, str):
             yield value.__module__

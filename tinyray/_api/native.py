@@ -83,6 +83,7 @@ class NativeRuntime:
         interface, backend, concurrency = actor_interface(described, options)
         names_a_resource = "num_gpus" in options or any(map(options.get, ("resources", "accelerator_type")))
         code = self._exported(core, described, described.cls, "the class")
+        detached = options["lifetime"] == "detached" if "lifetime" in options else core.me.job.detaches_actors
         return ActorSpec(
             id=new_id(core.random),
             class_name=described.name,
@@ -92,9 +93,7 @@ class NativeRuntime:
             demand=demand(options, default_cpus=int(names_a_resource)).replace(libraries=code.libraries),
             namespace=options.get("namespace", core.me.job.namespace),
             name=options.get("name"),
-            detached=options["lifetime"] == "detached"
-            if "lifetime" in options
-            else core.me.job.detaches_actors,
+            detached=detached,
             max_restarts=min(options.get("max_restarts", 0), sys.maxsize),
             max_concurrency=concurrency,
             async_backend=backend,

@@ -84,9 +84,8 @@ def wait(
         return [], []
     if len(set(refs)) < len(refs):
         raise ValueError("wait() takes a list of unique refs, and this one has a ref twice")
-    if (num_returns if type(num_returns) is int else checks.whole("num_returns", num_returns)) not in range(
-        1, len(refs) + 1
-    ):
+    count = num_returns if type(num_returns) is int else checks.whole("num_returns", num_returns)
+    if not 1 <= count <= len(refs):
         raise ValueError(f"num_returns must be from 1 to the number of refs, {len(refs)}, not {num_returns}")
     if are_plain and refs[0]._worker is current.worker:
         return cast("tuple[Any, Any]", current.worker.wait(refs, num_returns, timeout))  # type: ignore[attr-defined]

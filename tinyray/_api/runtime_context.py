@@ -1,4 +1,4 @@
-"""Tells code where it is running."""
+"""`RuntimeContext`, as the native engine answers it. The other engines subclass it."""
 
 from __future__ import annotations
 

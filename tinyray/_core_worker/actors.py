@@ -49,6 +49,7 @@ class Actors:
         ask: Callable[[m.Request[Any]], Awaitable[Any]],
     ) -> None:
         self.owned: set[str] = set()
+        # By actor id: the class's name and the refs that a constructor may still need.
         self.constructors_served: dict[str, tuple[str, RefArguments, Ref | None]] = {}
         self._me = me
         self._loop = loop
@@ -100,9 +101,8 @@ class Actors:
                 handle = self._references.adopt((actor_id, NOBODY))
             else:
                 handle = self._references.owned_ref(actor_id)
-                self._references.track(handle).on_drop = lambda: self._loop.spawn(
-                    self._release, spec.id, scope
-                )
+                tracker = self._references.track(handle)
+                tracker.on_drop = lambda: self._loop.spawn(self._release, spec.id, scope)
                 self.owned.add(spec.id)
                 if scope:
                     scope.actors[spec.id] = None
@@ -120,9 +120,8 @@ class Actors:
         """With `must_stay`, wait for as long as it takes to be sure that it is not on its way out."""
         while spec := await self._ask(m.FindActor(namespace, name)):
             with commit:
-                handle = self._references.adopt(
-                    (bytes.fromhex(spec.id), NOBODY if spec.detached else spec.owner)
-                )
+                owner = NOBODY if spec.detached else spec.owner
+                handle = self._references.adopt((bytes.fromhex(spec.id), owner))
             cause = None
             with trio.move_on_after(math.inf if must_stay else _OWNER_PATIENCE_SECONDS):
                 cause = await self._why_it_is_leaving(handle)
@@ -143,13 +142,10 @@ class Actors:
             return None if handle._tracker else "out_of_scope"
         await self._references.borrowing.record([(handle._id, handle._owner)])
         try:
-            return (
-                None
-                if await self._directory.call_peer(handle._owner, m.IsHeld(handle._id))
-                else "out_of_scope"
-            )
+            is_held = await self._directory.call_peer(handle._owner, m.IsHeld(handle._id))
         except PeerDied:
             return "owner_died"
+        return None if is_held else "out_of_scope"
 
     async def kill(self, actor_id: str, cause: Cause, grace_seconds: float, final: bool = True) -> int:
         """Return the first incarnation that is spared."""
@@ -173,7 +169,7 @@ class Actors:
                 scope.shrank()
 
     async def _keep_arguments(
-        self, spec: ActorSpec, are_due: bool, values: Payload, dependencies: RefArguments, pins: Ref | None
+        self, spec: ActorSpec, is_unsent: bool, values: Payload, dependencies: RefArguments, pins: Ref | None
     ) -> None:
         """Hold the constructor's refs for as long as it may still have to run."""
         call_gcs = self._directory.call_gcs
@@ -191,7 +187,7 @@ class Actors:
                 view = await call_gcs(m.AwaitActorChange(spec.id, view.version, has_calls=False))
 
         self.constructors_served[spec.id] = spec.class_name, dependencies, pins
-        await (race(supply, constructed) if are_due else constructed())
+        await (race(supply, constructed) if is_unsent else constructed())
         del self.constructors_served[spec.id]
 
 

@@ -13,7 +13,7 @@ from tinyray._core_worker.task import WAITING, Task
 from tinyray._model.ids import task_of
 from tinyray._wire import messages as m
 
-MOST_BRANCHES = 200  # any further one counts as on its way, until earlier ones have ended
+MOST_BRANCHES = 200  # refs followed from one wait; the rest are assumed to become ready
 
 
 def on_object(ref: Ref) -> m.Step:
@@ -36,11 +36,8 @@ def _steps_before(core: Parts, task: Task) -> list[m.Step]:
     queue, spec = task.submitter, task.plan.spec
 
     def at(link: Link, ticket: int) -> list[m.Step]:
-        return [
-            m.Step(
-                link.worker, "call", task.id, (core.me.peer.id, link.number, ticket), spec.concurrency_group
-            )
-        ]
+        place = core.me.peer.id, link.number, ticket
+        return [m.Step(link.worker, "call", task.id, place, spec.concurrency_group)]
 
     if isinstance(task.link, Link):
         return at(task.link, task.ticket)

@@ -29,7 +29,7 @@ class _Owner:
 
     peer: Peer
     recorded: dict[bytes, None] = field(default_factory=dict)
-    changed: dict[bytes, Ref | None] = field(default_factory=dict)  # with what pins each meanwhile
+    changed: dict[bytes, Ref | None] = field(default_factory=dict)  # each with the ref that pins it till then
     acknowledged: list[int] = field(default_factory=list)
     is_updating: bool = False
     urgent: trio.Event = field(default_factory=trio.Event)
@@ -51,7 +51,7 @@ class Borrowing:
         """A borrowed ref came or went."""
         object_id, owner = name
         if owner.id != NOBODY.id:
-            changed = self._open(owner).changed
+            changed = self._schedule_update(owner).changed
             changed[object_id] = via or changed.get(object_id)
 
     def unrecorded(self, names: Iterable[RefName]) -> list[_Owner]:
@@ -74,9 +74,9 @@ class Borrowing:
     async def acknowledge(self, worker: Peer, reply_number: int, names: Sequence[RefName]) -> None:
         await self.record(names)
         with commit:
-            self._open(worker).acknowledged.append(reply_number)
+            self._schedule_update(worker).acknowledged.append(reply_number)
 
-    def _open(self, owner: Peer) -> _Owner:
+    def _schedule_update(self, owner: Peer) -> _Owner:
         known = self._owners.get(owner.id)
         if known is None:
             known = self._owners[owner.id] = _Owner(owner)

@@ -1,5 +1,7 @@
 """Ends tasks, and walks the tree of their descendants from worker to worker.
 
+`how` is one of these:
+
 await    wait for the tasks             cancel   interrupt the tasks
 retire   end the actors gracefully      force    kill the tasks' workers
 abort    kill the tasks' workers and the actors, and return when all are gone
@@ -27,7 +29,7 @@ from tinyray._wire.directory import Directory, NodeDied, PeerDied
 from tinyray._wire.transport import CallNetwork
 from tinyray._wire.waits import race
 
-_LAST_WORD_SECONDS = 0.1  # for a worker to name its descendants before it is killed
+_END_DESCENDANTS_SECONDS = 0.1  # for a worker to end a task's descendants, before it is killed
 
 
 class Canceller:
@@ -129,7 +131,8 @@ class Canceller:
         """Their reader has left the block, so back-pressure would hold them for ever."""
         with commit:
             tasks = [task for task in scope.tasks if task.stream and task.plan.spec.backpressure]
-            # One that was dropped halfway no longer asks. One that nobody read is meant to run to its end.
+            # One that was dropped halfway no longer asks whether to go on, so it is cancelled. One that
+            # was never read is meant to run to its end.
             dropped = [task for task in tasks if task.stream.is_unread and task.stream.consumed]
             for task in tasks:
                 if not task.stream.is_unread:
@@ -169,18 +172,18 @@ class Canceller:
         elif link and lease and not is_first:  # it is taken back, even if the worker is holding its GIL
             await race(lambda: self._interrupt(task, link.worker, recursive), lambda: self._settled(task))
         elif link:
-            with self._patience(how):
+            with self._time_limit(how):
                 await self._interrupt(task, link.worker, recursive)
                 if how != "cancel" and recursive:
                     await self._directory.tell_peer(link.worker, m.EndDescendants(task.id, how))
                 if how == "abort":
                     await self._settled(task)
-        for place in task.descendants_on if recursive else ():
-            with self._patience(how):
-                await self._directory.tell_peer(place.worker, m.EndDescendants(task.id, how))
+        for other in task.descendants_on if recursive else ():
+            with self._time_limit(how):
+                await self._directory.tell_peer(other.worker, m.EndDescendants(task.id, how))
 
-    def _patience(self, how: m.Ending) -> trio.CancelScope:
-        """A worker that is not ours to kill may be holding its GIL for some other task."""
+    def _time_limit(self, how: m.Ending) -> trio.CancelScope:
+        """Limits an abort's wait for a worker that it may not kill, and that may be holding its GIL."""
         return trio.move_on_after(self._me.settings.kill_timeout if how == "abort" else math.inf)
 
     async def _interrupt(self, task: Task, worker: Peer, recursive: bool) -> None:
@@ -195,7 +198,7 @@ class Canceller:
     ) -> None:
         directory = self._directory
         if ask_first:
-            with trio.move_on_after(_LAST_WORD_SECONDS):
+            with trio.move_on_after(_END_DESCENDANTS_SECONDS):
                 await directory.tell_peer(worker, m.EndDescendants(task.id, how))
         with contextlib.suppress(NodeDied):
             outcome = await directory.call_node(lease.node, m.AbortWorkerLease(lease.id, "cancelled", index))

@@ -145,7 +145,7 @@ class CoreWorker(Parts):
                 orders.append(self.loop.submit(self.canceller.cancel, ref, force, recursive))
 
         if force and not is_inside():
-            run_queued()  # the task may be among that
+            run_queued()  # the task's submission may still be queued
         if force and (task := self.tasks.find(ref)) and task.plan.code is None:
             raise ValueError("force=True is not supported for actor tasks: use kill() to end the actor")
         self.loop.commit(order)

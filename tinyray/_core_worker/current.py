@@ -6,8 +6,8 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-worker: Any = None  # this process's, which is all that the quickest paths look at
-by_thread: Callable[[], Any] | None = None  # in its place in local mode, where workers are threads
+worker: Any = None  # this process's; the fast paths read it directly
+by_thread: Callable[[], Any] | None = None  # used instead in local mode, where workers are threads
 
 
 def find() -> Any:
@@ -18,10 +18,8 @@ def _forget() -> None:
     """A forked child has none of the threads that its parent's session needs."""
     global worker, by_thread
     if found := find():
-        found.me.ended, found.me.is_closed = (
-            "this process is a fork of the one that called tinyray.init()",
-            True,
-        )
+        found.me.ended = "this process is a fork of the one that called tinyray.init()"
+        found.me.is_closed = True
     worker = by_thread = None
 
 

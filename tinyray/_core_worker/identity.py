@@ -1,4 +1,4 @@
-"""Who this process is in its cluster, and how it stands."""
+"""Who this process is in its cluster, and the state that all parts of its core worker share."""
 
 from __future__ import annotations
 

@@ -59,7 +59,7 @@ class Lineage:
             if isinstance(payload, Failure):
                 raise load_error(payload)
             parts = Rebuilt([payload] if isinstance(payload, bytes) else [payload.data, *payload.buffers])
-        with commit:  # the lost object's ref pins its replacement, and that pins these
+        with commit:  # the lost object's ref keeps the new value alive, and so the refs inside it
             via = self._references.find(stored.key[:OBJECT_ID_BYTES])
             parts.refs = [self._references.adopt(name, via) for name in refs_in(payload)]
         return parts
@@ -76,7 +76,8 @@ class Lineage:
                 entry, index = self._origin(request.key)
                 task = self._manager.pending.get(entry.task_id)
                 if task and task.stream and task.stream.lineage is entry:
-                    entry.replace_all(task.stream.want)  # it lost its node too, and will be retried
+                    # The generator was still running on the lost node, so its retry yields the items again.
+                    entry.replace_all(task.stream.want)
                 replacement = self._rerun(entry, index)
         except ObjectLostError as error:
             reason = f"{request.reason}, and cannot be rebuilt: {error}"

@@ -1,8 +1,8 @@
 """What it takes to run a finished task again.
 
-An entry holds the entries of its arguments and not their values, so those are freed as usual. What
-nothing could rebuild, such as a `put` object, it pins, but only for a result on another node than its
-owner's: only such a result can be lost while its owner lives.
+An entry holds the entries of its arguments and not their values, so those are freed as usual. An argument
+that cannot be rebuilt, such as a `put` object, has to be pinned instead. The entry does that only if the
+result is on another node than its owner, since no other result can be lost while its owner lives.
 """
 
 from __future__ import annotations
@@ -64,7 +64,7 @@ class LineageEntry:
         return ref
 
     def replace_all(self, make: Callable[[int], Ref]) -> None:
-        """Its results were all on one node, so one run serves them all. Each pins its replacement."""
+        """Its results were lost together, so one run serves them all. Each lost ref keeps its new one."""
         for index, tracker in list(self._results.items()):
             if (lost := tracker()) and (ref := self.replace(index, make)) not in lost._nested:
                 lost._nested = [*lost._nested, ref]

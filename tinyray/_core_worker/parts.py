@@ -44,7 +44,7 @@ from tinyray.exceptions import HeadUnreachableError, RaySystemError, StorageUnav
 R = TypeVar("R")
 
 _DIRECT_ANSWER_SECONDS = 1
-_OUTAGE_ANSWER_SECONDS = 0.25  # for a head that is there to say that its storage is not
+_OUTAGE_ANSWER_SECONDS = 0.25  # for a live head to say that its storage is down
 _ARCHIVED_TASKS = 1000
 _ARCHIVE_SECONDS = 0.5
 
@@ -141,7 +141,8 @@ class Parts(ABC):
 
     async def ask(self, request: m.Request[R]) -> R:
         """A request to the GCS that a user waits for."""
-        if self.directory.caller.is_direct(self.directory.gcs_address):  # it all but always answers at once
+        if self.directory.caller.is_direct(self.directory.gcs_address):
+            # A GCS on this thread usually answers at once.
             with trio.move_on_after(_DIRECT_ANSWER_SECONDS):
                 return await self.directory.call_gcs(request)
         return await self.within_head_timeout(lambda: self.directory.call_gcs(request))
@@ -151,7 +152,7 @@ class Parts(ABC):
 
         async def give_up() -> R:
             await sleep_awake(seconds)
-            # A worker leaves a silent head to its raylet, which knows a stall from a death.
+            # A worker goes on waiting. Its raylet decides when a silent head counts as dead.
             with trio.move_on_after(_OUTAGE_ANSWER_SECONDS if self.me.peer.is_driver else math.inf):
                 reason = await self.directory.call_gcs(m.AwaitStorageOutage())
                 raise StorageUnavailableError(

@@ -47,7 +47,7 @@ def _at_stake(core: Parts) -> m.Row:
 
 def _objects(core: Parts, limit: int) -> m.Row:
     """A ref that never left this process is in no table, but the collector can find it."""
-    refs = [r for r in gc.get_referrers(ObjectRef) if type(r) is ObjectRef and _is_whole(r, core)]
+    refs = [r for r in gc.get_referrers(ObjectRef) if type(r) is ObjectRef and _belongs_to(r, core)]
     refs.sort(key=lambda ref: -size_of(ref._payload))
     with commit:
         reasons: dict[Ref, list[tuple[str, str]]] = {ref: [] for ref in refs[:limit]}
@@ -76,10 +76,9 @@ def _objects(core: Parts, limit: int) -> m.Row:
     return {"rows": rows, "omitted": len(refs[limit:]), "missing_for_constructors": missing}
 
 
-def _is_whole(ref: Ref, core: Parts) -> bool:
-    return hasattr(ref, "_tracker") and ref._worker is cast(
-        object, core
-    )  # another thread may be constructing it
+def _belongs_to(ref: Ref, core: Parts) -> bool:
+    """Not if another thread is still constructing it."""
+    return hasattr(ref, "_tracker") and ref._worker is cast(object, core)
 
 
 def _object_row(ref: Ref, reasons: list[tuple[str, str]]) -> m.Row:

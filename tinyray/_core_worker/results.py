@@ -35,7 +35,7 @@ class Results:
         self._network = network
         self._references = references
         self.unasked = 0  # borrowed refs whose owner has yet to say whether they are ready
-        self._unannounced: deque[Ref] = deque()
+        self._to_notify: deque[Ref] = deque()  # refs whose listeners have yet to be called
         self._fetching: dict[Ref, None] = {}
         self._to_fetch: dict[Peer, list[Ref]] = {}
 
@@ -49,7 +49,7 @@ class Results:
         ref._payload = payload
         if ref._listeners:
             # A failure can run down a long chain of tasks, so use a queue and not the stack.
-            queue = self._unannounced
+            queue = self._to_notify
             queue.append(ref)
             if len(queue) == 1:
                 while queue:
@@ -145,7 +145,7 @@ class Results:
             except PeerDied:
                 error = OwnerDiedError(f"the process that owned this object (pid {owner.pid}) has died")
                 ready = dict.fromkeys(ids, dump_error(error))
-            self._store_fetched(refs, also, ready, unasked)
+            self._accept_answer(refs, also, ready, unasked)
             unasked = 0
 
     def _likely_next(self, refs: list[Ref]) -> list[Ref]:
@@ -156,9 +156,10 @@ class Results:
             following = itertools.islice(self._references.borrowed_after(refs[0]), _IDS_PER_REQUEST)
             return [ref for ref in following if ref._payload is None]
 
-    def _store_fetched(
+    def _accept_answer(
         self, refs: list[Ref], also: list[Ref], ready: dict[bytes, Payload], asked: int
     ) -> None:
+        """Leave only unanswered refs in the lists, so that `_fetch` keeps no other alive."""
         with commit:
             self.unasked -= asked
             for ref in (*refs, *also):

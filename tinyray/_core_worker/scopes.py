@@ -21,7 +21,7 @@ from tinyray._wire.waits import SharedChanges
 
 
 class TaskScope:
-    """It has no cap, since whatever ends is taken out."""
+    """The live work that one task or one nursery has started. Whatever ends is taken out."""
 
     def __init__(self, loop: Loop, supervisor: Supervisor | None) -> None:
         self.supervisor = supervisor
@@ -31,7 +31,7 @@ class TaskScope:
         self.nurseries: dict[NurseryScope, None] = {}
         self.unfetched: dict[Unfetched, None] = {}  # only under a supervisor
         self.is_stopping = False  # a task is cancelled as it is submitted
-        self.is_running = False  # its own task
+        self.is_running = False  # whether the task that it belongs to is
         self.changes = SharedChanges(loop)
         self.on_empty: Callable[[], object] | None = None
 
@@ -81,7 +81,7 @@ class NurseryScope(TaskScope):
         self.is_stopping = self.woke_body = outer is not None and outer.is_stopping
         self.sleepers: dict[Callable[[], None], None] = {}  # how to wake each wait in the body
         self.reported: dict[str, bytes] = {}  # failures of descendants
-        self.block: Callable[[], object] = lambda: True  # gives None once its block can no longer end it
+        self.block: Callable[[], object] = lambda: True  # weak: None once its `with` statement is gone
 
     @property
     def failures(self) -> list[Failure]:
@@ -134,7 +134,7 @@ class Scopes:
     def __init__(self, peer: Peer, loop: Loop, directory: Directory, finalizers: Finalizers) -> None:
         self.of_tasks: dict[bytes, TaskScope] = {}
         self.nurseries: dict[str, NurseryScope] = {}
-        self.only_call: RunningCall | None = None  # where one runs at a time, its threads count too
+        self.only_call: RunningCall | None = None  # if one runs at a time, it owns every thread's work
         self.root: TaskScope | None = None  # of what is started outside any task or nursery
         self._peer = peer
         self._loop = loop
@@ -143,7 +143,7 @@ class Scopes:
         self._numbers = itertools.count()
 
     def running_call(self) -> RunningCall | None:
-        """It needs no commit, and nor do the next two."""
+        """It needs no commit, and nor do `nursery` and `check_nursery`."""
         return self.only_call or current_call.get()
 
     def nursery(self) -> NurseryScope | None:
@@ -172,7 +172,7 @@ class Scopes:
             return self.root
         if call.scope is None:  # an earlier attempt may have left one
             call.scope = self.of_tasks.get(call.task_id) or TaskScope(self._loop, call.supervisor)
-            if not call.is_answered:  # as it may be for a thread or an async task that it left behind
+            if not call.is_answered:  # a thread or an async task may outlive the call
                 self.of_tasks[call.task_id], call.scope.is_running = call.scope, True
         call.scope.is_stopping = call.stops_children
         return call.scope

@@ -1,4 +1,11 @@
-"""This process's access to its node's store. A block stays pinned for as long as a view of it exists."""
+"""This process's access to its node's store.
+
+A block stays pinned for as long as a view of it exists. Each view is cut from a *window* on the arena
+(`_objects/arena.py`), and the pin is a weak reference to that window.
+
+A write usually asks the raylet for a block. It uses a *reserve* instead (`_objects/reserves.py`) when the
+raylet is slow to answer, or in a *burst* of writes.
+"""
 
 from __future__ import annotations
 
@@ -39,7 +46,7 @@ _FIRST_RESERVE_SECONDS = 0.01
 _RESERVE_RETRY_SECONDS = 1
 _BURST_GAP_SECONDS = 0.01  # between two objects
 _BURST_SECONDS = 0.1  # for which a burst's reserve is used
-_BURST_OBJECT_BYTES = 8 << 20  # beside the copying of a larger one, a request costs little
+_BURST_OBJECT_BYTES = 8 << 20  # a larger object takes so long to copy that a request hardly counts
 _SEND_PAUSE_SECONDS = 0.01  # so that a run of unpins and frees takes few messages
 
 _open_stores: dict[StoreClient, None] = {}
@@ -63,7 +70,7 @@ class _Pin(Finalizer):
 
 
 class _Reserve:
-    """Room that this process may fill by itself. It goes back to the store with the last that holds this."""
+    """Room that this process may fill by itself. It goes back to the store once nothing holds this object."""
 
     node: NodeRef
     pin = next = end = 0
@@ -88,7 +95,7 @@ class StoreClient:
         self._next_burst = 0.0  # when another may be asked for
         self._wrote_at = -math.inf
         self._is_sending = False
-        self._is_renewing = False  # its reserve
+        self._is_renewing = False  # `_reserve`
         self._is_stalled = False  # the raylet has not answered since a write gave up on it
         self._moves = Changes()
         self._is_closed = False
@@ -103,13 +110,13 @@ class StoreClient:
         if not (written := self._write_to(self._burst, stored, value, size)):
             if size <= _BURST_OBJECT_BYTES and monotonic() < self._wrote_at + _BURST_GAP_SECONDS:
                 self._loop.commit(lambda: self._start_burst(size))
-            written = self._write_alone(stored, value, size)
+            written = self._write_outside_burst(stored, value, size)
         self._wrote_at = monotonic()
         return written
 
-    def _write_alone(self, stored: Stored, value: Pickled, size: int) -> Stored:
+    def _write_outside_burst(self, stored: Stored, value: Pickled, size: int) -> Stored:
         if self._reserve is None and not self._me.peer.is_driver:
-            self._loop.commit(self.renew_reserve)
+            self._loop.commit(self._start_renewal)
         if self._reserve and not self._is_stalled:
             creation = self._loop.submit(self.create, stored, value)
             try:
@@ -121,7 +128,7 @@ class StoreClient:
             creation.cancel()
             with commit:
                 self._is_stalled = True
-                self.renew_reserve()
+                self._start_renewal()
         written = self._is_stalled and self._write_to(self._reserve, stored, value, size)
         return written or _fill(self._loop.run(self.create, stored, value), stored, value)
 
@@ -143,12 +150,12 @@ class StoreClient:
         return stored if is_told else None
 
     async def reserve_soon(self) -> None:
-        """At a worker's first task. Actors are many, and ask when they first store something."""
+        """At a worker's first task. Actors may be many, so each asks only when it first stores something."""
         await trio.sleep(_FIRST_RESERVE_SECONDS)
         with commit:
-            self.renew_reserve()
+            self._start_renewal()
 
-    def renew_reserve(self) -> None:
+    def _start_renewal(self) -> None:
         if not self._is_renewing:
             self._is_renewing = True
             self._loop.spawn(self._renew_reserve)
@@ -162,9 +169,9 @@ class StoreClient:
     def _start_burst(self, object_bytes: int) -> None:
         if self._log and monotonic() > self._next_burst:
             self._next_burst = math.inf
-            self._loop.spawn(self._serve_burst, object_bytes)
+            self._loop.spawn(self._hold_burst_reserve, object_bytes)
 
-    async def _serve_burst(self, object_bytes: int) -> None:
+    async def _hold_burst_reserve(self, object_bytes: int) -> None:
         until = monotonic() + _BURST_SECONDS
         with contextlib.suppress(DriverMoved):
             self._burst = await self._ask_for_reserve(object_bytes, until)
@@ -184,7 +191,7 @@ class StoreClient:
         return reserve
 
     def make_room(self) -> None:
-        """The store is short of it."""
+        """Give the store back the reserves, and the pins that are kept only for speed."""
         self._reserve = self._burst = None
         self._recent.clear()
 
@@ -319,8 +326,8 @@ class StoreClient:
         try:
             return await self._directory.call_node(node.ref, request)
         except NodeDied:
-            # A driver moves or is cut off. A worker is about to be killed, and its task to run elsewhere:
-            # an error here would pass for the task's own.
+            # A driver waits until it has moved to another node, or its session ends. A worker waits to be
+            # killed, so that its task is retried: an error here would count as the task's own.
             await self._moves.until(lambda: self._me.node is not node)
             raise DriverMoved from None
 
@@ -356,7 +363,7 @@ def _fill(place: tuple[Any, int] | None, stored: Stored, value: Pickled) -> Stor
 
 
 def _lock_views_for_child() -> None:
-    """A forked child has its parent's views but no pins. It inherits locks, which end when it does."""
+    """A forked child has its parent's views but no pins. File locks protect those blocks until it exits."""
     _forking.descriptors = []
     for store in list(_open_stores):
         if (mapping := store._mapping) and (blocks := store._live_blocks()):

@@ -16,7 +16,7 @@ from tinyray._wire.waits import SharedChanges
 from tinyray.exceptions import ObjectReconstructionFailedError, ObjectRefStreamEndOfStreamError
 
 END = dump_error(ObjectRefStreamEndOfStreamError("the generator has no more items"))
-_NOT_AGAIN = dump_error(
+_TOO_FEW_ITEMS = dump_error(
     ObjectReconstructionFailedError("a lost item's generator ran again, but yielded fewer")
 )
 
@@ -36,7 +36,7 @@ class Stream:
         self.received = 0
         self.consumed = 0
         self.attempt = 0
-        self.delivered = 0  # by that attempt, which starts again from the first item
+        self.delivered = 0  # items of the current attempt, which starts again from the first
         self.is_dropped = False  # nobody will read on
         self.must_not_pause = False  # nobody is coming to read, though somebody could
         self.reader: Finalizer | None = None
@@ -44,8 +44,8 @@ class Stream:
         self._changes = changes
         self._new_ref = new_ref
         self._resolve = resolve
-        self._wanted: dict[int, Ref] = {}
-        self._ending: Failure | None = None  # for those that never came
+        self._wanted: dict[int, Ref] = {}  # replacements for lost items, by index
+        self._ending: Failure | None = None  # the error for a replacement that never came
         self._next = self._item_ref(0)
         self.refs = deque([self._next])
 
@@ -113,7 +113,7 @@ class Stream:
         return STOP if self.must_not_pause else None
 
     def finish(self, failure: Failure | None) -> None:
-        self._ending = failure or _NOT_AGAIN
+        self._ending = failure or _TOO_FEW_ITEMS
         while self._wanted:
             self._resolve(self._wanted.popitem()[1], self._ending)
         if failure:

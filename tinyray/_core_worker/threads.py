@@ -105,7 +105,7 @@ class Finalizers(_QueueThread[Finalizer]):
         return finalizer
 
     def run_due(self) -> None:
-        """For one who cannot wait for the thread."""
+        """In a commit. Run the queued finalizers now, on this thread."""
         while not self._queue.empty():
             try:
                 finalizer = self._queue.get_nowait()

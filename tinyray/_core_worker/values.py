@@ -60,14 +60,13 @@ class Values:
             return ref
         while True:
             stored = ref._payload = Stored(ref._id, me.node.ref, me.peer, pickled.sizes, self._names(pickled))
-            self._loop.commit(
-                functools.partial(self._free_with, ref, stored)
-            )  # before there is a block to leak
+            self._loop.commit(functools.partial(self._free_with, ref, stored))
             with contextlib.suppress(DriverMoved):
                 ref._payload = self._write(stored, pickled)
                 return ref
 
     def _free_with(self, ref: Ref, stored: Stored) -> None:
+        """Have the block freed with the ref. This comes before the write, so that an interrupt leaks none."""
         self._references.track(ref).stored = stored
 
     def result(self, pickled: bytes | Pickled, key: bytes, owner: Peer, keys: list[bytes]) -> Payload:

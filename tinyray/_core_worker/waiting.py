@@ -23,7 +23,7 @@ from tinyray._wire.loop import Errand
 
 _LONGEST_SLEEP_SECONDS = 0.25  # a signal can slip in just before a sleep starts
 _BRIEF_WAIT_SECONDS = 0.001  # not worth lending a CPU for
-_NAPS_FOR_OWNER = 1000  # of those, while an owner has yet to say whether its object exists already
+_MOST_BRIEF_WAITS = 1000  # while an owner has yet to say whether a borrowed ref is ready
 
 
 class Waiter:
@@ -51,7 +51,7 @@ class Waiter:
         self._stop_at_failure = stop_at_failure
         self._wake_task = wake_task
         self._nursery: NurseryScope | None = waits.scopes.check_nursery()
-        self._is_in = False
+        self._has_entered = False
 
     def __call__(self, ref: Ref) -> None:
         self.needed -= 1
@@ -67,7 +67,7 @@ class Waiter:
         return self.has_deadline or (self._nursery is not None and self._nursery.is_timed)
 
     def fail(self, error: Exception) -> None:
-        if self._is_in and self.needed > 0:
+        if self._has_entered and self.needed > 0:
             self.error = error
             self._finish()
 
@@ -86,7 +86,7 @@ class Waiter:
         waits = self._waits
         if waits.me.ended:
             waits.me.check_running()
-        self._is_in = True
+        self._has_entered = True
         waits.me.wait_count += 1
         if waits.on_wait:
             self.thread, self.call, self.since = get_ident(), waits.scopes.running_call(), time()
@@ -104,9 +104,9 @@ class Waiter:
 
     def leave(self) -> None:
         """Undo `enter`, if that happened and is not yet undone."""
-        if not self._is_in:
+        if not self._has_entered:
             return
-        self._is_in, waits = False, self._waits
+        self._has_entered, waits = False, self._waits
         if waits.active:
             waits.active.pop(self, None)
         for ref in self.refs:
@@ -142,7 +142,7 @@ class Waits:
         me, reader = self.me, self.reader
         waiter = Waiter(self, refs, count, stop_at_failure)
         waiter.has_deadline = deadline < math.inf
-        may_lend, naps = me.on_blocked is not None, 0
+        may_lend, sleeps = me.on_blocked is not None, 0
         try:
             with commit:
                 waiter.enter()
@@ -159,8 +159,8 @@ class Waits:
                     if waiter.needed <= 0 or not seconds:
                         waiter.leave()
                         break
-                    naps += 1
-                    if may_lend and (not self.results.unasked or naps > _NAPS_FOR_OWNER):
+                    sleeps += 1
+                    if may_lend and (not self.results.unasked or sleeps > _MOST_BRIEF_WAITS):
                         may_lend = False
                         me.set_blocked(waiter, True)
                     lock = reader.take_turn(waiter)
@@ -172,7 +172,7 @@ class Waits:
             raise waiter.error
         if waiter._nursery:
             self.scopes.check_nursery()
-            if waiter.was_aborted:  # but it has outlived that nursery's block, and so waits on
+            if waiter.was_aborted:  # by a nursery whose block it has outlived, so it waits again
                 return self.block(refs, count, deadline, stop_at_failure)
         return waiter.needed <= 0
 

@@ -9,7 +9,7 @@ PACKAGE_SCHEME = "gcs://"  # uploaded, and named by its content
 FILE_SCHEME = "file://"  # at that path on every node
 CHUNK_BYTES = 4 << 20
 INSTALLERS = ("pip", "uv")
-INSTALL_MARGIN_SECONDS = 3  # in which a worker ends an overdue installer itself, and reports its words
+INSTALL_MARGIN_SECONDS = 3  # in which a worker ends an overdue installer itself, and reports its output
 
 # The loader, libc and the interpreter read these variables only when a program starts.
 READ_AT_START = re.compile(r"PYTHON(?!PATH$).*|LD_.*|MALLOC_.*|GLIBC_TUNABLES|LANG|LC_.*")

@@ -96,13 +96,12 @@ class JobInfo(Record):
     detaches_actors: bool = False  # those that name no lifetime
     submission: str | None = None  # the id that `tinyray job submit` gave the driver's command
     log_format: LogFormat | None = None
+    warm_imports: tuple[str, ...] | None = ()  # beside the usual ones; None for no warm workers
 
     @property
     def is_aliased(self) -> bool:
         """Whether `import ray` gives tinyray in it, so that it expects Ray's quirks."""
         return any(entry.endswith(_ALIAS_FOLDERS) for entry in self.sys_path)
-
-    warm_imports: tuple[str, ...] | None = ()  # beside the usual ones; None for no warm workers
 
 
 class JobOptions(NamedTuple):

@@ -90,7 +90,7 @@ class Demand(Record):
     environment: Environment | None = None
     max_memory: int = 0  # in bytes, or 0 for no limit
     is_retriable: bool = True  # the memory monitor ends such work first
-    libraries: tuple[str, ...] = ()  # that a new worker for it had best be born with
+    libraries: tuple[str, ...] = ()  # that a new worker for it should have imported already
 
     @property
     def is_constrained(self) -> bool:

@@ -40,7 +40,7 @@ class Allocator:
         return None
 
     def allocate_at_top(self, size: int) -> int | None:
-        """For room that will seldom be written, so that the used pages stay at hand."""
+        """For room that will seldom be written. The low pages, which are quick to write, are left free."""
         index = bisect.bisect(self._gaps, (self.capacity, 0)) - 1
         start, end = self._gaps[index] if index >= 0 else (0, 0)
         if end - start <= size:

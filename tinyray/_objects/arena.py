@@ -44,10 +44,9 @@ def layout(sizes: Sequence[int]) -> list[int]:
 
 def placed_parts(value: Pickled) -> Iterator[tuple[int, bytes | memoryview]]:
     """Each piece of a value, with its offset in the block."""
-    starts = [*itertools.accumulate(map(len, value.chunks), initial=_HEADER_BYTES)][:-1] + layout(
-        value.sizes
-    )[1:-1]
-    return zip(starts, [*value.chunks, *value.buffers], strict=True)
+    chunk_starts = [*itertools.accumulate(map(len, value.chunks), initial=_HEADER_BYTES)][:-1]
+    buffer_starts = layout(value.sizes)[1:-1]
+    return zip(chunk_starts + buffer_starts, [*value.chunks, *value.buffers], strict=True)
 
 
 class Arena:

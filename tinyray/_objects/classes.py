@@ -184,7 +184,7 @@ def _update(cls: type, state: tuple[dict[str, Any], dict[str, dict[str, Any]], b
 
 
 def _stamp(cls: type) -> bytes | None:
-    """That of the class as it is now, if it has one."""
+    """The stamp of its version, unless the class has changed since."""
     version = _versions.get(id(cls))
     return version.stamp if version and version.snapshot.is_current() else None
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 
 from tinyray._objects.allocator import PAGE, Allocator, whole_pages
 
-_SHARE_OF_STORE = 4  # all kept reserves together take at most this fraction of what is free
-_SHARE_OF_REST = 8
+_SHARE_OF_STORE = 4  # all kept reserves together take at most a quarter of what is free
+_SHARE_OF_REST = 8  # and each new one an eighth of what is left of that
 _BURST_OBJECTS = 32
 _BURST_SHARE_OF_FREE = 32
 _SMALLEST_BYTES = 4 << 20
@@ -59,9 +59,9 @@ class Reserves:
         allocator, each = self._allocator, whole_pages(object_bytes)
         spare = (allocator.capacity - allocator.used) // _BURST_SHARE_OF_FREE
         count = min(spare // each, _BURST_OBJECTS)
-        return (
-            allocator.allocate_up_to(each, count * each) if count > 1 and spare >= _SMALLEST_BYTES else None
-        )
+        if count <= 1 or spare < _SMALLEST_BYTES:
+            return None
+        return allocator.allocate_up_to(each, count * each)
 
     def take_out(self, client_id: str, pin: int, offset: int, size: int) -> bool:
         """An object's block, which will go back to the allocator like any other."""

@@ -118,7 +118,7 @@ class ValuePickler(_StandalonePickler):
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
         if (kind is FunctionType or kind is type) and is_plainly_importable(value):
-            return NotImplemented  # as it would be after three slower looks
+            return NotImplemented  # a shortcut: the base classes would say the same
         if issubclass(kind, Reference):
             return self._set_aside(value)
         if issubclass(kind, type) and (reusable := classes.reusable_pickle(value, dump_code)):
