@@ -197,3 +197,10 @@ def test_serve_is_tinyrays(ray_program):
         serve.shutdown()
         """
     ).succeed()
+
+
+def test_a_default_for_retries_that_is_no_number_is_named(ray_program, monkeypatch):
+    monkeypatch.setenv("RAY_TASK_MAX_RETRIES", "many")
+    program = ray_program("import ray; ray.remote(lambda: 1).remote()")
+    assert program.wait() == 1
+    assert "RAY_TASK_MAX_RETRIES must be a whole number, not 'many'" in program.stderr

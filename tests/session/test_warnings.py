@@ -95,6 +95,11 @@ def test_a_bad_logging_config_names_its_fault(bad):
         tinyray.LoggingConfig(**bad)
 
 
+def test_a_logging_config_warns_of_an_argument_that_it_ignores():
+    with pytest.warns(UserWarning, match="ignores loglevel"):
+        tinyray.LoggingConfig(loglevel="DEBUG")
+
+
 def test_shutdown_warns_of_no_restart(shutdown_after, caplog):
     tinyray.init(num_cpus=1)
     actors = [Puppet.options(max_restarts=1).remote() for _ in range(4)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import warnings
 from collections.abc import Sequence
 
 from tinyray._model.log_options import RECORD_ATTRIBUTES, LogFormat
@@ -24,6 +25,8 @@ class LoggingConfig:
         self.encoding, self.log_level = encoding, log_level
         self.additional_log_standard_attrs = additional_log_standard_attrs or []
         self._format()
+        if more:  # only a warning, since programs that pass them have to keep working
+            warnings.warn(f"LoggingConfig ignores {', '.join(more)}", stacklevel=2)
 
     def _format(self) -> LogFormat:
         level, attributes = self.log_level, self.additional_log_standard_attrs

@@ -290,7 +290,10 @@ def _worker_of(refs: Sequence[Ref]) -> CoreWorker:
 
 def _default_retries(core: CoreWorker) -> int:
     given = core.me.job.is_aliased and os.environ.get("RAY_TASK_MAX_RETRIES")
-    return int(given) if given else _DEFAULT_RETRIES
+    try:
+        return int(given) if given else _DEFAULT_RETRIES
+    except ValueError:
+        raise ValueError(f"RAY_TASK_MAX_RETRIES must be a whole number, not {given!r}") from None
 
 
 def _group_handle(spec: GroupSpec) -> PlacementGroup:
