@@ -352,3 +352,68 @@ def test_the_destructor_runs_once(board, kind):
     serve.run(serve.deployment(Async if kind == "async" else Plain).bind())
     serve.delete("default")
     assert board.count("deleted") == 1
+
+
+TYPED = """
+import typing
+import pydantic
+from fastapi import Depends, FastAPI
+from tests.serve import web
+from tinyray import serve
+
+if typing.TYPE_CHECKING:
+    from decimal import Decimal
+    from starlette.requests import Request
+
+def build() -> Decimal:
+    api = FastAPI()
+    api.get("/")(lambda: "built")
+    return api
+
+@serve.deployment
+@serve.ingress(build)
+class Built: ...
+
+class Order(pydantic.BaseModel):
+    count: int
+
+def counted(order: Order) -> Decimal:
+    return 2
+
+api = FastAPI()
+
+@serve.deployment
+@serve.ingress(api)
+class Routed:
+    @api.post("/")
+    def total(self, count: int = Depends(counted)):
+        return count
+
+@serve.deployment
+class Model:
+    def __init__(self, price: Decimal):
+        self.price = price
+
+    @serve.multiplexed
+    async def load(self, name: str) -> Decimal:
+        return len(name)
+
+    @serve.batch
+    async def add(self, prices: list[Decimal]) -> list[Decimal]:
+        return [self.price + price for price in prices]
+
+    async def __call__(self, request: Request) -> Decimal:
+        return await self.add(await self.load("abc"))
+
+port = web.start()
+serve.run(Model.bind(4))
+serve.run(Built.bind(), name="built", route_prefix="/built")
+serve.run(Routed.bind(), name="routed", route_prefix="/routed")
+total = web.request(port, "/routed/", "POST", json={"count": 1})
+print(web.request(port).text, web.request(port, "/built/").text, total.text)
+"""
+
+
+def test_annotations_may_name_what_only_a_type_checker_imports(python):
+    postponing = "" if sys.version_info >= (3, 14) else "from __future__ import annotations"
+    assert '7 "built" 2' in python("-c", postponing + TYPED).succeed().stdout.splitlines()

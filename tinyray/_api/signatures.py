@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import inspect
-import sys
 from collections.abc import Callable
 from typing import Any
 
+from tinyray._annotations import signature_of
 from tinyray._boundary import is_interrupt
 
 Parameters = tuple[tuple[str, int, bool], ...]  # name, kind, and whether it has a default
@@ -17,19 +17,11 @@ _ANYTHING: Parameters = (
 )
 _REMEMBERED_SHAPES = 256
 
-_UNEVALUATED: dict[str, Any] = {}
-if sys.version_info >= (3, 14):
-    from annotationlib import Format
-
-    _UNEVALUATED["annotation_format"] = Format.STRING
-
 
 def parameters_of(function: Callable[..., Any], *, skip_first: bool = False) -> Parameters:
     """Defaults and annotations are left out, since they need not pickle."""
     try:  # a decorator may add or drop arguments, so what it wraps says nothing
-        parameters = list(
-            inspect.signature(function, follow_wrapped=False, **_UNEVALUATED).parameters.values()
-        )
+        parameters = list(signature_of(function, follow_wrapped=False).parameters.values())
     except (TypeError, ValueError) as error:
         if is_interrupt(error):
             raise

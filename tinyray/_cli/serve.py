@@ -13,12 +13,12 @@ import sys
 import time
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
-from typing import Any
 
 import click
 
 import tinyray
 from tinyray import serve
+from tinyray._annotations import signature_of
 from tinyray._cli.connection import looks_at_a_cluster
 from tinyray._cli.tables import echo_table
 from tinyray.exceptions import RayError
@@ -155,7 +155,7 @@ def _load(path: str, app_dir: str, arguments: tuple[str, ...]) -> serve.Applicat
         raise click.UsageError(
             f"{path} is a deployment: add `app = {attribute}.bind(...)`, and run {module_name}:app"
         )
-    if inspect.isfunction(app) and len(_parameters(app)) <= 1:
+    if inspect.isfunction(app) and len(signature_of(app).parameters) <= 1:
         app = _build(app, arguments)
     elif arguments:
         raise click.UsageError(f"{path} is no function of one argument, so it takes no KEY=VALUE pairs")
@@ -166,22 +166,13 @@ def _load(path: str, app_dir: str, arguments: tuple[str, ...]) -> serve.Applicat
     return app
 
 
-def _parameters(function: Callable[..., object]) -> list[inspect.Parameter]:
-    options: dict[str, Any] = {}
-    if sys.version_info >= (3, 14):  # or an annotation that only a type checker can resolve would raise
-        from annotationlib import Format
-
-        options["annotation_format"] = Format.FORWARDREF
-    return list(inspect.signature(function, **options).parameters.values())
-
-
 def _build(builder: Callable[..., object], arguments: tuple[str, ...]) -> object:
     """If its parameter is annotated with a pydantic model, it gets one of those."""
     for argument in arguments:
         if "=" not in argument:
             raise click.UsageError(f"write each argument as KEY=VALUE, not as {argument!r}")
     values = dict(argument.split("=", 1) for argument in arguments)
-    parameters = _parameters(builder)
+    parameters = list(signature_of(builder).parameters.values())
     if not parameters:
         if values:
             raise click.UsageError(f"{builder.__name__} takes no arguments")

@@ -11,6 +11,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
+from tinyray._annotations import signature_of
 from tinyray.serve._checks import check_number, check_whole
 from tinyray.serve._context import RequestContext, current_replica, get_multiplexed_model_id, shared_context
 from tinyray.serve._waiting import Changes
@@ -191,7 +192,7 @@ class _Batcher:
 
     @functools.cached_property
     def _signature(self) -> inspect.Signature:
-        return inspect.signature(self._function)
+        return signature_of(self._function)
 
     def submit(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         call = self._signature.bind(*args, **kwargs)

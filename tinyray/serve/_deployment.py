@@ -10,6 +10,7 @@ from collections.abc import Callable
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any, NamedTuple, NoReturn, overload
 
+from tinyray._annotations import signature_of
 from tinyray.actor import ActorClass
 from tinyray.remote_function import RemoteFunction
 from tinyray.serve._options import DeploymentOptions, amended_deployment
@@ -43,7 +44,7 @@ class Deployment:
         """
         if isinstance(self._target, type):
             try:
-                inspect.signature(self._target).bind(*args, **kwargs)
+                signature_of(self._target).bind(*args, **kwargs)
             except TypeError as error:
                 raise TypeError(f"{self.name}.bind(): {error}") from None
             except ValueError:

@@ -11,6 +11,7 @@ from collections.abc import AsyncGenerator, Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any
 
+from tinyray._annotations import signature_of
 from tinyray.serve._context import ReplicaContext, RequestContext, current_request
 from tinyray.serve._ingress import Lifespan, app_of
 from tinyray.serve._packing import Code
@@ -43,7 +44,7 @@ class Handler:
         self._served = self.context.servable_object = served
         if callable(served):
             with contextlib.suppress(ValueError):  # it has no signature
-                self._takes_request = bool(inspect.signature(served).parameters)
+                self._takes_request = bool(signature_of(served).parameters)
         self.app = await app_of(served)
         if self.app is not None:
             self.lifespan = Lifespan(self.app)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import inspect
 import types
 import typing
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
+from tinyray._annotations import annotations_of, signature_of
 from tinyray.serve._asgi import Message
 from tinyray.serve._deployment import Deployment
 
@@ -51,9 +51,16 @@ def resolve_annotations(target: object) -> None:
         if not inspect.isroutine(call):
             call = inspect.getattr_static(call, "__init__" if isinstance(call, type) else "__call__")
         function = inspect.unwrap(getattr(call, "__func__", call))
-        if inspect.isfunction(function) and str in map(type, function.__annotations__.values()):
-            with contextlib.suppress(NameError):  # FastAPI could not resolve it here either
-                function.__annotations__ = typing.get_type_hints(function, include_extras=True)
+        if inspect.isfunction(function) and str in map(type, (hints := annotations_of(function)).values()):
+            function.__annotations__ = {name: _resolved(hint, function) for name, hint in hints.items()}
+
+
+def _resolved(hint: Any, function: types.FunctionType) -> Any:
+    holder = types.SimpleNamespace(__annotations__={"hint": hint})
+    try:
+        return typing.get_type_hints(holder, function.__globals__, include_extras=True)["hint"]
+    except NameError:  # FastAPI could not resolve it here either
+        return hint
 
 
 async def app_of(instance: Any) -> Any:
@@ -76,7 +83,7 @@ async def app_of(instance: Any) -> Any:
 
 
 def _needs_arguments(function: Callable[..., Any]) -> bool:
-    return any(p.default is p.empty for p in inspect.signature(function).parameters.values())
+    return any(p.default is p.empty for p in signature_of(function).parameters.values())
 
 
 def _routes(app: Any) -> Iterator[Any]:
@@ -97,7 +104,7 @@ def _set_endpoint(route: Any, endpoint: Callable[..., Any]) -> None:
     base: Any = next(
         cls for cls in type(route).__mro__ if cls.__module__.startswith(("fastapi.", "starlette."))
     )
-    names = list(inspect.signature(base).parameters)
+    names = list(signature_of(base).parameters)
     options = {name: getattr(route, name) for name in names if hasattr(route, name)}
     if getattr(route, "stream_item_type", None):  # FastAPI sets it only when it infers the model
         del options["response_model"]

@@ -10,6 +10,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
+from tinyray._annotations import signature_of
 from tinyray.serve._checks import check_text, check_whole
 from tinyray.serve._context import (
     ReplicaContext,
@@ -99,7 +100,7 @@ class _Loader:
         return vars(self) | {"_caches": {}}
 
     async def get(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        signature = inspect.signature(self._load)
+        signature = signature_of(self._load)
         given = signature.bind_partial(*args, **kwargs).args
         own = given[:1] if len(signature.parameters) == 2 else ()
         model_id = given[-1] if len(given) > len(own) else get_multiplexed_model_id()
@@ -135,7 +136,7 @@ def multiplexed(func: Callable[..., Any] | None = None, max_num_models_per_repli
     def decorate(load: Callable[..., Any]) -> Any:
         if not inspect.iscoroutinefunction(load):
             raise TypeError(f"@serve.multiplexed goes on an `async def`, not on {load!r}")
-        names = list(inspect.signature(load).parameters)
+        names = list(signature_of(load).parameters)
         is_in_class = load.__qualname__.split(".")[-2:-1] not in ([], ["<locals>"])
         is_method = names[:1] in (["self"], ["cls"]) or (is_in_class and len(names) > 1)
         if len(names) != is_method + 1:

@@ -8,11 +8,12 @@ import os
 import pickle
 import sys
 import threading
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 import cloudpickle
 
+from tinyray._annotations import annotations_of
 from tinyray.serve._deployment import Bound, Target
 from tinyray.serve._ingress import resolve_annotations
 
@@ -43,7 +44,13 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self._cache_locks.update(
                 id(v) for v in getattr(value, "__dict__", {}).values() if type(v) is _LOCK
             )
-        return super().reducer_override(value)
+        try:
+            return super().reducer_override(value)
+        except NameError:  # cloudpickle has read a function's annotations
+            if not isinstance(value, FunctionType):
+                raise
+            value.__annotations__ = annotations_of(value)
+            return super().reducer_override(value)
 
 
 def pack(bound: Bound) -> bytes:

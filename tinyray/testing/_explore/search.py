@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from tinyray._annotations import signature_of
 from tinyray._api import checks
 from tinyray.testing._explore import choosers, seeds
 from tinyray.testing._explore.nodes import Nodes
@@ -94,7 +95,7 @@ def search(
 
 def _is_plain(function: Callable[[], object]) -> bool:
     try:
-        inspect.signature(function, follow_wrapped=False).bind()
+        signature_of(function, follow_wrapped=False).bind()
     except TypeError:
         return False
     return not (inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function))
