@@ -153,7 +153,7 @@ async def test_a_silent_peer_is_dropped_in_time(monkeypatch):
 
 async def test_silent_peers_are_bounded_and_lock_nobody_out(monkeypatch):
     monkeypatch.setattr(sockets, "HANDSHAKE_SECONDS", 10 * PATIENCE)
-    monkeypatch.setattr(sockets, "MAX_STRANGERS", 8)
+    monkeypatch.setattr(sockets, "MAX_UNPROVEN", 8)
     async with open_server() as server, contextlib.AsyncExitStack() as stack:
         silent = [await stack.enter_async_context(await server.connect()) for _ in range(20)]
         await server.ping()

@@ -1,6 +1,7 @@
 import pytest
 
 import tinyray
+from tests.cluster.conftest import host as host
 from tests.serve import web
 from tinyray import serve
 

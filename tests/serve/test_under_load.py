@@ -9,7 +9,6 @@ import pytest
 from starlette.responses import StreamingResponse
 
 import tinyray
-from tests.cluster.hosts import Host
 from tests.gcs.servers import Server, require
 from tests.serve import web
 from tests.support import PATIENCE, ROOT, is_running, pinned_to, reserved_port, wait_until
@@ -17,14 +16,6 @@ from tinyray import serve
 from tinyray.serve._api import _ControllerActor
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(300)]
-
-
-@pytest.fixture
-def host(tmp_path, monkeypatch):
-    with Host(tmp_path) as host:
-        host.adopt(monkeypatch)
-        yield host
-        tinyray.shutdown()
 
 
 @pytest.fixture

@@ -27,8 +27,8 @@ def no_retry_of_kill_local_actor(monkeypatch):
     send = Caller._send
 
     def send_once(self, call):
-        if call.setback and call.frame[2] == "KillLocalActor":
-            call.setback = None
+        if call.failure and call.frame[2] == "KillLocalActor":
+            call.failure = None
         else:
             send(self, call)
 

@@ -41,10 +41,10 @@ def progress(refs: Iterable[ObjectRef[T]], **bar_options: Any) -> Iterator[Objec
 
 
 def _follow(counts: Counter[ObjectRef[T]], bar_class: Any, options: dict[str, Any]) -> Iterator[ObjectRef[T]]:
-    from tinyray._node.console import overlaid
+    from tinyray._node.console import pausing_for_output
 
     pending = list(counts)
-    with bar_class(**options) as bar, overlaid(bar_class.external_write_mode):
+    with bar_class(**options) as bar, pausing_for_output(bar_class.external_write_mode):
         while pending:
             ready, rest = wait(pending, num_returns=len(pending), timeout=0)
             if not ready:

@@ -34,7 +34,7 @@ from tinyray._model.specs import ActorSpec
 from tinyray._objects.serialization import Pickled, dump_error
 from tinyray._wire import messages as m
 from tinyray._wire.directory import Directory
-from tinyray._wire.loop import Errand, Loop
+from tinyray._wire.loop import Loop, LoopCall
 from tinyray._wire.rpc import Handlers
 from tinyray._wire.sockets import SocketTransport
 from tinyray.exceptions import GetTimeoutError, ObjectLostError, RaySystemError
@@ -56,7 +56,7 @@ class CoreWorker(Parts):
         self.waits = Waits(me, reader, self.results, self.scopes)
         self._callbacks = CallbackThread("tinyray-futures")
         self._warnings = CallbackThread("tinyray-warnings")
-        self._last_cancel: Errand[None] | None = None
+        self._last_cancel: LoopCall[None] | None = None
 
     def handlers(self) -> Handlers:
         return {**super().handlers(), m.Inspect: self.report, m.FindBlockers: self._find_blockers}

@@ -44,7 +44,7 @@ class Reader:
         dial = self._transport.dial_neighbour if receiver.is_neighbour else self._transport.dial
         with contextlib.closing(await dial(address)) as channel:
             receiver.on_open(channel)
-            await self._poller.attend(channel, receiver.on_frames)
+            await self._poller.receive_from(channel, receiver.on_frames)
 
     def catch_up(self) -> None:
         before, self._caught_up_at = self._caught_up_at, monotonic()

@@ -19,7 +19,7 @@ from tinyray._core_worker.ref import Ref
 from tinyray._core_worker.results import Results
 from tinyray._core_worker.scopes import NurseryScope, RunningCall, Scopes
 from tinyray._model.payloads import Failure
-from tinyray._wire.loop import Errand
+from tinyray._wire.loop import LoopCall
 
 _LONGEST_SLEEP_SECONDS = 0.25  # a signal can slip in just before a sleep starts
 _BRIEF_WAIT_SECONDS = 0.001  # not worth lending a CPU for
@@ -216,18 +216,18 @@ def new_wakeup() -> tuple[Callable[[], None], Callable[[], Awaitable[object]]]:
     return wake_asyncio, lambda: future
 
 
-async def finished(errand: Errand[Any], *, shielded: bool = False) -> None:
+async def finished(call: LoopCall[Any], *, shielded: bool = False) -> None:
     """Only trio needs a shield: asyncio delivers a cancellation once."""
     wake, woken = new_wakeup()
-    errand.subscribe(wake)
+    call.subscribe(wake)
     with trio.CancelScope(shield=shielded) if trio.lowlevel.in_trio_task() else contextlib.nullcontext():
         await woken()
 
 
-async def outcome_of(errand: Errand[Any]) -> Any:
+async def outcome_of(call: LoopCall[Any]) -> Any:
     try:
-        await finished(errand)
+        await finished(call)
     except BaseException:
-        errand.cancel()
+        call.cancel()
         raise
-    return errand.result()
+    return call.result()

@@ -33,7 +33,7 @@ _overlays: list[Pause] = []
 
 
 @contextlib.contextmanager
-def overlaid(pause: Pause) -> Iterator[None]:
+def pausing_for_output(pause: Pause) -> Iterator[None]:
     """While a progress bar is on the terminal, output is written inside `pause`, which takes it off."""
     _overlays.append(pause)
     try:

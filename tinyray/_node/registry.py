@@ -29,11 +29,11 @@ class Entry(NamedTuple):
 
     @property
     def is_running(self) -> bool:
-        return procfs.birth(self.pid) == self.born
+        return procfs.start_time(self.pid) == self.born
 
 
 def describe(pid: int, address: str, *, is_head: bool) -> Entry:
-    return Entry(pid, procfs.birth(pid) or 0, address, is_head)
+    return Entry(pid, procfs.start_time(pid) or 0, address, is_head)
 
 
 @contextlib.contextmanager

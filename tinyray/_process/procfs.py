@@ -38,7 +38,7 @@ def command_line(pid: int) -> list[str]:
     return os.fsdecode(read(pid, "cmdline")).split("\0")[:-1]
 
 
-def birth(pid: int) -> int | None:
+def start_time(pid: int) -> int | None:
     """In clock ticks since the boot, or None once it has exited."""
     fields = stat_fields(pid)
     return None if not fields or fields[0] in (b"Z", b"X") else int(fields[19])

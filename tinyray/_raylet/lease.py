@@ -57,7 +57,7 @@ Obstacle = Shortage | NoWorker | Demand  # a demand stands for the limit on how 
 class Lease:
     request: m.RequestWorkerLease
     job: JobInfo
-    on_news: Callable[[Lease], None]  # it has its answer, or is short of resources
+    on_change: Callable[[Lease], None]  # it has its answer, or is short of resources
     arrival: int = 0
     state: LeaseState = _S.WAITING
     answer: Answer | None = None

@@ -103,7 +103,7 @@ class LeaseTable:
     def refuse(self, lease: Lease, answer: NodeRef | m.LeaseDenied) -> None:
         lease.answer = answer
         self._end(lease)
-        lease.on_news(lease)
+        lease.on_change(lease)
 
     def revoke(self, lease: Lease) -> None:
         """Let no further task start, and end the lease if none is running."""
@@ -159,7 +159,7 @@ class LeaseTable:
             for lease, (obstacle, amount) in stuck:
                 self._queues.add(lease, obstacle, amount)
                 if isinstance(obstacle, Shortage):
-                    lease.on_news(lease)
+                    lease.on_change(lease)
             before = len(self.active)
             short = [queue for queue in self._queues.queues.values() if isinstance(queue.obstacle, Shortage)]
             spared = [self._reclaim_for(queue.items, now) for queue in short]
@@ -285,7 +285,7 @@ class LeaseTable:
             tally.generation, allocation.shape, allocation.gpu_ids, request.depth, request.demand.group
         )
         lease.answer = m.LeaseGrant(worker.peer, terms)
-        lease.on_news(lease)
+        lease.on_change(lease)
 
     def _reclaim_for(self, waiting: list[Lease], now: float) -> bool:
         """Revoke others' leases that stand in the way. Say whether some were spared for being young."""

@@ -53,7 +53,7 @@ class Scheduler:
         self._kill_timeout = kill_timeout
         self._clients = clients
         self._follow_head = follow_head
-        self._news: dict[Lease, Changes] = {}
+        self._lease_changes: dict[Lease, Changes] = {}
         self._recheck_is_due = False
         self._is_trimming = False
         self._load_sequence = 0
@@ -91,8 +91,8 @@ class Scheduler:
             self._recheck_is_due = True
             self._loop.spawn(self._recheck)
         if not self.is_open:
-            for news in self._news.values():
-                news.notify()
+            for changes in self._lease_changes.values():
+                changes.notify()
         if self.table.idle and not self._is_trimming:
             self._is_trimming = True
             self._loop.spawn(self._trim_idle_workers)
@@ -155,8 +155,8 @@ class Scheduler:
             return JOB_ENDED
         lease = self.table.find(request.lease_id)
         if lease is None:
-            lease = Lease(request, job, self._tell_news)
-            self._news[lease] = Changes()
+            lease = Lease(request, job, self._notify_change)
+            self._lease_changes[lease] = Changes()
             self.table.add(lease)
             self.reschedule()
             if lease.worker and self._expects_more_like(request):
@@ -170,26 +170,26 @@ class Scheduler:
         answer = self._decide(request)
         return await answer if isinstance(answer, Awaitable) else answer
 
-    def _tell_news(self, lease: Lease) -> None:
-        (self._news.pop(lease) if lease.answer else self._news[lease]).notify()
+    def _notify_change(self, lease: Lease) -> None:
+        (self._lease_changes.pop(lease) if lease.answer else self._lease_changes[lease]).notify()
 
     def _start_looking_elsewhere(self, lease: Lease) -> None:
         # One that has its resources will wait after all, if its worker fails to start.
         if lease.answer is None and not lease.request.pinned:
-            news = self._news[lease]
-            self._loop.spawn(race, lambda: self._answer(lease), lambda: self._look_elsewhere(lease, news))
+            changes = self._lease_changes[lease]
+            self._loop.spawn(race, lambda: self._answer(lease), lambda: self._look_elsewhere(lease, changes))
 
     async def _answer(self, lease: Lease) -> Answer:
         while lease.answer is None:
-            await self._news[lease].next()
+            await self._lease_changes[lease].next()
         return lease.answer
 
-    async def _look_elsewhere(self, lease: Lease, news: Changes) -> Answer:
+    async def _look_elsewhere(self, lease: Lease, changes: Changes) -> Answer:
         request = lease.request
         if self.table.ledgers_for(request.demand):
             await trio.sleep(_RECHECK_SECONDS)  # an idle lease here is the better offer
         while True:
-            await news.until(lambda: lease.state is LeaseState.WAITING and self._is_stuck(lease))
+            await changes.until(lambda: lease.state is LeaseState.WAITING and self._is_stuck(lease))
             question = m.AwaitBetterNode(self._node.ref.id, request.job_id, request.demand)
             node = await self._directory.call_gcs(question)
             if lease.state is LeaseState.WAITING:
@@ -206,7 +206,7 @@ class Scheduler:
     async def _await_other_nodes(self) -> None:
         await self._directory.call_gcs(m.AwaitOtherNodes())
         self.is_alone = False
-        for lease in self._news:
+        for lease in self._lease_changes:
             if self.table.ledgers_for(lease.request.demand):  # the others are looking already
                 self._start_looking_elsewhere(lease)
         self.changes.notify()

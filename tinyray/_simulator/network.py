@@ -201,14 +201,14 @@ class Listener:
         return near
 
     async def serve(self, handler: Callable[[Socket], Awaitable[None]]) -> None:
-        async def attend(socket: Socket) -> None:
+        async def serve_channel(socket: Socket) -> None:
             with contextlib.closing(socket):
                 await handler(socket)
 
         async with trio.open_nursery() as nursery:
             while True:
                 await self._changes.until(lambda: self._backlog)
-                nursery.start_soon(attend, self._backlog.popleft())
+                nursery.start_soon(serve_channel, self._backlog.popleft())
 
 
 class MemoryTransport:

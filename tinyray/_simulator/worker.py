@@ -57,7 +57,7 @@ class SimulatedWorker:
         self._process = process
         self.inbox = inbox.Inbox(core, process.claims)
         self._executor = Executor(core, self.inbox)
-        core.me.on_blocked = self.inbox.news.ring
+        core.me.on_blocked = self.inbox.status_changed.ring
         self._control = Control(core, self.inbox, self)
         self._changes = Changes()
         self._construction: m.ConstructActor | None = None

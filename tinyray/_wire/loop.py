@@ -27,7 +27,7 @@ class Loop:
         self._token = trio.lowlevel.current_trio_token()
         self._thread = get_ident()
         self._pid = os.getpid()
-        self._errands: dict[Errand[Any], None] = {}
+        self._calls: dict[LoopCall[Any], None] = {}
         self._closed = False
         self._stop_error = RaySystemError("tinyray was shut down")
         self._deferred = contextlib.ExitStack()
@@ -67,50 +67,50 @@ class Loop:
             with commit:
                 work()
 
-    def submit(self, function: Callable[[*Ts], Awaitable[T]], *args: *Ts) -> Errand[T]:
-        errand: Errand[T] = Errand(self)
-        self._start(errand, function, args)
-        return errand
+    def submit(self, function: Callable[[*Ts], Awaitable[T]], *args: *Ts) -> LoopCall[T]:
+        call: LoopCall[T] = LoopCall(self)
+        self._start(call, function, args)
+        return call
 
     def run(self, function: Callable[[*Ts], Awaitable[T]], *args: *Ts) -> T:
         """Block this thread on an async function. An interrupt cancels it."""
         check_may_block()
-        errand: Errand[T] = Errand(self)
+        call: LoopCall[T] = LoopCall(self)
         try:
-            self._start(errand, function, args)
-            errand.wait()
+            self._start(call, function, args)
+            call.wait()
         except BaseException:
-            errand.cancel()
+            call.cancel()
             raise
-        return errand.result()
+        return call.result()
 
-    def _start(self, errand: Errand[T], function: Callable[..., Awaitable[T]], args: tuple[Any, ...]) -> None:
+    def _start(self, call: LoopCall[T], function: Callable[..., Awaitable[T]], args: tuple[Any, ...]) -> None:
         async def perform() -> None:
-            with errand.scope:
+            with call.scope:
                 try:
-                    errand.finish(await function(*args), None)
+                    call.finish(await function(*args), None)
                 except Exception as error:
-                    errand.finish(None, sole(error))
-            self._errands.pop(errand, None)
+                    call.finish(None, sole(error))
+            self._calls.pop(call, None)
 
-        self._errands[errand] = None
+        self._calls[call] = None
         self.call_soon(lambda: self.spawn(perform))  # even on this loop's thread, where a finalizer may be
         if self._closed:
-            self._fail_errands()
+            self._fail_calls()
 
     def stop(self, error: RaySystemError | None = None) -> None:
-        """Those who wait for an errand get `error`."""
+        """Those who wait for a call get `error`."""
         self._stop_error = error or self._stop_error
         self.call_soon(self._nursery.cancel_scope.cancel)
 
-    def _fail_errands(self) -> None:
-        while self._errands:
+    def _fail_calls(self) -> None:
+        while self._calls:
             with contextlib.suppress(KeyError):
-                errand, _ = self._errands.popitem()
-                errand.finish(None, type(self._stop_error)(*self._stop_error.args))
+                call, _ = self._calls.popitem()
+                call.finish(None, type(self._stop_error)(*self._stop_error.args))
 
 
-class Errand(Generic[T]):
+class LoopCall(Generic[T]):
     """The outcome of `Loop.submit`. Unlike a Future it takes no lock that an interrupt could leave held."""
 
     def __init__(self, loop: Loop) -> None:
@@ -129,7 +129,7 @@ class Errand(Generic[T]):
                 self._listener()
 
     def subscribe(self, listener: Callable[[], None]) -> None:
-        """`listener` is called at least once after the errand has finished."""
+        """`listener` is called at least once after the call has finished."""
         self._listener = listener
         if self._outcome is not None:
             listener()
@@ -145,7 +145,7 @@ class Errand(Generic[T]):
         return self._outcome is not None
 
     def cancel(self) -> None:
-        self._loop._errands.pop(self, None)
+        self._loop._calls.pop(self, None)
         self._loop.call_soon(self.scope.cancel)
 
     def result(self) -> T:
@@ -176,7 +176,7 @@ async def open_loop() -> AsyncIterator[Loop]:
         failure = sole(group)
     finally:
         if loop:
-            loop._fail_errands()
+            loop._fail_calls()
             loop._deferred.close()
     if failure:
         raise failure

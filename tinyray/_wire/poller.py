@@ -41,7 +41,7 @@ class Poller:
     def fileno(self) -> int:
         return self._poller.fileno()
 
-    async def attend(
+    async def receive_from(
         self,
         channel: SocketChannel,
         deliver: Callable[[list[Frame]], None],

@@ -58,16 +58,16 @@ class _Call:
         self.address = address
         self.frame = (REQUEST, number, type(request).__name__, request)
         self.reply: Frame | None = None
-        self.setback: Exception | None = None  # of its latest attempt
+        self.failure: Exception | None = None  # of its latest attempt
         self.changes = Changes()
         self.connection: _Connection | None = None
 
-    def fail_attempt(self, setback: Exception) -> None:
-        self.setback = setback
+    def fail_attempt(self, failure: Exception) -> None:
+        self.failure = failure
         self.changes.notify()
 
     async def attempt_ends(self) -> None:
-        while not (self.reply or self.setback):
+        while not (self.reply or self.failure):
             await self.changes.next()
 
 
@@ -79,7 +79,7 @@ class _Connection:
         self._pause = _FIRST_PROBE_SECONDS
 
     def send(self, call: _Call) -> None:
-        call.connection, call.setback = self, None
+        call.connection, call.failure = self, None
         self.calls[call.frame[1]] = call
         if self.channel:
             self.channel.send(call.frame)
@@ -160,8 +160,8 @@ class Caller:
             if attempt.retry_state.attempt_number > 1 and not call.reply:
                 self._send(call)
                 await call.attempt_ends()
-            if call.setback and not call.reply:
-                fresh = type(call.setback)(*call.setback.args)  # one setback can be that of many calls
+            if call.failure and not call.reply:
+                fresh = type(call.failure)(*call.failure.args)  # one failure can be that of many calls
                 if isinstance(fresh, give_up_on):
                     raise fresh
                 with attempt:
@@ -193,7 +193,7 @@ class Caller:
 async def serve(listener: Listener, handlers: Handlers) -> None:
     """Answer requests until cancelled. A handler is cancelled when its caller no longer waits."""
 
-    async def attend(channel: Channel) -> None:
+    async def serve_channel(channel: Channel) -> None:
         async with trio.open_nursery() as nursery:
             server = _Server(channel, handlers, nursery)
             with contextlib.suppress(ChannelClosed):
@@ -204,7 +204,7 @@ async def serve(listener: Listener, handlers: Handlers) -> None:
 
     direct = _direct_servers()[listener.address] = _DirectServer(handlers)
     try:
-        await listener.serve(attend)
+        await listener.serve(serve_channel)
     finally:
         _direct_servers().pop(listener.address, None)
         direct.close()

@@ -23,7 +23,7 @@ UNIX_SCHEME = "unix:"
 RELAY_SUFFIX = "+faults"  # ends the addresses of a Cluster's GCS and raylets: see relayed.py
 
 HANDSHAKE_SECONDS = 10
-MAX_STRANGERS = 256  # connections to one listener that have yet to finish the handshake
+MAX_UNPROVEN = 256  # connections to one listener that have yet to finish the handshake
 
 _SHORTAGE = "this process has too many open files: close some, or raise `ulimit -n`"
 
@@ -73,7 +73,7 @@ class SocketListener:
         self.address = address
         self._sock = sock
         self._admit = admit
-        self._strangers: dict[trio.CancelScope, None] = {}
+        self._unproven: dict[trio.CancelScope, None] = {}
 
     async def serve(self, handler: Callable[[SocketChannel], Awaitable[None]]) -> None:
         with self._sock:
@@ -89,25 +89,27 @@ class SocketListener:
                         await trio.sleep(1)
                     else:
                         sock.setblocking(False)
-                        nursery.start_soon(self._attend, closed_in_forks(sock), handler)
+                        nursery.start_soon(self._serve_channel, closed_in_forks(sock), handler)
 
-    async def _attend(self, sock: socket.socket, handler: Callable[[SocketChannel], Awaitable[None]]) -> None:
+    async def _serve_channel(
+        self, sock: socket.socket, handler: Callable[[SocketChannel], Awaitable[None]]
+    ) -> None:
         with sock:
             if channel := await self._vet(sock):
                 with contextlib.closing(channel):
                     await handler(channel)
 
     async def _vet(self, sock: socket.socket) -> SocketChannel | None:
-        if len(self._strangers) >= MAX_STRANGERS:  # the oldest goes, so that silent ones lock nobody out
-            oldest = next(iter(self._strangers))
-            del self._strangers[oldest]
+        if len(self._unproven) >= MAX_UNPROVEN:  # the oldest goes, so that silent ones lock nobody out
+            oldest = next(iter(self._unproven))
+            del self._unproven[oldest]
             oldest.cancel()
         with trio.move_on_after(HANDSHAKE_SECONDS) as scope, contextlib.suppress(ChannelClosed, OSError):
-            self._strangers[scope] = None
+            self._unproven[scope] = None
             try:
                 return await self._admit(sock)
             finally:
-                self._strangers.pop(scope, None)
+                self._unproven.pop(scope, None)
         return None
 
 

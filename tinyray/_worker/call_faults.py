@@ -154,12 +154,12 @@ class FaultyMainThread(MainThread):
     def _hold_task(self, call: Call) -> None:
         if call.cancelled:
             return
-        errand = self.core.loop.submit(self._rules.pass_all, self._rules.question(call, "request"))
-        while not errand.wait(_CANCEL_CHECK_SECONDS):
+        asking = self.core.loop.submit(self._rules.pass_all, self._rules.question(call, "request"))
+        while not asking.wait(_CANCEL_CHECK_SECONDS):
             if call.cancelled:
-                errand.cancel()
+                asking.cancel()
                 return
-        errand.result()
+        asking.result()
 
     @contextlib.contextmanager
     def constructing(self, request: m.ConstructActor) -> Iterator[None]:

@@ -119,7 +119,7 @@ class Inbox:
         self._claims = claims
         self._clock = clock
         self._cancelled: Recent[bytes, None] = Recent(_REMEMBERED_CANCELS)
-        self.news = Doorbell(core.loop)
+        self.status_changed = Doorbell(core.loop)
         core.loop.spawn(self._report_to_raylet)
 
     def take(self, queue: deque[Call] | None = None) -> Call | None:
@@ -149,7 +149,7 @@ class Inbox:
             return False
         if self._claims.start(generation):
             return True
-        self.news.ring()  # the raylet may have seen the claim, and be waiting for its task to end
+        self.status_changed.ring()  # the raylet may have seen the claim, and be waiting for its task to end
         return False
 
     def answer(
@@ -166,10 +166,10 @@ class Inbox:
             flags |= calls.UNSENT  # this worker may not live to free them
         if core.me.blocked:  # a wait that was interrupted, or that another thread is in
             core.me.blocked.clear()
-            self.news.ring()
+            self.status_changed.ring()
         if call.terms and (not self._claims.finish(call.terms.generation) or self.is_retired):
             flags |= calls.LEASE_OVER
-            self.news.ring()
+            self.status_changed.ring()
         if flags & CHECK_NODE or (call.borrowed and core.references.borrowing.unrecorded(call.borrowed)):
             core.loop.spawn(self._reply_later, call, results, flags, seconds, refs)
         else:
@@ -230,7 +230,7 @@ class Inbox:
     async def _report_to_raylet(self) -> None:
         me = self._core.me
         for sequence in itertools.count(1):
-            await self.news.wait()
+            await self.status_changed.wait()
             # Ask which of our leases are over, since a task sent under one can wait long to be refused.
             leases = self._core.links.leases_on_this_node()
             report = m.ReportWorker(me.peer.id, sequence, bool(me.blocked), self.is_retired, tuple(leases))

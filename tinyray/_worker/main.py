@@ -150,7 +150,7 @@ async def join(
     core = CoreWorker(Identity(peer, boot.node, boot.job, boot.settings), loop, directory, transport)
     runner = make_runner(core, claims)
     loop.spawn(serve, control, runner.handlers())
-    loop.spawn(calls.serve, runner.attend)
+    loop.spawn(calls.serve, runner.serve_channel)
     if not boot.job.environment:
         loop.spawn(directory.tell_node, boot.node.ref, m.RegisterWorker(peer))
     return runner

@@ -25,7 +25,7 @@ from tinyray._model.claims import Claims
 from tinyray._process.descriptors import has_hung_up
 from tinyray._wire import messages as m
 from tinyray._wire.channel import SocketChannel
-from tinyray._wire.loop import Errand
+from tinyray._wire.loop import LoopCall
 from tinyray._wire.poller import Poller
 from tinyray._wire.rpc import Handlers
 from tinyray._worker.control import Control
@@ -73,9 +73,9 @@ class MainThread:
         self._next_handler_check = 0.0
         self._pid = os.getpid()
         self._has_run_hook = False
-        self._announcement: Errand[None] | None = None
+        self._announcement: LoopCall[None] | None = None
         self._usual_unraisable_hook = sys.unraisablehook
-        core.me.on_blocked, core.me.ask_to_exit = self.inbox.news.ring, self.ask_to_exit
+        core.me.on_blocked, core.me.ask_to_exit = self.inbox.status_changed.ring, self.ask_to_exit
         core.waits.on_wait = self._watch_waits_soon
 
     def handlers(self) -> Handlers:
@@ -94,11 +94,11 @@ class MainThread:
 
     # These run on the trio thread.
 
-    async def attend(self, channel: SocketChannel) -> None:
+    async def serve_channel(self, channel: SocketChannel) -> None:
         caller = Caller(self.inbox, channel)
         self._callers[caller] = channel
         try:
-            await self.poller.attend(channel, caller.on_frames, caller.on_end)
+            await self.poller.receive_from(channel, caller.on_frames, caller.on_end)
         finally:
             del self._callers[caller]
 

@@ -113,7 +113,7 @@ def wait_for_assertion(assertion_predictor: Callable[..., Any], *args: Any, **kw
 
 
 def _pid_alive(pid: int) -> bool:
-    return procfs.birth(pid) is not None
+    return procfs.start_time(pid) is not None
 
 
 def wait_for_pid_to_exit(pid: int, timeout: float = 20) -> None:
