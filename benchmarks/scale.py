@@ -76,6 +76,11 @@ def stored_objects_in_one_get(count: int) -> object:
     return refs
 
 
+def floor_of_stored_objects(count: int) -> object:
+    """The same bytes, written twice with no runtime: what memory costs when it is first used."""
+    return [number.to_bytes(4) * 26_000 for number in range(2 * count)]
+
+
 def chain_of_refs(count: int) -> object:
     ref = add.remote()
     for _ in range(count):
@@ -197,6 +202,7 @@ CASES: dict[Case, int] = {
     ref_arguments: 10_000,
     returns: 3_000,
     stored_objects_in_one_get: 10_000,
+    floor_of_stored_objects: 10_000,
     chain_of_refs: 100_000,
     object_megabytes: 4_200,
     actors: 500,
@@ -210,7 +216,8 @@ CASES: dict[Case, int] = {
     nodes: 50,
     simulated_nodes: 1000,
 }
-QUADRATIC = (draining_with_wait, floor_of_wait)  # each call takes and returns a list of all that is left
+# The floors do not use tinyray, and each `wait` takes and returns a list of all that is left.
+UNLIMITED = (floor_of_stored_objects, floor_of_wait, draining_with_wait)
 
 
 def megabytes() -> float:
@@ -246,7 +253,7 @@ def main() -> int:
             times = f"{seconds:.2f} | {tenth_time:.3f} | {seconds / tenth_time:.0f}"
             print(f"| {name} | {size:,} | {times} | {memory:.0f} | {tenth_memory:.0f} |", flush=True)
             growth = max(seconds / tenth_time, memory / max(tenth_memory, NOISE_MEGABYTES))
-            if growth > MOST_GROWTH and case not in QUADRATIC:
+            if growth > MOST_GROWTH and case not in UNLIMITED:
                 too_steep.append(name)
     if too_steep:
         print(f"Ten times the work cost more than {MOST_GROWTH} times as much in: {', '.join(too_steep)}")
