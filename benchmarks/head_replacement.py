@@ -22,6 +22,7 @@ from pathlib import Path
 
 import tinyray
 from benchmarks.measure import BenchmarkError, check, wait_until
+from benchmarks.ports import reserved_port
 from tinyray.experimental import internal_kv as kv
 
 NODES = 2
@@ -60,17 +61,6 @@ def get(refs):
     return tinyray.get(refs, timeout=PATIENCE_S)
 
 
-RESERVED: list[socket.socket] = []
-
-
-def free_port() -> int:
-    """It stays bound, though not listening, so that the kernel gives it to nobody else."""
-    RESERVED.append(holder := socket.socket())
-    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    holder.bind(("127.0.0.1", 0))
-    return int(holder.getsockname()[1])
-
-
 def listens(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
@@ -81,7 +71,7 @@ def open_storage(kind: str, folder: Path):
     if kind == "sqlite":
         yield f"sqlite://{folder}/gcs.db"
         return
-    port = free_port()
+    port = reserved_port()
     options = f"--bind 127.0.0.1 --port {port} --appendonly yes --appendfsync always".split()
     with subprocess.Popen([f"{kind}-server", *options], cwd=folder, stdout=subprocess.DEVNULL) as server:
         try:
@@ -93,7 +83,7 @@ def open_storage(kind: str, folder: Path):
 
 class Heads:
     def __init__(self, folder: Path, storage: str) -> None:
-        self.port = free_port()
+        self.port = reserved_port()
         self.homes: list[Path] = []
         self._folder = folder
         self._options = ["--port", str(self.port), "--storage", storage, "--storage-namespace", "shown"]

@@ -5,7 +5,6 @@ import asyncio
 import itertools
 import os
 import signal
-import socket
 import statistics
 import sys
 from collections.abc import Iterator
@@ -20,6 +19,7 @@ import httptools
 from benchmarks import isolation, report
 from benchmarks.launch import launch
 from benchmarks.measure import BenchmarkError, check, wait_until
+from benchmarks.ports import reserved_port
 
 SERVER = Path(__file__).parent / "scripts" / "echo_server.py"
 CONNECTIONS = (1, 32)
@@ -80,8 +80,7 @@ async def _load(port: int, row: str, connections: int, seconds: float) -> Sample
 
 def _measure(contender: str, row: str, seconds: float) -> Iterator[tuple[int, Sample]]:
     engine, variables = CONTENDERS[contender]
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = reserved_port()
     with mock.patch.dict(os.environ, variables), launch(engine, SERVER, engine, str(port), row) as server:
         wait_until(
             lambda: "serving\n" in server.output() or server.process.poll() is not None, contender, 400
