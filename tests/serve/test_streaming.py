@@ -13,7 +13,7 @@ from starlette.responses import Response, StreamingResponse
 
 import tinyray
 from tests.serve import web
-from tests.support import LARGE, PATIENCE, UserError, fetch, wait_until
+from tests.support import LARGE, UserError, fetch, wait_until
 from tinyray import serve
 
 PIECE = bytes(32 << 10)
@@ -107,7 +107,7 @@ def test_a_slow_client_slows_the_producer_and_one_that_leaves_closes_it(served, 
 
 
 @pytest.mark.parametrize("front", ["handler", "fastapi"])
-def test_a_client_that_leaves_closes_the_generator_of_a_streaming_response(served, board, front):
+def test_a_client_that_leaves_closes_the_generator_of_a_streaming_response(served, board, tmp_path, front):
     def plain(name):
         try:
             yield "first"
@@ -136,19 +136,21 @@ def test_a_client_that_leaves_closes_the_generator_of_a_streaming_response(serve
         def __call__(self, request):
             return respond(request.url.path[1:])
 
-        async def nothing(self):
-            pass
+    def is_cancelled():
+        return any("/paused CANCELLED" in log.read_text() for log in logs.iterdir())
 
     app = FastAPI()
     app.get("/{name}")(respond)
-    handle = deploy(Streams if front == "handler" else serve.ingress(app)(Streams), max_ongoing_requests=1)
+    (logs := tmp_path / "logs").mkdir()
+    handler = Streams if front == "handler" else serve.ingress(app)(Streams)
+    deploy(handler, max_ongoing_requests=1, logging_config={"logs_dir": logs})
     for name in ("async", "plain", "paused"):
         with web.begin(served, f"/{name}") as client:
             web.read_until(client, b"first")
             if name == "paused":
                 board.wait(name)
         if name == "paused":
-            handle.nothing.remote().result(timeout_s=PATIENCE)  # it runs once the request has ended
+            wait_until(is_cancelled)
             board.resume(name)
         board.wait(f"{name}.closed")
 
