@@ -73,7 +73,7 @@ def test_a_call_cannot_return_after_a_cancel_or_an_exit(ray_program):
 def test_a_handle_found_by_name_does_not_keep_its_actor_alive(ray_program):
     ray_program(
         """
-        import pytest, ray
+        import os, psutil, pytest, ray
         from ray._common.test_utils import wait_for_condition
 
         @ray.remote
@@ -81,12 +81,17 @@ def test_a_handle_found_by_name_does_not_keep_its_actor_alive(ray_program):
             def ping(self):
                 return "pong"
 
+            def pid(self):
+                return os.getpid()
+
         ray.init(num_cpus=1)
         first = Actor.options(name="name").remote()
         found = ray.get_actor("name")
         assert found == first and hash(found) == hash(first) and ray.get(found.ping.remote()) == "pong"
+        pid = ray.get(found.pid.remote())
         del first
         wait_for_condition(lambda: not ray.util.list_named_actors(), timeout=15)
+        wait_for_condition(lambda: not psutil.pid_exists(pid), timeout=15)  # it may answer until then
         with pytest.raises(ray.exceptions.ActorDiedError, match="all references"):
             ray.get(found.ping.remote())
         ray.kill(found)
