@@ -1,4 +1,4 @@
-"""Ports for the servers that a benchmark starts."""
+"""Ports for the servers that a benchmark or a test starts."""
 
 import socket
 

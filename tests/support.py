@@ -6,7 +6,6 @@ import json
 import os
 import select
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -33,18 +32,6 @@ def wait_until(condition, timeout=PATIENCE):
             raise AssertionError(f"{condition} was still false after {timeout} s")
         time.sleep(0.005)
     return value
-
-
-_reservations = []
-
-
-def reserved_port():
-    """A loopback port that a server can listen on, and that the kernel gives to nobody else meanwhile."""
-    holder = socket.socket()
-    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    holder.bind(("127.0.0.1", 0))
-    _reservations.append(holder)
-    return holder.getsockname()[1]
 
 
 def fetch(refs):

@@ -186,7 +186,7 @@ def test_serve_is_tinyrays(ray_program):
         import pytest, ray
         from ray import serve
         from ray.serve.handle import DeploymentHandle
-        from tests.support import reserved_port
+        from benchmarks.ports import reserved_port
 
         @serve.deployment(ray_actor_options={"num_cpus": 0})
         class Doubler:

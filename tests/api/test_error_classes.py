@@ -24,7 +24,8 @@ import pytest
 import requests
 
 import tinyray
-from tests.support import UserError, echo, error_of, fetch, reserved_port, run
+from benchmarks.ports import reserved_port
+from tests.support import UserError, echo, error_of, fetch, run
 from tinyray.exceptions import RayTaskError
 
 pytestmark = pytest.mark.usefixtures("session")

@@ -5,7 +5,8 @@ import signal
 from pathlib import Path
 
 import tinyray
-from tests.support import Puppet, fetch, free, reserved_port, run, wait_ended, wait_until, within
+from benchmarks.ports import reserved_port
+from tests.support import Puppet, fetch, free, run, wait_ended, wait_until, within
 from tinyray.util import get_placement_group, placement_group, placement_group_table, remove_placement_group
 
 

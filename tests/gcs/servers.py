@@ -6,7 +6,8 @@ import subprocess
 
 import pytest
 
-from tests.support import reserved_port, wait_until
+from benchmarks.ports import reserved_port
+from tests.support import wait_until
 
 
 def require(program):

@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import tinyray
+from benchmarks.ports import reserved_port
 from tests.gcs.servers import Server, require
 from tests.support import (
     LARGE,
@@ -22,7 +23,6 @@ from tests.support import (
     freeze,
     is_running,
     pinned_to,
-    reserved_port,
     run,
     wait_ended,
     wait_until,

@@ -8,8 +8,8 @@ import subprocess
 import pytest
 import trio
 
+from benchmarks.ports import reserved_port
 from tests.gcs.servers import Server, require
-from tests.support import reserved_port
 from tinyray._gcs.storage.interface import Stamp, StorageError, StorageUnreachable
 from tinyray._gcs.storage.memory import MemoryStorage
 from tinyray._gcs.storage.urls import open_storage

@@ -9,17 +9,9 @@ import pytest
 from click.testing import CliRunner
 
 import tinyray
+from benchmarks.ports import reserved_port
 from tests.serve import web
-from tests.support import (
-    PATIENCE,
-    UserError,
-    fetch,
-    hold_gil,
-    is_running,
-    pinned_to,
-    reserved_port,
-    wait_until,
-)
+from tests.support import PATIENCE, UserError, fetch, hold_gil, is_running, pinned_to, wait_until
 from tinyray import serve
 from tinyray._cli.main import main
 from tinyray.exceptions import ActorDiedError

@@ -9,9 +9,10 @@ import pytest
 from starlette.responses import StreamingResponse
 
 import tinyray
+from benchmarks.ports import reserved_port
 from tests.gcs.servers import Server, require
 from tests.serve import web
-from tests.support import PATIENCE, ROOT, is_running, pinned_to, reserved_port, wait_until
+from tests.support import PATIENCE, ROOT, is_running, pinned_to, wait_until
 from tinyray import serve
 from tinyray.serve._api import _ControllerActor
 

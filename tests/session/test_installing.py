@@ -13,7 +13,8 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 import tinyray
-from tests.support import NEVER, Puppet, error_of, fetch, hold_gil, is_reaped, reserved_port, run, wait_ended
+from benchmarks.ports import reserved_port
+from tests.support import NEVER, Puppet, error_of, fetch, hold_gil, is_reaped, run, wait_ended
 from tinyray._worker.cache import Cache
 from tinyray.cluster_utils import Cluster
 from tinyray.exceptions import RuntimeEnvSetupError
